@@ -1,0 +1,17 @@
+//! Apache ZooKeeper's formats: what clients and peers send, and what a transaction is.
+//!
+//! Decoders borrow from their input and never allocate by a length that they have not checked.
+
+pub mod client;
+mod codes;
+pub mod election;
+mod ids;
+mod jute;
+pub mod quorum;
+mod records;
+pub mod txn;
+
+pub use codes::{ErrorCode, OpCode};
+pub use ids::{Epoch, ServerId, SessionId, Zxid};
+pub use jute::{Decode, DecodeError, Encode, Fed, Put, Reader, Unframed, put_frame, split_frame};
+pub use records::{AclEntry, Identity, Perms, Stat};

@@ -1,0 +1,113 @@
+//! Opcodes and error codes. Both sets are open: a peer or a client may know more than we do.
+
+use crate::{Decode, DecodeError, Encode, Put, Reader};
+
+macro_rules! codes {
+    ($(#[$doc:meta])* $name:ident { $($code:ident = $value:expr,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct $name(pub i32);
+
+        impl $name {
+            $(pub const $code: Self = Self($value);)*
+        }
+
+        impl Encode for $name {
+            #[inline]
+            fn encode(&self, out: &mut Vec<u8>) {
+                out.put(self.0);
+            }
+        }
+
+        impl Decode<'_> for $name {
+            #[inline]
+            fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+                input.get().map(Self)
+            }
+        }
+    };
+}
+
+codes! {
+    /// The type of a request, and of a transaction.
+    OpCode {
+        CREATE = 1,
+        DELETE = 2,
+        EXISTS = 3,
+        GET_DATA = 4,
+        SET_DATA = 5,
+        GET_ACL = 6,
+        SET_ACL = 7,
+        GET_CHILDREN = 8,
+        SYNC = 9,
+        PING = 11,
+        GET_CHILDREN2 = 12,
+        CHECK = 13,
+        MULTI = 14,
+        CREATE2 = 15,
+        RECONFIG = 16,
+        CREATE_CONTAINER = 19,
+        DELETE_CONTAINER = 20,
+        CREATE_TTL = 21,
+        AUTH = 100,
+        SET_WATCHES = 101,
+        CREATE_SESSION = -10,
+        CLOSE_SESSION = -11,
+        ERROR = -1,
+    }
+}
+
+codes! {
+    ErrorCode {
+        OK = 0,
+        RUNTIME_INCONSISTENCY = -2,
+        MARSHALLING_ERROR = -5,
+        UNIMPLEMENTED = -6,
+        BAD_ARGUMENTS = -8,
+        UNKNOWN_SESSION = -12,
+        NO_NODE = -101,
+        NO_AUTH = -102,
+        BAD_VERSION = -103,
+        NO_CHILDREN_FOR_EPHEMERALS = -108,
+        NODE_EXISTS = -110,
+        NOT_EMPTY = -111,
+        SESSION_EXPIRED = -112,
+        INVALID_ACL = -114,
+        AUTH_FAILED = -115,
+        SESSION_MOVED = -118,
+        RECONFIG_DISABLED = -123,
+    }
+}
+
+impl OpCode {
+    /// Whether a client's request of this type goes to the leader and comes back as a transaction.
+    pub fn is_write(self) -> bool {
+        matches!(
+            self,
+            Self::CREATE
+                | Self::CREATE2
+                | Self::CREATE_CONTAINER
+                | Self::CREATE_TTL
+                | Self::DELETE
+                | Self::SET_DATA
+                | Self::SET_ACL
+                | Self::MULTI
+                | Self::RECONFIG
+                | Self::CLOSE_SESSION
+        )
+    }
+
+    /// Whether the tree alone can answer a request of this type.
+    pub fn is_read(self) -> bool {
+        matches!(
+            self,
+            Self::EXISTS | Self::GET_DATA | Self::GET_ACL | Self::GET_CHILDREN | Self::GET_CHILDREN2 | Self::PING
+        )
+    }
+}
+
+impl From<DecodeError> for ErrorCode {
+    fn from(_: DecodeError) -> Self {
+        Self::MARSHALLING_ERROR
+    }
+}

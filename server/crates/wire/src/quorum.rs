@@ -1,0 +1,262 @@
+//! The quorum port: packets between a leader and a learner, which is a follower or an observer.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::txn::Record;
+use crate::{Decode, DecodeError, Encode, Epoch, Identity, OpCode, Put, Reader, ServerId, SessionId, Zxid, put_frame};
+
+/// Follows the tree that follows [`Packet::Snap`].
+pub const SNAPSHOT_SIGNATURE: &str = "BenWasHere";
+
+const PROTOCOL_VERSION: i32 = 0x10000;
+const EXTENSION_MAGIC: u32 = u32::from_be_bytes(*b"ZBRA");
+
+/// What a peer can do beyond Apache's protocol. It travels in bytes that Apache ignores.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capabilities(u32);
+
+impl Capabilities {
+    pub const APACHE: Self = Self(0);
+    /// One ACK or COMMIT stands for all before it.
+    pub const CUMULATIVE: Self = Self(1);
+    /// Transactions that follow a TRUNC are stored before they are acknowledged.
+    pub const DURABLE_TRUNC: Self = Self(2);
+    pub const ALL: Self = Self(Self::CUMULATIVE.0 | Self::DURABLE_TRUNC.0);
+
+    pub fn has(self, wanted: Self) -> bool {
+        self.0 & wanted.0 == wanted.0
+    }
+
+    pub fn shared_with(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl Encode for Capabilities {
+    fn encode(&self, out: &mut Vec<u8>) {
+        if *self != Self::APACHE {
+            out.put(EXTENSION_MAGIC).put(self.0);
+        }
+    }
+}
+
+impl Decode<'_> for Capabilities {
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        match input.get() {
+            Ok(EXTENSION_MAGIC) => input.get().map(Self),
+            _ => Ok(Self::APACHE),
+        }
+    }
+}
+
+/// A learner's first packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LearnerInfo {
+    pub id: ServerId,
+    pub observer: bool,
+    pub accepted_epoch: Epoch,
+    pub config_version: Zxid,
+    pub capabilities: Capabilities,
+}
+
+/// A client's write or sync on its way to the leader.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Forwarded {
+    pub session: SessionId,
+    pub cxid: i32,
+    pub op: OpCode,
+    pub body: Bytes,
+    pub identities: Arc<[Identity]>,
+}
+
+/// Says that a session's client was heard from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Touch {
+    pub session: SessionId,
+    pub timeout_ms: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Packet {
+    LearnerInfo(LearnerInfo),
+    LeaderInfo {
+        epoch: Epoch,
+        capabilities: Capabilities,
+    },
+    /// No epoch means that the learner had accepted this leader's before, perhaps from another.
+    AckEpoch {
+        current_epoch: Option<Epoch>,
+        last: Zxid,
+    },
+    Diff(Zxid),
+    Trunc(Zxid),
+    Snap(Zxid),
+    NewLeader {
+        epoch: Epoch,
+        config: String,
+    },
+    UpToDate,
+    Request(Forwarded),
+    Proposal(Record),
+    Ack(Zxid),
+    Commit(Zxid),
+    Inform(Record),
+    /// A learner echoes the leader's nonce.
+    Ping {
+        nonce: u64,
+        touches: Vec<Touch>,
+    },
+    Revalidate(Touch),
+    Revalidated {
+        session: SessionId,
+        valid: bool,
+    },
+    Sync,
+    Unknown(i32),
+}
+
+mod kind {
+    pub const REQUEST: i32 = 1;
+    pub const PROPOSAL: i32 = 2;
+    pub const ACK: i32 = 3;
+    pub const COMMIT: i32 = 4;
+    pub const PING: i32 = 5;
+    pub const REVALIDATE: i32 = 6;
+    pub const SYNC: i32 = 7;
+    pub const INFORM: i32 = 8;
+    pub const NEW_LEADER: i32 = 10;
+    pub const FOLLOWER_INFO: i32 = 11;
+    pub const UP_TO_DATE: i32 = 12;
+    pub const DIFF: i32 = 13;
+    pub const TRUNC: i32 = 14;
+    pub const SNAP: i32 = 15;
+    pub const OBSERVER_INFO: i32 = 16;
+    pub const LEADER_INFO: i32 = 17;
+    pub const ACK_EPOCH: i32 = 18;
+}
+
+const NULL: i32 = -1;
+
+fn put_bare(out: &mut Vec<u8>, kind: i32, zxid: Zxid) {
+    out.put(kind).put(zxid).put(NULL).put(NULL);
+}
+
+fn put_with<T>(out: &mut Vec<u8>, kind: i32, zxid: Zxid, data: impl FnOnce(&mut Vec<u8>) -> T) {
+    put_frame(out.put(kind).put(zxid), data);
+    out.put(NULL);
+}
+
+impl Encode for Packet {
+    fn encode(&self, out: &mut Vec<u8>) {
+        let start_of = |epoch: &Epoch| Zxid::new(*epoch, 0);
+        match self {
+            Self::LearnerInfo(info) => {
+                let kind = if info.observer { kind::OBSERVER_INFO } else { kind::FOLLOWER_INFO };
+                put_with(out, kind, start_of(&info.accepted_epoch), |out| {
+                    out.put(info.id).put(PROTOCOL_VERSION).put(info.config_version).put(info.capabilities);
+                });
+            }
+            Self::LeaderInfo { epoch, capabilities } => put_with(out, kind::LEADER_INFO, start_of(epoch), |out| {
+                out.put(PROTOCOL_VERSION).put(capabilities);
+            }),
+            Self::AckEpoch { current_epoch, last } => put_with(out, kind::ACK_EPOCH, *last, |out| {
+                out.put(current_epoch.map_or(NULL, |epoch| epoch.0 as i32));
+            }),
+            Self::Diff(zxid) => put_bare(out, kind::DIFF, *zxid),
+            Self::Trunc(zxid) => put_bare(out, kind::TRUNC, *zxid),
+            Self::Snap(zxid) => put_bare(out, kind::SNAP, *zxid),
+            Self::NewLeader { epoch, config } => {
+                put_with(out, kind::NEW_LEADER, start_of(epoch), |out| out.extend_from_slice(config.as_bytes()));
+            }
+            Self::UpToDate => put_bare(out, kind::UP_TO_DATE, Zxid::NONE),
+            Self::Request(request) => {
+                put_frame(out.put(kind::REQUEST).put(Zxid::NONE), |out| {
+                    out.put(request.session).put(request.cxid).put(request.op).extend_from_slice(&request.body);
+                });
+                out.put(&*request.identities);
+            }
+            Self::Proposal(record) => {
+                put_with(out, kind::PROPOSAL, record.zxid, |out| out.extend_from_slice(&record.bytes))
+            }
+            Self::Ack(zxid) => put_bare(out, kind::ACK, *zxid),
+            Self::Commit(zxid) => put_bare(out, kind::COMMIT, *zxid),
+            Self::Inform(record) => {
+                put_with(out, kind::INFORM, record.zxid, |out| out.extend_from_slice(&record.bytes))
+            }
+            Self::Ping { nonce, touches } => put_with(out, kind::PING, Zxid(*nonce), |out| {
+                for touch in touches {
+                    out.put(touch.session).put(touch.timeout_ms);
+                }
+            }),
+            Self::Revalidate(touch) => put_with(out, kind::REVALIDATE, Zxid::NONE, |out| {
+                out.put(touch.session).put(touch.timeout_ms);
+            }),
+            Self::Revalidated { session, valid } => put_with(out, kind::REVALIDATE, Zxid::NONE, |out| {
+                out.put(session).put(valid);
+            }),
+            Self::Sync => put_bare(out, kind::SYNC, Zxid::ZERO),
+            Self::Unknown(kind) => put_bare(out, *kind, Zxid::ZERO),
+        }
+    }
+}
+
+impl Decode<'_> for Packet {
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let (kind, zxid, data, identities) = (input.get()?, input.get()?, input.get()?, input.get()?);
+        // The packet is whole, so waiting for more bytes would not help.
+        Self::interpret(kind, zxid, data, identities).map_err(|_| DecodeError::Invalid("quorum packet"))
+    }
+}
+
+impl Packet {
+    fn interpret(kind: i32, zxid: Zxid, data: &[u8], identities: Vec<Identity>) -> Result<Self, DecodeError> {
+        let mut input = Reader::new(data);
+        let touch = |input: &mut Reader<'_>| Ok(Touch { session: input.get()?, timeout_ms: input.get()? });
+        Ok(match kind {
+            kind::FOLLOWER_INFO | kind::OBSERVER_INFO => {
+                let (id, _protocol_version) = (input.get()?, input.get::<i32>()?);
+                Self::LearnerInfo(LearnerInfo {
+                    id,
+                    observer: kind == kind::OBSERVER_INFO,
+                    accepted_epoch: zxid.epoch(),
+                    config_version: input.get()?,
+                    capabilities: input.get()?,
+                })
+            }
+            kind::LEADER_INFO => {
+                let _protocol_version: i32 = input.get()?;
+                Self::LeaderInfo { epoch: zxid.epoch(), capabilities: input.get()? }
+            }
+            kind::ACK_EPOCH => {
+                Self::AckEpoch { current_epoch: u32::try_from(input.get::<i32>()?).ok().map(Epoch), last: zxid }
+            }
+            kind::DIFF => Self::Diff(zxid),
+            kind::TRUNC => Self::Trunc(zxid),
+            kind::SNAP => Self::Snap(zxid),
+            kind::NEW_LEADER => Self::NewLeader { epoch: zxid.epoch(), config: String::from_utf8_lossy(data).into() },
+            kind::UP_TO_DATE => Self::UpToDate,
+            kind::REQUEST => Self::Request(Forwarded {
+                session: input.get()?,
+                cxid: input.get()?,
+                op: input.get()?,
+                body: Bytes::copy_from_slice(input.rest()),
+                identities: identities.into(),
+            }),
+            kind::PROPOSAL => Self::Proposal(Record::copy_from(data)?),
+            kind::ACK => Self::Ack(zxid),
+            kind::COMMIT => Self::Commit(zxid),
+            kind::INFORM => Self::Inform(Record::copy_from(data)?),
+            kind::PING => {
+                let touches = (0..data.len() / 12).map(|_| touch(&mut input));
+                Self::Ping { nonce: zxid.0, touches: touches.collect::<Result<_, DecodeError>>()? }
+            }
+            // The question and the answer share a type, and differ in length.
+            kind::REVALIDATE if data.len() == 9 => Self::Revalidated { session: input.get()?, valid: input.get()? },
+            kind::REVALIDATE => Self::Revalidate(touch(&mut input)?),
+            kind::SYNC => Self::Sync,
+            _ => Self::Unknown(kind),
+        })
+    }
+}

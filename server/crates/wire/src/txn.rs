@@ -1,0 +1,184 @@
+//! Transactions: what the leader makes of a write, and what logs and followers receive.
+
+use bytes::Bytes;
+
+use crate::{AclEntry, Decode, DecodeError, Encode, ErrorCode, OpCode, Put, Reader, SessionId, Zxid, put_frame};
+
+/// The version of Apache's tree digest that we compute.
+pub const DIGEST_VERSION: i32 = 2;
+
+/// A transaction as consensus and storage see it: encoded once, and never opened.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub zxid: Zxid,
+    pub bytes: Bytes,
+}
+
+impl Record {
+    /// Copies `bytes`, so that a record which lingers does not pin a socket's buffer.
+    pub fn copy_from(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let header: Header = Reader::new(bytes).get()?;
+        Ok(Self { zxid: header.zxid, bytes: Bytes::copy_from_slice(bytes) })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub session: SessionId,
+    /// Lets the server that forwarded the write recognise it.
+    pub cxid: i32,
+    pub zxid: Zxid,
+    /// Milliseconds since 1970, by the leader's clock.
+    pub time: i64,
+}
+
+impl Encode for Header {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put(self.session).put(self.cxid).put(self.zxid).put(self.time);
+    }
+}
+
+impl Decode<'_> for Header {
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(Self { session: input.get()?, cxid: input.get()?, zxid: input.get()?, time: input.get()? })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Txn<'a> {
+    pub header: Header,
+    pub op: OpCode,
+    pub body: Body<'a>,
+    /// The tree's digest once this is applied, if the leader sent one that we can compare.
+    pub digest: Option<u64>,
+}
+
+impl<'a> Decode<'a> for Txn<'a> {
+    fn decode(input: &mut Reader<'a>) -> Result<Self, DecodeError> {
+        let (header, op) = (input.get()?, input.get()?);
+        let body = Body::decode(op, input)?;
+        let digest = match (input.get(), input.get()) {
+            (Ok(DIGEST_VERSION), Ok(digest)) => Some(digest),
+            _ => None,
+        };
+        Ok(Self { header, op, body, digest })
+    }
+}
+
+impl Encode for Txn<'_> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put(self.header).put(self.op).put(&self.body);
+        if let Some(digest) = self.digest {
+            out.put(DIGEST_VERSION).put(digest);
+        }
+    }
+}
+
+/// What ends a node, other than a delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifetime {
+    Persistent,
+    Ephemeral,
+    Container,
+    Ttl { millis: i64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Create<'a> {
+    /// Owned when the leader added a sequence number.
+    pub path: std::borrow::Cow<'a, str>,
+    pub data: Option<&'a [u8]>,
+    pub acl: Vec<AclEntry>,
+    pub lifetime: Lifetime,
+    pub parent_cversion: i32,
+}
+
+/// Versions here are the resulting ones, so applying a body twice does no harm.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Body<'a> {
+    CreateSession { timeout_ms: i32 },
+    CloseSession { ephemerals: Vec<&'a str> },
+    Create(Create<'a>),
+    Delete { path: &'a str },
+    SetData { path: &'a str, data: Option<&'a [u8]>, version: i32 },
+    SetAcl { path: &'a str, acl: Vec<AclEntry>, version: i32 },
+    Check { path: &'a str, version: i32 },
+    Error(ErrorCode),
+    Multi(Vec<(OpCode, Body<'a>)>),
+}
+
+impl<'a> Body<'a> {
+    fn decode(op: OpCode, input: &mut Reader<'a>) -> Result<Self, DecodeError> {
+        Ok(match op {
+            OpCode::CREATE_SESSION => Self::CreateSession { timeout_ms: input.get()? },
+            // Apache may leave the list out, and then a digest can stand in its place.
+            OpCode::CLOSE_SESSION => {
+                let mut listed = *input;
+                let ephemerals = listed.get().inspect(|_| *input = listed);
+                Self::CloseSession { ephemerals: ephemerals.unwrap_or_default() }
+            }
+            OpCode::SET_ACL => Self::SetAcl { path: input.get()?, acl: input.get()?, version: input.get()? },
+            OpCode::RECONFIG => Self::decode_step(OpCode::SET_DATA, input)?,
+            OpCode::MULTI => {
+                let steps = (0..input.get::<i32>()?).map(|_| {
+                    let op = input.get()?;
+                    Ok((op, Self::decode_step(op, &mut Reader::new(input.get()?))?))
+                });
+                Self::Multi(steps.collect::<Result<_, DecodeError>>()?)
+            }
+            _ => Self::decode_step(op, input)?,
+        })
+    }
+
+    /// The bodies that a multi may hold.
+    fn decode_step(op: OpCode, input: &mut Reader<'a>) -> Result<Self, DecodeError> {
+        Ok(match op {
+            OpCode::CREATE | OpCode::CREATE2 | OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL => {
+                let (path, data, acl) = (input.get::<&str>()?.into(), input.get()?, input.get()?);
+                let ephemeral = matches!(op, OpCode::CREATE | OpCode::CREATE2) && input.get()?;
+                let parent_cversion = input.get()?;
+                let lifetime = match op {
+                    OpCode::CREATE_CONTAINER => Lifetime::Container,
+                    OpCode::CREATE_TTL => Lifetime::Ttl { millis: input.get()? },
+                    _ if ephemeral => Lifetime::Ephemeral,
+                    _ => Lifetime::Persistent,
+                };
+                Self::Create(Create { path, data, acl, lifetime, parent_cversion })
+            }
+            OpCode::DELETE | OpCode::DELETE_CONTAINER => Self::Delete { path: input.get()? },
+            OpCode::SET_DATA => Self::SetData { path: input.get()?, data: input.get()?, version: input.get()? },
+            OpCode::CHECK => Self::Check { path: input.get()?, version: input.get()? },
+            OpCode::ERROR => Self::Error(input.get()?),
+            _ => return Err(DecodeError::Invalid("transaction type")),
+        })
+    }
+}
+
+impl Encode for Body<'_> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::CreateSession { timeout_ms } => out.put(timeout_ms),
+            Self::CloseSession { ephemerals } => out.put(&ephemerals[..]),
+            Self::Create(Create { path, data, acl, lifetime, parent_cversion }) => {
+                out.put(&**path).put(data).put(&acl[..]);
+                match lifetime {
+                    Lifetime::Container => out.put(parent_cversion),
+                    Lifetime::Ttl { millis } => out.put(parent_cversion).put(millis),
+                    _ => out.put(*lifetime == Lifetime::Ephemeral).put(parent_cversion),
+                }
+            }
+            Self::Delete { path } => out.put(path),
+            Self::SetData { path, data, version } => out.put(path).put(data).put(version),
+            Self::SetAcl { path, acl, version } => out.put(path).put(&acl[..]).put(version),
+            Self::Check { path, version } => out.put(path).put(version),
+            Self::Error(code) => out.put(code),
+            Self::Multi(steps) => {
+                out.put(steps.len() as i32);
+                for (op, step) in steps {
+                    put_frame(out.put(op), |out| step.encode(out));
+                }
+                out
+            }
+        };
+    }
+}

@@ -1,0 +1,100 @@
+use proptest::prelude::*;
+use zabra_wire::client::{ConnectRequest, Operation, SetWatches};
+use zabra_wire::election::{Notification, Opening, PeerState, Vote};
+use zabra_wire::quorum::{Capabilities, Forwarded, LearnerInfo, Packet, Touch};
+use zabra_wire::txn::{Body, Create, Header, Lifetime, Record, Txn};
+use zabra_wire::*;
+
+const HEADER: Header = Header { session: SessionId(7), cxid: -3, zxid: Zxid(0x1_0000_0002), time: 99 };
+
+fn encoded(value: impl Encode) -> Vec<u8> {
+    let mut out = Vec::new();
+    out.put(value);
+    out
+}
+
+#[test]
+fn a_packet_reads_back_and_any_prefix_asks_for_more() {
+    let record = Record::copy_from(&encoded(HEADER)).unwrap();
+    let touch = Touch { session: SessionId(5), timeout_ms: 4000 };
+    let info = LearnerInfo {
+        id: ServerId(2),
+        observer: true,
+        accepted_epoch: Epoch(3),
+        config_version: Zxid(9),
+        capabilities: Capabilities::ALL,
+    };
+    for packet in [
+        Packet::LearnerInfo(info),
+        Packet::LearnerInfo(LearnerInfo { observer: false, capabilities: Capabilities::APACHE, ..info }),
+        Packet::LeaderInfo { epoch: Epoch(4), capabilities: Capabilities::CUMULATIVE },
+        Packet::AckEpoch { current_epoch: None, last: Zxid(1) },
+        Packet::AckEpoch { current_epoch: Some(Epoch(0)), last: Zxid(1) },
+        Packet::NewLeader { epoch: Epoch(4), config: "version=0".into() },
+        Packet::Request(Forwarded {
+            session: SessionId(1),
+            cxid: 2,
+            op: OpCode::DELETE,
+            body: vec![1, 2].into(),
+            identities: [Identity::new("ip", "::1")].into(),
+        }),
+        Packet::Proposal(record.clone()),
+        Packet::Inform(record),
+        Packet::Ping { nonce: 8, touches: vec![touch, touch] },
+        Packet::Revalidate(touch),
+        Packet::Revalidated { session: SessionId(5), valid: true },
+        Packet::Sync,
+    ] {
+        let bytes = encoded(&packet);
+        assert_eq!(Reader::new(&bytes).get(), Ok(packet));
+        for cut in 0..bytes.len() {
+            assert_eq!(Reader::new(&bytes[..cut]).get::<Packet>(), Err(DecodeError::Truncated));
+        }
+    }
+}
+
+#[test]
+fn a_transaction_reads_back() {
+    let create = |lifetime| {
+        Body::Create(Create { path: "/a".into(), data: None, acl: vec![AclEntry::OPEN], lifetime, parent_cversion: 4 })
+    };
+    for (op, body) in [
+        (OpCode::CREATE2, create(Lifetime::Ephemeral)),
+        (OpCode::CREATE_CONTAINER, create(Lifetime::Container)),
+        (OpCode::CREATE_TTL, create(Lifetime::Ttl { millis: 500 })),
+        (OpCode::CLOSE_SESSION, Body::CloseSession { ephemerals: vec!["/a", "/b"] }),
+        (
+            OpCode::MULTI,
+            Body::Multi(vec![
+                (OpCode::CREATE, create(Lifetime::Persistent)),
+                (OpCode::CHECK, Body::Check { path: "/a", version: 1 }),
+                (OpCode::ERROR, Body::Error(ErrorCode::NO_NODE)),
+            ]),
+        ),
+    ] {
+        for digest in [None, Some(u64::MAX)] {
+            let txn = Txn { header: HEADER, op, body: body.clone(), digest };
+            assert_eq!(Reader::new(&encoded(&txn)).get(), Ok(txn));
+        }
+    }
+}
+
+#[test]
+fn a_notification_has_apaches_layout() {
+    let vote = Vote { epoch: 4, zxid: 3, leader: ServerId(2) };
+    let notification = Notification { state: PeerState::Leading, vote, round: 9, config: "c".into() };
+    let mut expected = Vec::new();
+    expected.put(45_i32).put(2_i32).put(2_i64).put(3_i64).put(9_i64).put(4_i64).put(2_i32).put("c");
+    assert_eq!(encoded(&notification), expected);
+    assert_eq!(Reader::new(&expected).get(), Ok(notification));
+}
+
+proptest! {
+    #[test]
+    fn no_bytes_make_a_decoder_panic(bytes in prop::collection::vec(prop_oneof![4 => Just(0_u8), 2 => 0_u8..22, 1 => any::<u8>()], 0..120)) {
+        let input = Reader::new(&bytes);
+        let _ = ({ input }.get::<Packet>(), { input }.get::<Txn>(), { input }.get::<Notification>());
+        let _ = ({ input }.get::<Opening>(), { input }.get::<ConnectRequest>(), { input }.get::<SetWatches>());
+        let _ = Operation::decode_multi(&mut { input });
+    }
+}
