@@ -1,0 +1,96 @@
+//! Access control lists, each stored once however many nodes carry it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use zabra_wire::{AclEntry, ErrorCode, Identity, Perms};
+
+use crate::auth;
+
+static OPEN: [AclEntry; 1] = [AclEntry::OPEN];
+
+/// One pointer wide. The open ACL, which most nodes have, is the null pointer.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Acl(Option<Arc<Vec<AclEntry>>>);
+
+impl Acl {
+    pub(crate) const OPEN: Self = Self(None);
+
+    pub(crate) fn new(entries: &[AclEntry]) -> Self {
+        Self((entries != OPEN).then(|| Arc::new(entries.to_vec())))
+    }
+
+    pub(crate) fn entries(&self) -> &[AclEntry] {
+        self.0.as_deref().map_or(&OPEN, Vec::as_slice)
+    }
+
+    pub fn allows(&self, wanted: Perms, held: &[Identity]) -> bool {
+        let names_caller = |named| named == &Identity::ANYONE || held.iter().any(|held| auth::covers(named, held));
+        self.0.as_ref().is_none_or(|entries| {
+            entries.iter().any(|entry| entry.perms.intersects(wanted) && names_caller(&entry.identity))
+        })
+    }
+
+    pub(crate) fn require(&self, wanted: Perms, held: &[Identity]) -> Result<(), ErrorCode> {
+        if self.allows(wanted, held) { Ok(()) } else { Err(ErrorCode::NO_AUTH) }
+    }
+}
+
+/// Checks the ACL that a client asks for, drops repeats, and replaces `auth` by the caller's identities.
+pub(crate) fn resolve(requested: Vec<AclEntry>, held: &[Identity]) -> Result<Vec<AclEntry>, ErrorCode> {
+    if requested == OPEN {
+        return Ok(requested);
+    }
+    let mut seen = BTreeSet::new();
+    let mut seen_for_caller = BTreeSet::new();
+    let mut resolved = Vec::new();
+    for entry in &requested {
+        if entry.identity.scheme == "auth" {
+            let mut proofs = held.iter().filter(|identity| auth::is_proof(identity)).peekable();
+            proofs.peek().ok_or(ErrorCode::INVALID_ACL)?;
+            // Each of these multiplies by the caller's identities, so only the few meaningful ones may.
+            let perms = Perms(entry.perms.0 & Perms::ALL.0);
+            if seen_for_caller.insert(perms) {
+                resolved.extend(proofs.map(|identity| AclEntry { perms, identity: identity.clone() }));
+            }
+        } else if !auth::is_valid(&entry.identity) {
+            return Err(ErrorCode::INVALID_ACL);
+        } else if seen.insert(entry) {
+            resolved.push(entry.clone());
+        }
+    }
+    if resolved.is_empty() { Err(ErrorCode::INVALID_ACL) } else { Ok(resolved) }
+}
+
+/// The ACLs in use other than the open one, and how many nodes carry each.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct AclTable(OrdMap<Acl, usize>);
+
+impl AclTable {
+    /// Counts one more user, and returns the shared copy.
+    pub fn acquire(&mut self, acl: Acl) -> Acl {
+        if acl == Acl::OPEN {
+            return acl;
+        }
+        if let Some((shared, users)) = self.0.get_key_value_mut(&acl) {
+            *users += 1;
+            return shared.clone();
+        }
+        self.0.insert(acl.clone(), 1);
+        acl
+    }
+
+    pub fn release(&mut self, acl: &Acl) {
+        match self.0.get_mut(acl) {
+            Some(1) => drop(self.0.remove(acl)),
+            Some(users) => *users -= 1,
+            None => {}
+        }
+    }
+
+    /// In order.
+    pub fn iter(&self) -> impl Iterator<Item = &Acl> {
+        self.0.keys()
+    }
+}

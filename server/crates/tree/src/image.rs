@@ -1,0 +1,166 @@
+//! A whole tree as bytes: the body of a snapshot file, and of a SNAP.
+//!
+//! Sessions, then the table of ACLs, then the nodes with parents first, then the path "/".
+
+use foldhash::HashMap;
+use zabra_wire::{AclEntry, DecodeError, Fed, Put, Reader, SessionId, Unframed, Zxid};
+
+use crate::node::Node;
+use crate::tree::Descendants;
+use crate::{Acl, Tree};
+
+const OPEN_ACL_ID: i64 = -1;
+const END: &str = "/";
+const CHUNK: usize = 256 << 10;
+
+/// Yields a tree's image in chunks, while the original goes on changing.
+pub struct ImageWriter {
+    /// Until the first chunk is made.
+    tree: Option<Tree>,
+    /// In order. An ACL's id is its position plus one.
+    acls: Vec<Acl>,
+    /// After the first chunk, and until the last.
+    nodes: Option<Descendants>,
+}
+
+impl ImageWriter {
+    pub fn new(tree: Tree) -> Self {
+        Self { tree: Some(tree), acls: Vec::new(), nodes: None }
+    }
+
+    fn put_start(&mut self, tree: &Tree, out: &mut Vec<u8>) {
+        out.put(tree.sessions.len() as i32);
+        for (session, timeout_ms) in tree.sessions() {
+            out.put(session).put(timeout_ms);
+        }
+        self.acls = tree.acls.iter().cloned().collect();
+        out.put(self.acls.len() as i32);
+        for (id, acl) in (1_i64..).zip(&self.acls) {
+            out.put(id).put(acl.entries());
+        }
+        self.put_node("", &tree.root, out);
+        self.nodes = Some(Descendants::of("", &tree.root));
+    }
+
+    fn put_node(&self, path: &str, node: &Node, out: &mut Vec<u8>) {
+        let acl_id = match node.acl == Acl::OPEN {
+            true => OPEN_ACL_ID,
+            false => self.acls.binary_search(&node.acl).expect("the table holds every node's ACL") as i64 + 1,
+        };
+        out.put(path).put(node.data.as_deref()).put(acl_id).put(node.meta);
+    }
+}
+
+impl Iterator for ImageWriter {
+    type Item = Vec<u8>;
+
+    fn next(&mut self) -> Option<Vec<u8>> {
+        let mut out = Vec::new();
+        if let Some(tree) = self.tree.take() {
+            self.put_start(&tree, &mut out);
+        }
+        while out.len() < CHUNK {
+            let Some((path, node)) = self.nodes.as_mut()?.next() else {
+                self.nodes = None;
+                out.put(END);
+                break;
+            };
+            self.put_node(&path, &node, &mut out);
+        }
+        Some(out)
+    }
+}
+
+/// Builds a tree from its image as the bytes arrive.
+#[derive(Debug)]
+pub struct ImageReader {
+    zxid: Zxid,
+    max_length: usize,
+    next: Expect,
+    sessions: Vec<(SessionId, i32)>,
+    acls: HashMap<i64, Acl>,
+}
+
+#[derive(Debug)]
+enum Expect {
+    SessionCount,
+    Sessions(i32),
+    Acls(i32),
+    Root,
+    Nodes(Tree),
+    Nothing(Tree),
+}
+
+impl ImageReader {
+    /// No path or data may be longer than `max_length`.
+    pub fn new(zxid: Zxid, max_length: usize) -> Self {
+        Self { zxid, max_length, next: Expect::SessionCount, sessions: Vec::new(), acls: HashMap::default() }
+    }
+
+    /// The tree, once its image is complete.
+    pub fn finish(self) -> Option<Tree> {
+        match self.next {
+            Expect::Nothing(tree) => Some(tree),
+            _ => None,
+        }
+    }
+
+    /// Reads one record, or changes nothing.
+    fn step(&mut self, input: &mut Reader<'_>) -> Result<(), DecodeError> {
+        self.next = match &mut self.next {
+            Expect::SessionCount => Expect::Sessions(input.get()?),
+            Expect::Sessions(..=0) => Expect::Acls(input.get()?),
+            Expect::Sessions(left) => {
+                self.sessions.push((input.get()?, input.get()?));
+                Expect::Sessions(*left - 1)
+            }
+            Expect::Acls(..=0) => Expect::Root,
+            Expect::Acls(left) => {
+                self.acls.insert(input.get()?, Acl::new(&input.get::<Vec<AclEntry>>()?));
+                Expect::Acls(*left - 1)
+            }
+            Expect::Root => {
+                if !input.get::<&str>()?.is_empty() {
+                    return Err(DecodeError::Invalid("root"));
+                }
+                let mut tree = Tree::with_root(read_node("/", input, &self.acls)?, self.zxid);
+                tree.sessions.extend(self.sessions.drain(..));
+                Expect::Nodes(tree)
+            }
+            Expect::Nodes(tree) => match input.get()? {
+                END => Expect::Nothing(tree.clone()),
+                path => {
+                    let inserted = tree.insert(path, read_node(path, input, &self.acls)?);
+                    return inserted.map(drop).ok_or(DecodeError::Invalid("node without a parent"));
+                }
+            },
+            Expect::Nothing(_) => return Ok(()),
+        };
+        Ok(())
+    }
+}
+
+fn read_node(path: &str, input: &mut Reader<'_>, acls: &HashMap<i64, Acl>) -> Result<Node, DecodeError> {
+    let data = input.get()?;
+    let acl = match input.get()? {
+        OPEN_ACL_ID => Acl::OPEN,
+        // A fuzzy snapshot can lack an ACL that is newer than its table. Nobody gets in until replay sets it.
+        id => acls.get(&id).cloned().unwrap_or_else(|| Acl::new(&[])),
+    };
+    Ok(Node::new(path, data, acl, input.get()?))
+}
+
+impl Unframed for ImageReader {
+    fn feed(&mut self, bytes: &[u8]) -> Result<Fed, DecodeError> {
+        let mut input = Reader::with_limit(bytes, self.max_length);
+        loop {
+            let fed =
+                Fed { consumed: bytes.len() - input.rest().len(), complete: matches!(self.next, Expect::Nothing(_)) };
+            match self.step(&mut input) {
+                Ok(()) if !fed.complete => {}
+                Ok(()) | Err(DecodeError::Truncated) => return Ok(fed),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}

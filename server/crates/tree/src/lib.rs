@@ -1,0 +1,25 @@
+//! ZooKeeper's data model.
+//!
+//! On the leader, [`Pending`] turns a request into a transaction. Once that commits, every server runs
+//! [`Tree::apply`], whose changes fire [`Watches`]. Reads go straight to [`Tree::read`].
+
+mod acl;
+mod apply;
+pub mod auth;
+mod image;
+mod node;
+mod overlay;
+mod path;
+mod prepare;
+mod read;
+mod reply;
+mod tree;
+mod watches;
+
+pub use acl::Acl;
+pub use apply::Change;
+pub use image::{ImageReader, ImageWriter};
+pub use prepare::{Pending, Write};
+pub use reply::{put_error_reply, put_write_reply};
+pub use tree::Tree;
+pub use watches::{Watch, WatchKind, Watches};

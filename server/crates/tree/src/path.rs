@@ -1,0 +1,45 @@
+//! Node paths.
+
+use zabra_wire::ErrorCode;
+
+pub const SYSTEM: &str = "/zookeeper";
+pub const QUOTA: &str = "/zookeeper/quota";
+pub const CONFIG: &str = "/zookeeper/config";
+
+/// The parent's path and the node's own name.
+pub fn split(path: &str) -> Option<(&str, &str)> {
+    let (parent, name) = path.rsplit_once('/')?;
+    Some((if parent.is_empty() { "/" } else { parent }, name))
+}
+
+/// The names that lead from the root to `path`. Apache calls the root both "" and "/".
+pub fn names(path: &str) -> Option<impl Iterator<Item = &str>> {
+    let mut names = if path == "/" { "" } else { path }.split('/');
+    (names.next() == Some("")).then_some(names)
+}
+
+pub fn is_undeletable(path: &str) -> bool {
+    matches!(path, "/" | SYSTEM | QUOTA | CONFIG)
+}
+
+/// Apache's rule for a path that is written. It tests UTF-16 units, so all that needs two of them fails.
+pub fn validate(path: &str) -> Result<(), ErrorCode> {
+    let forbidden = |c| matches!(c, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
+    let well_formed = names(path).is_some_and(|mut names| !names.any(|name| matches!(name, "" | "." | "..")));
+    if well_formed && !path.is_empty() && !path.contains(forbidden) { Ok(()) } else { Err(ErrorCode::BAD_ARGUMENTS) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn accepts_what_apache_accepts() {
+        for path in ["/", "/a", "/a/b", "/a.b/...", "/ü/中", "/a b"] {
+            assert_eq!(validate(path), Ok(()), "{path}");
+        }
+        for path in ["", "a", "//", "/a/", "//a", "/a//b", "/.", "/a/..", "/a\0", "/\u{85}", "/\u{e000}", "/😀"] {
+            assert_eq!(validate(path), Err(ErrorCode::BAD_ARGUMENTS), "{path}");
+        }
+    }
+}

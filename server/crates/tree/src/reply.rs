@@ -1,0 +1,65 @@
+//! Replies to writes.
+
+use zabra_wire::client::{MultiHeader, Operation, ReplyHeader, Request};
+use zabra_wire::txn::{Body, Txn};
+use zabra_wire::{ErrorCode, OpCode, Put, Reader, Stat, Zxid, put_frame};
+
+use crate::apply::failure;
+
+/// A reply without a body, which with [`ErrorCode::OK`] is a bare acknowledgement.
+pub fn put_error_reply(out: &mut Vec<u8>, xid: i32, zxid: Zxid, error: ErrorCode) {
+    put_frame(out, |out| {
+        out.put(ReplyHeader { xid, zxid, error });
+    });
+}
+
+/// The reply to `request`, given its transaction and the Stats that applying it gave.
+pub fn put_write_reply(out: &mut Vec<u8>, request: &Request<'_>, txn: &Txn<'_>, stats: &[Stat]) {
+    let (xid, zxid) = (request.xid, txn.header.zxid);
+    let stats = &mut stats.iter();
+    if let Body::Error(error) = txn.body {
+        return put_error_reply(out, xid, zxid, error);
+    }
+    put_frame(out, |out| {
+        out.put(ReplyHeader { xid, zxid, error: ErrorCode::OK });
+        match &txn.body {
+            Body::Multi(steps) => put_multi_results(out, request, steps, stats),
+            body => put_result(out, request.op, body, stats),
+        }
+    });
+}
+
+type Stats<'a> = std::slice::Iter<'a, Stat>;
+
+fn put_result(out: &mut Vec<u8>, asked: OpCode, body: &Body<'_>, stats: &mut Stats<'_>) {
+    match body {
+        Body::Create(create) => drop(out.put(&*create.path)),
+        Body::SetData { .. } | Body::SetAcl { .. } => {}
+        _ => return,
+    }
+    if let Some(stat) = stats.next().filter(|_| asked != OpCode::CREATE) {
+        out.put(stat);
+    }
+}
+
+fn put_multi_results(out: &mut Vec<u8>, request: &Request<'_>, steps: &[(OpCode, Body<'_>)], stats: &mut Stats<'_>) {
+    if let Some((failed, code)) = failure(steps) {
+        for index in 0..steps.len() {
+            let code = match index.cmp(&failed) {
+                std::cmp::Ordering::Less => ErrorCode::OK,
+                std::cmp::Ordering::Equal => code,
+                std::cmp::Ordering::Greater => ErrorCode::RUNTIME_INCONSISTENCY,
+            };
+            out.put(MultiHeader::new(OpCode::ERROR, code)).put(code);
+        }
+    } else {
+        // The transaction does not say which creates asked for a Stat.
+        let asked = Operation::decode_multi(&mut Reader::new(request.body)).unwrap_or_default();
+        for ((asked, _), (_, step)) in asked.iter().zip(steps) {
+            let op =
+                if matches!(*asked, OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL) { OpCode::CREATE2 } else { *asked };
+            put_result(out.put(MultiHeader::new(op, ErrorCode::OK)), op, step, stats);
+        }
+    }
+    out.put(MultiHeader::END);
+}

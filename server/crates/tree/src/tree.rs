@@ -1,0 +1,262 @@
+//! The committed state, and the few edits that keep its totals and indexes right.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use smol_str::SmolStr;
+use zabra_wire::{AclEntry, Identity, Perms, SessionId, Stat, Zxid};
+
+use crate::acl::AclTable;
+use crate::node::{ContentHash, Meta, Node};
+use crate::{Acl, path};
+
+/// All nodes and sessions as of one zxid. A clone costs a few pointers and is an exact snapshot.
+#[derive(Clone, Debug)]
+pub struct Tree {
+    pub(crate) zxid: Zxid,
+    pub(crate) root: Arc<Node>,
+    /// Each open session's timeout in milliseconds.
+    pub(crate) sessions: OrdMap<SessionId, i32>,
+    pub(crate) acls: AclTable,
+    ephemerals: OrdMap<SessionId, OrdSet<SmolStr>>,
+    digest: u64,
+    node_count: usize,
+    data_size: usize,
+}
+
+/// The tree of a new ensemble.
+impl Default for Tree {
+    fn default() -> Self {
+        let mut tree = Self::with_root(Node::new("/", Some(b""), Acl::OPEN, Meta::default()), Zxid::ZERO);
+        for path in [path::SYSTEM, path::QUOTA] {
+            tree.insert(path, Node::new(path, Some(b""), Acl::OPEN, Meta::default()));
+        }
+        tree.set_config("", Zxid::ZERO, 0);
+        tree
+    }
+}
+
+impl Tree {
+    pub(crate) fn with_root(mut root: Node, zxid: Zxid) -> Self {
+        let mut acls = AclTable::default();
+        root.acl = acls.acquire(root.acl.clone());
+        Self {
+            zxid,
+            digest: root.content.digest("/", &root.meta),
+            node_count: 1,
+            data_size: 1 + root.data_length(),
+            root: Arc::new(root),
+            sessions: OrdMap::new(),
+            ephemerals: OrdMap::new(),
+            acls,
+        }
+    }
+
+    /// The last transaction applied.
+    pub fn zxid(&self) -> Zxid {
+        self.zxid
+    }
+
+    /// Apache's digest: the sum of a CRC of each node.
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.node_count
+    }
+
+    /// The bytes of all paths and data.
+    pub fn data_size(&self) -> usize {
+        self.data_size
+    }
+
+    pub fn ephemeral_count(&self) -> usize {
+        self.ephemerals.values().map(OrdSet::len).sum()
+    }
+
+    /// Each open session with its timeout in milliseconds.
+    pub fn sessions(&self) -> impl ExactSizeIterator<Item = (SessionId, i32)> {
+        self.sessions.iter().map(|(session, timeout_ms)| (*session, *timeout_ms))
+    }
+
+    pub fn session_timeout_ms(&self, session: SessionId) -> Option<i32> {
+        self.sessions.get(&session).copied()
+    }
+
+    pub fn stat(&self, path: &str) -> Option<Stat> {
+        self.node(path).map(Node::stat)
+    }
+
+    /// Shows the membership in `/zookeeper/config`. Each server does this for itself, outside the digest.
+    pub fn set_config(&mut self, text: &str, version: Zxid, time: i64) {
+        let readable = Acl::new(&[AclEntry { perms: Perms::READ, identity: Identity::ANYONE }]);
+        if self.node(path::CONFIG).is_none() {
+            self.insert(
+                path::CONFIG,
+                Node::new(path::CONFIG, None, readable, Meta { aversion: -1, ..Meta::default() }),
+            );
+        }
+        self.set_data(path::CONFIG, Some(text.as_bytes()), |meta| {
+            (meta.version, meta.mzxid, meta.mtime) = (-1, version, time);
+        });
+    }
+
+    pub(crate) fn ephemerals(&self, session: SessionId) -> OrdSet<SmolStr> {
+        self.ephemerals.get(&session).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn node(&self, path: &str) -> Option<&Node> {
+        path::names(path)?.try_fold(&*self.root, |node, name| node.children.as_ref()?.get(name).map(Arc::as_ref))
+    }
+
+    /// Edits the node at `path`, if there is one, and keeps the totals in step.
+    pub(crate) fn edit<T>(&mut self, path: &str, edit: impl FnOnce(&mut Node) -> T) -> Option<T> {
+        let node = path::names(path)?.try_fold(Arc::make_mut(&mut self.root), |node, name| {
+            node.children.as_mut()?.get_mut(name).map(Arc::make_mut)
+        })?;
+        let (digest, size) = (node.content.digest(path, &node.meta), node.data_length());
+        let result = edit(node);
+        self.digest = self.digest.wrapping_sub(digest).wrapping_add(node.content.digest(path, &node.meta));
+        self.data_size = self.data_size - size + node.data_length();
+        Some(result)
+    }
+
+    pub(crate) fn set_data(
+        &mut self,
+        path: &str,
+        data: Option<&[u8]>,
+        stamp: impl FnOnce(&mut Meta),
+    ) -> Option<(Stat, Acl)> {
+        self.edit(path, |node| {
+            node.data = data.map(Box::from);
+            node.content = ContentHash::of(path, data);
+            stamp(&mut node.meta);
+            (node.stat(), node.acl.clone())
+        })
+    }
+
+    pub(crate) fn set_acl(&mut self, path: &str, acl: Acl, stamp: impl FnOnce(&mut Meta)) -> Option<Stat> {
+        self.node(path)?;
+        let acl = self.acls.acquire(acl);
+        let (old, stat) = self.edit(path, |node| {
+            stamp(&mut node.meta);
+            (std::mem::replace(&mut node.acl, acl), node.stat())
+        })?;
+        self.acls.release(&old);
+        Some(stat)
+    }
+
+    pub(crate) fn insert(&mut self, path: &str, node: Node) -> Option<Acl> {
+        self.insert_with(path, node, |_| ())
+    }
+
+    /// Adds `node`, in place of any namesake, and returns the parent's ACL. Without a parent it does nothing.
+    pub(crate) fn insert_with(
+        &mut self,
+        path: &str,
+        mut node: Node,
+        stamp_parent: impl FnOnce(&mut Meta),
+    ) -> Option<Acl> {
+        let (parent, name) = path::split(path)?;
+        node.acl = self.acls.acquire(node.acl.clone());
+        let node = Arc::new(node);
+        let edited = self.edit(parent, |parent| {
+            stamp_parent(&mut parent.meta);
+            (parent.children.get_or_insert_default().insert(name.into(), node.clone()), parent.acl.clone())
+        });
+        let Some((replaced, parent_acl)) = edited else {
+            self.acls.release(&node.acl);
+            return None;
+        };
+        if let Some(replaced) = replaced {
+            self.forget_subtree(path, &replaced);
+        }
+        self.digest = self.digest.wrapping_add(node.content.digest(path, &node.meta));
+        self.node_count += 1;
+        self.data_size += path.len() + node.data_length();
+        if let Some(session) = node.meta.owner.session() {
+            self.ephemerals.entry(session).or_default().insert(path.into());
+        }
+        Some(parent_acl)
+    }
+
+    /// Removes a node, and returns its ACL and its parent's. The parent is stamped even if the node is gone.
+    pub(crate) fn remove(&mut self, path: &str, zxid: Zxid) -> Option<(Acl, Acl)> {
+        let (parent, name) = path::split(path)?;
+        let (node, parent_acl) = self.edit(parent, |parent| {
+            parent.meta.child_deleted(zxid);
+            let node = parent.children.as_mut()?.remove(name)?;
+            parent.children.take_if(|children| children.is_empty());
+            Some((node, parent.acl.clone()))
+        })??;
+        self.forget_subtree(path, &node);
+        Some((node.acl.clone(), parent_acl))
+    }
+
+    /// Only replay over a fuzzy snapshot removes a node that has children.
+    fn forget_subtree(&mut self, path: &str, top: &Node) {
+        self.forget(path, top);
+        for (path, node) in Descendants::of(path, top) {
+            self.forget(&path, &node);
+        }
+    }
+
+    fn forget(&mut self, path: &str, node: &Node) {
+        self.digest = self.digest.wrapping_sub(node.content.digest(path, &node.meta));
+        self.node_count -= 1;
+        self.data_size -= path.len() + node.data_length();
+        self.acls.release(&node.acl);
+        if let Some(session) = node.meta.owner.session()
+            && let Some(paths) = self.ephemerals.get_mut(&session)
+        {
+            paths.remove(path);
+            if paths.is_empty() {
+                self.ephemerals.remove(&session);
+            }
+        }
+    }
+}
+
+/// Every node below one, with its path, parents first. It borrows nothing, so it can outlive a lock.
+pub(crate) struct Descendants {
+    path: String,
+    /// For each level: the length of its parent's path, and the nodes still to visit.
+    levels: Vec<(usize, <crate::node::Children as IntoIterator>::IntoIter)>,
+}
+
+impl Descendants {
+    /// The root's `path` is "".
+    pub fn of(path: &str, top: &Node) -> Self {
+        let mut walk = Self { path: String::new(), levels: Vec::new() };
+        if top.children.is_some() {
+            walk.path.push_str(path);
+            walk.descend(top);
+        }
+        walk
+    }
+
+    fn descend(&mut self, node: &Node) {
+        if let Some(children) = &node.children {
+            self.levels.push((self.path.len(), (**children).clone().into_iter()));
+        }
+    }
+}
+
+impl Iterator for Descendants {
+    type Item = (SmolStr, Arc<Node>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let (parent_length, siblings) = self.levels.last_mut()?;
+            let Some((name, node)) = siblings.next() else {
+                self.levels.pop();
+                continue;
+            };
+            self.path.truncate(*parent_length);
+            self.path.extend(["/", &name]);
+            self.descend(&node);
+            return Some((self.path.as_str().into(), node));
+        }
+    }
+}

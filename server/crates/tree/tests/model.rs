@@ -1,0 +1,215 @@
+//! Requests go in as bytes, through the leader's checks, and into a tree.
+
+use std::collections::VecDeque;
+
+use proptest::prelude::*;
+use zabra_tree::{ImageReader, ImageWriter, Pending, Tree, Write};
+use zabra_wire::client::{MultiHeader, Operation};
+use zabra_wire::txn::{Body, Header, Txn};
+use zabra_wire::{AclEntry, ErrorCode, Identity, OpCode, Perms, Put, Reader, SessionId, Unframed, Zxid};
+
+const LIMIT: usize = 4096;
+
+struct Leader {
+    tree: Tree,
+    pending: Pending,
+    proposed: Vec<Vec<u8>>,
+    in_flight: VecDeque<Vec<u8>>,
+}
+
+impl Leader {
+    fn new() -> Self {
+        let tree = Tree::default();
+        Self { pending: Pending::new(&tree, LIMIT), tree, proposed: Vec::new(), in_flight: VecDeque::new() }
+    }
+
+    fn propose(&mut self, session: u64, op: OpCode, body: &[u8]) -> Txn<'_> {
+        let zxid = Zxid(self.proposed.len() as u64 + 1);
+        let header = Header { session: SessionId(session), cxid: 1, zxid, time: zxid.0 as i64 };
+        let mut txn = Vec::new();
+        self.pending.prepare(&self.tree, &Write { header, op, body, identities: &[], session: Ok(()) }, &mut txn);
+        self.in_flight.push_back(txn.clone());
+        self.proposed.push(txn);
+        Reader::new(self.proposed.last().unwrap()).get().unwrap()
+    }
+
+    fn operate(&mut self, session: u64, operation: &Operation) -> Txn<'_> {
+        self.propose(session, operation.op(), Vec::new().put(operation))
+    }
+
+    fn commit(&mut self, count: usize) {
+        for bytes in self.in_flight.drain(..count.min(self.in_flight.len())) {
+            let digest = apply(&mut self.tree, &bytes);
+            assert_eq!(digest, Some(self.tree.digest()), "the leader foresaw another tree");
+            self.pending.retire(self.tree.zxid());
+        }
+    }
+}
+
+fn apply(tree: &mut Tree, bytes: &[u8]) -> Option<u64> {
+    let txn: Txn = Reader::new(bytes).get().unwrap();
+    tree.apply(&txn, &mut Vec::new(), |_| ());
+    txn.digest
+}
+
+fn create(path: &str, flags: i32) -> Operation<'_> {
+    Operation::Create { path, data: Some(b"x"), acl: vec![AclEntry::OPEN], flags }
+}
+
+fn multi(operations: &[Operation]) -> Vec<u8> {
+    let mut body = Vec::new();
+    for operation in operations {
+        body.put(MultiHeader::new(operation.op(), ErrorCode(-1))).put(operation);
+    }
+    body.put(MultiHeader::END);
+    body
+}
+
+fn image(tree: &Tree) -> Vec<u8> {
+    ImageWriter::new(tree.clone()).flatten().collect()
+}
+
+fn restore(image: &[u8], zxid: Zxid, step: usize) -> Tree {
+    let (mut reader, mut buffer) = (ImageReader::new(zxid, 1 << 20), Vec::new());
+    for chunk in image.chunks(step) {
+        buffer.extend_from_slice(chunk);
+        buffer.drain(..reader.feed(&buffer).unwrap().consumed);
+    }
+    reader.finish().unwrap()
+}
+
+#[test]
+fn sequence_numbers_count_creations_and_cversion_counts_deletions_too() {
+    let mut leader = Leader::new();
+    leader.operate(1, &create("/q", 0));
+    leader.operate(1, &create("/q/a", 0));
+    leader.operate(1, &Operation::Delete { path: "/q/a", version: 0 });
+    leader.operate(1, &create("/q/", Operation::SEQUENTIAL));
+    leader.commit(usize::MAX);
+    assert!(leader.tree.stat("/q/0000000001").is_some());
+    let stat = leader.tree.stat("/q").unwrap();
+    assert_eq!((stat.cversion, stat.num_children, stat.pzxid, stat.mzxid), (3, 1, Zxid(4), Zxid(1)));
+}
+
+#[test]
+fn a_failed_multi_leaves_nothing_for_later_writes_to_see() {
+    let mut leader = Leader::new();
+    leader.propose(1, OpCode::MULTI, &multi(&[create("/a", 0), create("/missing/b", 0)]));
+    assert_eq!(leader.operate(1, &create("/a/b", 0)).body, Body::Error(ErrorCode::NO_NODE));
+    leader.commit(usize::MAX);
+    assert_eq!(leader.tree.digest(), Tree::default().digest());
+}
+
+#[test]
+fn a_transaction_past_the_limit_fails_whole() {
+    let mut leader = Leader::new();
+    let body = multi(&vec![create("/n", Operation::SEQUENTIAL); 100]);
+    assert_eq!(leader.propose(1, OpCode::MULTI, &body).body, Body::Error(ErrorCode::BAD_ARGUMENTS));
+    leader.commit(usize::MAX);
+    assert_eq!(leader.tree.node_count(), Tree::default().node_count());
+}
+
+#[test]
+fn closing_a_session_deletes_more_ephemerals_than_its_transaction_can_list() {
+    let mut leader = Leader::new();
+    for _ in 0..1000 {
+        leader.operate(1, &create("/e", Operation::EPHEMERAL | Operation::SEQUENTIAL));
+    }
+    leader.commit(500);
+    assert_eq!(leader.propose(1, OpCode::CLOSE_SESSION, &[]).op, OpCode::CLOSE_SESSION);
+    leader.commit(usize::MAX);
+    assert_eq!((leader.tree.ephemeral_count(), leader.tree.node_count()), (0, Tree::default().node_count()));
+}
+
+#[test]
+fn a_very_deep_tree_is_written_read_and_dropped() {
+    let mut leader = Leader::new();
+    let mut path = String::new();
+    for _ in 0..1500 {
+        path.push_str("/a");
+        leader.operate(1, &create(&path, 0));
+    }
+    leader.commit(usize::MAX);
+    let small_stack = std::thread::Builder::new().stack_size(128 << 10);
+    let copy = small_stack.spawn(move || restore(&image(&leader.tree), Zxid(1), 1 << 16).stat(&path));
+    assert_eq!(copy.unwrap().join().unwrap().unwrap().czxid, Zxid(1500));
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Write(u64, Vec<Operation<'static>>),
+    Close(u64),
+    Commit(usize),
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let path = || prop::sample::select(&["/", "/a", "/b", "/a/a", "/a/b", "/a/a/a", "//a", "/a/", "/zookeeper/x"][..]);
+    let acl = (28..32).prop_map(|perms| vec![AclEntry { perms: Perms(perms), identity: Identity::ANYONE }]);
+    let operation = prop_oneof![
+        3 => (path(), acl, prop::sample::select(&[0, 0, 0, 1, 2, 3][..]))
+            .prop_map(|(path, acl, flags)| Operation::Create { path, data: None, acl, flags }),
+        2 => (path(), -1..1).prop_map(|(path, version)| Operation::Delete { path, version }),
+        1 => (path(), -1..2).prop_map(|(path, version)| Operation::SetData { path, data: Some(b"y"), version }),
+    ];
+    let step = prop_oneof![
+        8 => (1..3_u64, prop::collection::vec(operation, 1..3)).prop_map(|(session, ops)| Step::Write(session, ops)),
+        1 => (1..3_u64).prop_map(Step::Close),
+        2 => (1..6_usize).prop_map(Step::Commit),
+    ];
+    prop::collection::vec(step, 1..80)
+}
+
+fn run(steps: &[Step], commit_at_once: bool) -> Leader {
+    let mut leader = Leader::new();
+    for step in steps {
+        match step {
+            Step::Write(session, operations) if operations.len() == 1 => drop(leader.operate(*session, &operations[0])),
+            Step::Write(session, operations) => drop(leader.propose(*session, OpCode::MULTI, &multi(operations))),
+            Step::Close(session) => drop(leader.propose(*session, OpCode::CLOSE_SESSION, &[])),
+            Step::Commit(count) => leader.commit(*count),
+        }
+        leader.commit(usize::from(commit_at_once));
+    }
+    leader.commit(usize::MAX);
+    leader
+}
+
+proptest! {
+    #[test]
+    fn writes_in_flight_count_as_if_applied(steps in steps()) {
+        prop_assert_eq!(image(&run(&steps, false).tree), image(&run(&steps, true).tree));
+    }
+
+    #[test]
+    fn an_image_reads_back_in_pieces_of_any_size(steps in steps(), size in 1..200_usize) {
+        let tree = run(&steps, false).tree;
+        let copy = restore(&image(&tree), tree.zxid(), size);
+        prop_assert_eq!(image(&copy), image(&tree));
+        let totals = |tree: &Tree| (tree.digest(), tree.node_count(), tree.data_size(), tree.ephemeral_count());
+        prop_assert_eq!(totals(&copy), totals(&tree));
+    }
+
+    #[test]
+    fn a_snapshot_is_untouched_by_later_writes(steps in steps()) {
+        let mut tree = Tree::default();
+        let mut snapshots = Vec::new();
+        for txn in run(&steps, true).proposed {
+            snapshots.push((tree.clone(), image(&tree)));
+            apply(&mut tree, &txn);
+        }
+        for (snapshot, expected) in snapshots {
+            prop_assert_eq!(image(&snapshot), expected);
+        }
+    }
+
+    #[test]
+    fn replay_over_a_tree_that_is_ahead_ends_the_same(steps in steps(), from in any::<prop::sample::Index>()) {
+        let leader = run(&steps, true);
+        let mut tree = leader.tree.clone();
+        for txn in &leader.proposed[from.index(leader.proposed.len() + 1)..] {
+            apply(&mut tree, txn);
+        }
+        prop_assert_eq!(image(&tree), image(&leader.tree));
+        prop_assert_eq!(tree.digest(), leader.tree.digest());
+    }
+}
