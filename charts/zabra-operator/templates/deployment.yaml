@@ -1,0 +1,51 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "zabra.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "zabra.labels" . | nindent 4 }}
+spec:
+  replicas: 1
+  # Two versions at once would be safe, but each would keep undoing the other's objects.
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "zabra.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "zabra.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "zabra.name" . }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: "{{ .Values.image.repository }}:{{ include "zabra.tag" . }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [run, --server-image, {{ include "zabra.serverImage" . | quote }}]
+          env:
+            - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
+          ports:
+            - {name: health, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: {path: /livez, port: health}
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}

@@ -1,0 +1,21 @@
+# The operator's image.
+image:
+  repository: localhost/zabra-operator
+  # By default, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# The default for spec.image. A cluster keeps the one that it was created with.
+# By default, `zabra` beside the operator's repository, with the same tag.
+serverImage: ""
+
+# A tracing filter, such as `debug` or `info,kube=debug`.
+logLevel: info
+
+# The rest applies to the operator's own pod.
+resources:
+  requests: {cpu: 20m, memory: 32Mi}
+  limits: {memory: 256Mi}
+imagePullSecrets: []
+nodeSelector: {}
+tolerations: []

@@ -1,0 +1,60 @@
+//! A client of the servers' admin API.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::Request;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use secrecy::{ExposeSecret, SecretString};
+use zabra_admin::{FOUND_PATH, Found, STATUS_PATH, Status};
+
+use crate::names::ADMIN_PORT;
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_REPLY_BYTES: usize = 64 * 1024;
+
+/// Calls pods by address, which is right at once, where a name may be stale for 30 s.
+pub struct AdminClient(Client<HttpConnector, Full<Bytes>>);
+
+impl AdminClient {
+    pub fn new() -> Self {
+        // A pooled connection would outlive its pod, and cost a timeout to find out.
+        Self(Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build_http())
+    }
+
+    pub async fn status(&self, pod: IpAddr) -> Result<Status> {
+        let reply = self.send(Request::get(url(pod, STATUS_PATH)).body(Full::default())?).await?;
+        Ok(serde_json::from_slice(&reply)?)
+    }
+
+    pub async fn found(&self, pod: IpAddr, volume_id: &str, token: &SecretString) -> Result<()> {
+        let mut credential = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
+        credential.set_sensitive(true);
+        let body = serde_json::to_vec(&Found { volume_id: volume_id.to_owned() })?;
+        let request = Request::post(url(pod, FOUND_PATH))
+            .header(AUTHORIZATION, credential)
+            .header(CONTENT_TYPE, "application/json")
+            .body(body.into())?;
+        self.send(request).await.map(drop)
+    }
+
+    async fn send(&self, request: Request<Full<Bytes>>) -> Result<Bytes> {
+        let exchange = async {
+            let reply = self.0.request(request).await?;
+            ensure!(reply.status().is_success(), "HTTP {}", reply.status());
+            let body = Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect().await;
+            Ok(body.map_err(|error| anyhow!(error))?.to_bytes())
+        };
+        tokio::time::timeout(TIMEOUT, exchange).await.ok().context("timed out")?
+    }
+}
+
+fn url(pod: IpAddr, path: &str) -> String {
+    format!("http://{}{path}", SocketAddr::new(pod, ADMIN_PORT.number))
+}

@@ -1,0 +1,97 @@
+//! What the API server rejects, with messages that say how to mend a manifest.
+
+use kube::core::Rule;
+use schemars::{Schema, SchemaGenerator, json_schema};
+
+use super::spec::{MAX_TIMEOUT, TICK_RANGE};
+use crate::names::{MAX_NAME_LENGTH, OBSERVER_SUFFIX};
+
+const DURATION: &str = "^([0-9]+([.][0-9]+)?(ms|s|m|h))+$";
+const QUANTITY: &str = "^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$";
+
+pub fn name_is_short() -> Rule {
+    rule(
+        format!("size(self.metadata.name) <= {MAX_NAME_LENGTH}"),
+        format!("the name must have at most {MAX_NAME_LENGTH} characters, to leave room for generated names"),
+    )
+}
+
+pub fn name_is_a_dns_label() -> Rule {
+    rule(
+        "self.metadata.name.matches('^[a-z][-a-z0-9]*$')",
+        "the name must start with a letter and hold no dot, because Services are named after it",
+    )
+}
+
+pub fn name_is_not_reserved() -> Rule {
+    rule(
+        format!("!self.metadata.name.endsWith('{OBSERVER_SUFFIX}')"),
+        format!("the name must not end in {OBSERVER_SUFFIX}, which names the observers of another cluster"),
+    )
+}
+
+pub fn timeouts_are_ordered() -> Rule {
+    rule(format!("!has(self.min) || !has(self.max) || {}", at_most("self.min", "self.max")), "min must not exceed max")
+}
+
+pub fn timeout_spans_a_tick(bound: &str) -> Rule {
+    let timeout = format!("self.sessionTimeout.{bound}");
+    rule(
+        format!("!has({timeout}) || {}", at_most("self.tickTime", &timeout)),
+        format!("sessionTimeout.{bound} must be at least one tick: raise it, or lower tickTime"),
+    )
+}
+
+pub fn tick(_: &mut SchemaGenerator) -> Schema {
+    let (least, most) = (TICK_RANGE.start(), TICK_RANGE.end());
+    duration(
+        &format!("duration(self) >= duration('{least:?}') && duration(self) <= duration('{most:?}')"),
+        &format!("must be a duration with a unit, such as 2s, from {least:?} to {most:?}"),
+    )
+}
+
+pub fn timeout(_: &mut SchemaGenerator) -> Schema {
+    let hours = MAX_TIMEOUT.as_secs() / 3600;
+    duration(
+        &format!("duration(self) <= duration('{hours}h')"),
+        &format!("must be a duration with a unit, such as 4s or 1500ms, of at most {hours}h"),
+    )
+}
+
+pub fn volume_size(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "string",
+        "maxLength": 32,
+        "x-kubernetes-validations": [
+            rule(
+                "isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi'))",
+                "must be a size with a unit, such as 10Gi",
+            ),
+            rule("self == oldSelf", "the size of existing volumes cannot be changed here"),
+        ],
+    })
+}
+
+pub fn quantities(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "additionalProperties": {"x-kubernetes-int-or-string": true, "pattern": QUANTITY},
+    })
+}
+
+fn duration(condition: &str, message: &str) -> Schema {
+    json_schema!({
+        "type": "string",
+        "maxLength": 16,
+        "x-kubernetes-validations": [rule(format!("self.matches('{DURATION}') && {condition}"), message)],
+    })
+}
+
+/// Holds for a malformed duration too, so that the field's own rule is the only one to complain.
+fn at_most(lesser: &str, greater: &str) -> String {
+    format!("![{lesser}, {greater}].all(d, d.matches('{DURATION}')) || duration({lesser}) <= duration({greater})")
+}
+
+fn rule(condition: impl Into<String>, message: impl AsRef<str>) -> Rule {
+    Rule::new(condition).message(message.as_ref())
+}

@@ -1,0 +1,142 @@
+//! Every name, label and port that is derived from a cluster's name. Running clusters depend on all of them.
+
+use std::collections::BTreeMap;
+
+pub const OPERATOR: &str = "zabra-operator";
+pub const OBSERVER_SUFFIX: &str = "-observer";
+/// A StatefulSet's name and an 11-character revision must fit in a label of 63.
+pub const MAX_NAME_LENGTH: usize = 52 - OBSERVER_SUFFIX.len();
+pub const DATA_VOLUME: &str = "data";
+
+pub const NAME_LABEL: &str = "app.kubernetes.io/name";
+pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
+pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Copy)]
+pub struct Port {
+    pub name: &'static str,
+    pub number: u16,
+}
+
+pub const CLIENT_PORT: Port = Port { name: "client", number: 2181 };
+pub const QUORUM_PORT: Port = Port { name: "quorum", number: 2888 };
+pub const ELECTION_PORT: Port = Port { name: "election", number: 3888 };
+pub const ADMIN_PORT: Port = Port { name: "admin", number: 8080 };
+
+/// The servers of one StatefulSet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Group {
+    Voters,
+    Observers,
+}
+
+impl Group {
+    pub const ALL: [Self; 2] = [Self::Voters, Self::Observers];
+
+    pub fn component(self) -> &'static str {
+        match self {
+            Self::Voters => "voter",
+            Self::Observers => "observer",
+        }
+    }
+
+    pub fn myid(self, ordinal: u16) -> u16 {
+        match self {
+            Self::Voters => ordinal + 1,
+            Self::Observers => ordinal + 101,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Names {
+    pub cluster: String,
+    pub namespace: String,
+}
+
+impl Names {
+    pub fn stateful_set(&self, group: Group) -> String {
+        match group {
+            Group::Voters => self.cluster.clone(),
+            Group::Observers => format!("{}{OBSERVER_SUFFIX}", self.cluster),
+        }
+    }
+
+    pub fn pod(&self, group: Group, ordinal: u16) -> String {
+        format!("{}-{ordinal}", self.stateful_set(group))
+    }
+
+    /// The inverse of [`Self::pod`].
+    pub fn parse_pod(&self, name: &str) -> Option<(Group, u16)> {
+        let (set, ordinal) = name.rsplit_once('-')?;
+        let group = Group::ALL.into_iter().find(|&group| self.stateful_set(group) == set)?;
+        Some((group, ordinal.parse::<u8>().ok()?.into()))
+    }
+
+    /// Whether one of this cluster's pods would mount the claim.
+    pub fn is_claim(&self, name: &str) -> bool {
+        name.split_once('-').is_some_and(|(volume, pod)| volume == DATA_VOLUME && self.parse_pod(pod).is_some())
+    }
+
+    pub fn voter_service(&self, ordinal: u16) -> String {
+        self.pod(Group::Voters, ordinal)
+    }
+
+    /// The resolver's search path adds the cluster domain, whatever that is.
+    pub fn voter_host(&self, ordinal: u16) -> String {
+        format!("{}.{}.svc", self.voter_service(ordinal), self.namespace)
+    }
+
+    pub fn client_service(&self) -> String {
+        format!("{}-client", self.cluster)
+    }
+
+    pub fn config_map(&self) -> String {
+        format!("{}-config", self.cluster)
+    }
+
+    pub fn secret(&self) -> String {
+        format!("{}-ensemble", self.cluster)
+    }
+
+    pub fn disruption_budget(&self) -> String {
+        self.cluster.clone()
+    }
+
+    pub fn labels(&self) -> Labels {
+        [(NAME_LABEL, "zabra"), (INSTANCE_LABEL, &self.cluster), (MANAGED_BY_LABEL, OPERATOR)]
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect()
+    }
+
+    pub fn group_labels(&self, group: Group) -> Labels {
+        let mut labels = self.labels();
+        labels.insert(COMPONENT_LABEL.into(), group.component().into());
+        labels
+    }
+}
+
+/// Labels in the form that `kubectl get -l` takes.
+pub fn selector(labels: &Labels) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn claims_of_similarly_named_clusters_are_told_apart() {
+        let names = Names { cluster: "demo".into(), namespace: "apps".into() };
+        for claim in ["data-demo-0", "data-demo-8", "data-demo-observer-153"] {
+            assert!(names.is_claim(claim), "{claim}");
+        }
+        for claim in ["data-demo-1-0", "data-demo2-0", "data-demo", "logs-demo-0", "data-my-demo-0"] {
+            assert!(!names.is_claim(claim), "{claim}");
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! What one pass saw: plain data, from which the plan and the status follow.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use kube::api::DynamicObject;
+use zabra_admin::{Role, Status};
+
+use crate::names::Group;
+use crate::record::Record;
+use crate::resources::Key;
+
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub record: StoredRecord,
+    /// Whatever exists under the names that the cluster needs, whoever owns it.
+    pub objects: BTreeMap<Key, DynamicObject>,
+    /// The StatefulSets among them that are this cluster's.
+    pub sets: BTreeMap<Group, Set>,
+    /// The pods of those StatefulSets, by myid.
+    pub servers: BTreeMap<u16, Server>,
+}
+
+#[derive(Clone, Debug)]
+pub enum StoredRecord {
+    /// There is no Secret. The claims that would belong to the cluster are listed.
+    Missing {
+        claims: Vec<String>,
+    },
+    Unusable {
+        why: String,
+    },
+    Present {
+        record: Record,
+        version: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Set {
+    pub replicas: u16,
+    /// The revision of the current pod template, once Kubernetes has caught up with it.
+    pub revision: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub name: String,
+    pub group: Group,
+    pub myid: u16,
+    pub node: Option<String>,
+    /// The revision of the template that the pod was made from.
+    pub revision: Option<String>,
+    /// Whether the client Service sends connections to it.
+    pub is_ready: bool,
+    pub state: ServerState,
+}
+
+/// Each string completes a sentence that starts with the pod's name.
+#[derive(Clone, Debug)]
+pub enum ServerState {
+    /// Starting or stopping.
+    Waiting(String),
+    /// Crashing, or unable to start.
+    Failing(String),
+    /// Running, without a report that can be believed.
+    Silent(String),
+    Reporting {
+        address: IpAddr,
+        report: Status,
+    },
+}
+
+impl Observed {
+    pub fn record(&self) -> Option<&Record> {
+        self.record.usable()
+    }
+
+    pub fn group(&self, group: Group) -> impl Iterator<Item = &Server> {
+        self.servers.values().filter(move |server| server.group == group)
+    }
+}
+
+impl StoredRecord {
+    pub fn usable(&self) -> Option<&Record> {
+        match self {
+            Self::Present { record, .. } => Some(record),
+            Self::Missing { .. } | Self::Unusable { .. } => None,
+        }
+    }
+}
+
+impl ServerState {
+    /// Believes a report only from the expected server: the address may have passed to another pod.
+    pub fn from_report(address: IpAddr, report: Status, myid: u16, record: Option<&Record>) -> Self {
+        if report.id != u64::from(myid) {
+            Self::Silent(format!("answers as myid {}", report.id))
+        } else if record.is_some_and(|record| report.ensemble_id.as_ref() != Some(&record.ensemble_id)) {
+            Self::Silent("answers for another ensemble".into())
+        } else {
+            Self::Reporting { address, report }
+        }
+    }
+}
+
+impl Server {
+    pub fn report(&self) -> Option<&Status> {
+        match &self.state {
+            ServerState::Reporting { report, .. } => Some(report),
+            _ => None,
+        }
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        self.report().map(|report| report.role)
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.role().is_some_and(Role::is_serving)
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        self.is_serving() && self.is_ready
+    }
+}

@@ -1,0 +1,97 @@
+//! Reads a pod's status.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+
+use super::ServerState;
+
+const MAX_QUOTE_CHARS: usize = 300;
+
+pub fn is_ready(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_none() && condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
+}
+
+/// Where to ask the pod for its report, or else what keeps it from running.
+pub fn address(pod: &Pod) -> Result<IpAddr, Box<ServerState>> {
+    let waiting = |why: &str| Box::new(ServerState::Waiting(why.to_owned()));
+    if pod.metadata.deletion_timestamp.is_some() {
+        return Err(waiting("is being deleted"));
+    }
+    if let Some(scheduled) = condition(pod, "PodScheduled").filter(|scheduled| scheduled.status == "False") {
+        return Err(waiting(&format!("has no node{}", quote(scheduled.message.as_deref()))));
+    }
+    let status = pod.status.as_ref();
+    let containers = status.and_then(|status| status.container_statuses.as_deref()).unwrap_or_default();
+    if let Some(why) = containers.iter().find_map(failure) {
+        return Err(Box::new(ServerState::Failing(why)));
+    }
+    status.and_then(|status| status.pod_ip.as_ref()?.parse().ok()).ok_or_else(|| waiting("is starting"))
+}
+
+fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
+}
+
+fn failure(container: &ContainerStatus) -> Option<String> {
+    let state = container.state.as_ref()?;
+    let exit = match state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref()) {
+        None => state.terminated.as_ref()?,
+        Some("ContainerCreating" | "PodInitializing") => return None,
+        Some("CrashLoopBackOff") => container.last_state.as_ref()?.terminated.as_ref()?,
+        // The kubelet alternates between these two, which would rewrite the status each time.
+        Some("ErrImagePull" | "ImagePullBackOff") => return Some(format!("cannot pull {}", container.image)),
+        Some(reason) => {
+            return Some(format!("cannot start ({reason}){}", quote(state.waiting.as_ref()?.message.as_deref())));
+        }
+    };
+    let reason = exit.reason.as_deref().unwrap_or("Error");
+    Some(format!("exited with code {} ({reason}){}", exit.exit_code, quote(exit.message.as_deref())))
+}
+
+/// The last line of a message, to follow a clause.
+fn quote(message: Option<&str>) -> String {
+    let line = message.and_then(|message| message.trim_end().lines().last());
+    line.map(|line| format!(": {:.MAX_QUOTE_CHARS$}", line.trim_end_matches('.'))).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn address_with(mut container: Value) -> Result<IpAddr, Box<ServerState>> {
+        container["image"] = "zabra:9".into();
+        address(
+            &serde_json::from_value(json!({"status": {"podIP": "fd00::7", "containerStatuses": [container]}})).unwrap(),
+        )
+    }
+
+    fn failure_of(container: Value) -> String {
+        match *address_with(container).unwrap_err() {
+            ServerState::Failing(why) => why,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_crash_loop_is_explained_by_the_last_line_logged() {
+        let why = failure_of(json!({
+            "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+            "lastState": {"terminated": {"exitCode": 1, "reason": "Error", "message": "starting\nnot my volume\n"}},
+        }));
+        assert_eq!(why, "exited with code 1 (Error): not my volume");
+    }
+
+    #[test]
+    fn a_missing_image_is_named() {
+        assert_eq!(failure_of(json!({"state": {"waiting": {"reason": "ImagePullBackOff"}}})), "cannot pull zabra:9");
+    }
+
+    #[test]
+    fn an_earlier_crash_is_not_held_against_a_running_server() {
+        let address = address_with(json!({"state": {"running": {}}, "lastState": {"terminated": {"exitCode": 1}}}));
+        assert_eq!(address.unwrap().to_string(), "fd00::7");
+    }
+}

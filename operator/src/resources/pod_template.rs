@@ -1,0 +1,164 @@
+//! A server's pod: one container that meets the `restricted` Pod Security level.
+
+use k8s_openapi::api::core::v1::{
+    Affinity, Capabilities, ConfigMapVolumeSource, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction,
+    KeyToPath, ObjectFieldSelector, PodAffinityTerm, PodAntiAffinity, PodSecurityContext, PodSpec, PodTemplateSpec,
+    Probe, ResourceRequirements, SeccompProfile, SecretVolumeSource, SecurityContext, TopologySpreadConstraint, Volume,
+    VolumeMount, WeightedPodAffinityTerm,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::ObjectMeta;
+use zabra_admin::{LIVENESS_PATH, READINESS_PATH};
+
+use super::{config_map, matching, secret};
+use crate::api::Resources;
+use crate::cluster::Cluster;
+use crate::names::{ADMIN_PORT, CLIENT_PORT, DATA_VOLUME, ELECTION_PORT, Group, Labels, Names, Port, QUORUM_PORT};
+use crate::record::Record;
+
+pub const DATA_MOUNT: &str = "/var/lib/zabra";
+pub const TOKEN_MOUNT: &str = "/etc/zabra-admin";
+pub const TOKEN_FILE: &str = "token";
+const TOKEN_VOLUME: &str = "admin-token";
+const CONFIG_MOUNT: &str = "/etc/zabra";
+const CONFIG_FILE: &str = "zoo.cfg";
+const CONFIG_VOLUME: &str = "config";
+/// The image's user and group.
+const NON_ROOT: i64 = 65532;
+
+pub fn build(cluster: &Cluster, record: &Record, group: Group) -> PodTemplateSpec {
+    let labels = cluster.names.group_labels(group);
+    let spec = PodSpec {
+        containers: vec![container(cluster, record, group)],
+        volumes: Some(volumes(&cluster.names, group)),
+        security_context: Some(pod_security()),
+        // Preferences, not demands: a pod that its volume ties to a crowded node must still be able to return.
+        affinity: Some(apart_by_node(&labels)),
+        topology_spread_constraints: Some(vec![even_by_zone(&labels)]),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        ..Default::default()
+    };
+    PodTemplateSpec { metadata: Some(ObjectMeta { labels: Some(labels), ..Default::default() }), spec: Some(spec) }
+}
+
+pub fn image<'a>(cluster: &'a Cluster, record: &'a Record) -> &'a str {
+    cluster.image.as_ref().unwrap_or(&record.default_image)
+}
+
+fn container(cluster: &Cluster, record: &Record, group: Group) -> Container {
+    let ports: &[Port] = match group {
+        Group::Voters => &[CLIENT_PORT, QUORUM_PORT, ELECTION_PORT, ADMIN_PORT],
+        Group::Observers => &[CLIENT_PORT, ADMIN_PORT],
+    };
+    let mounts = [(DATA_VOLUME, DATA_MOUNT), (CONFIG_VOLUME, CONFIG_MOUNT), (TOKEN_VOLUME, TOKEN_MOUNT)]
+        .map(|(name, path)| VolumeMount { name: name.into(), mount_path: path.into(), ..Default::default() });
+    Container {
+        name: "zabra".into(),
+        image: Some(image(cluster, record).into()),
+        args: Some(vec!["serve".into(), format!("{CONFIG_MOUNT}/{CONFIG_FILE}")]),
+        env: Some(vec![ordinal()]),
+        ports: Some(ports.iter().map(container_port).collect()),
+        resources: Some(resources(&cluster.resources)),
+        volume_mounts: Some(mounts.into()),
+        readiness_probe: Some(Probe { period_seconds: Some(2), failure_threshold: Some(2), ..probe(READINESS_PATH) }),
+        liveness_probe: Some(Probe { period_seconds: Some(10), failure_threshold: Some(6), ..probe(LIVENESS_PATH) }),
+        security_context: Some(container_security()),
+        // The server's last words say why it refused to start, and end up in a condition.
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        ..Default::default()
+    }
+}
+
+fn ordinal() -> EnvVar {
+    let field_path = "metadata.labels['apps.kubernetes.io/pod-index']".into();
+    let field_ref = Some(ObjectFieldSelector { field_path, api_version: None });
+    EnvVar {
+        name: "ZABRA_ORDINAL".into(),
+        value: None,
+        value_from: Some(EnvVarSource { field_ref, ..Default::default() }),
+    }
+}
+
+fn container_port(port: &Port) -> ContainerPort {
+    ContainerPort { name: Some(port.name.into()), container_port: port.number.into(), ..Default::default() }
+}
+
+fn probe(path: &str) -> Probe {
+    let port = IntOrString::String(ADMIN_PORT.name.into());
+    let http_get = Some(HTTPGetAction { path: Some(path.into()), port, ..Default::default() });
+    Probe { http_get, timeout_seconds: Some(2), ..Default::default() }
+}
+
+fn resources(wanted: &Resources) -> ResourceRequirements {
+    // A pod that requests nothing is the first to be starved or evicted.
+    if *wanted == Resources::default() {
+        let requests = [("cpu", "100m"), ("memory", "128Mi")].map(|(name, size)| (name.into(), Quantity(size.into())));
+        return ResourceRequirements { requests: Some(requests.into()), ..Default::default() };
+    }
+    ResourceRequirements { requests: wanted.requests.clone(), limits: wanted.limits.clone(), claims: None }
+}
+
+fn volumes(names: &Names, group: Group) -> Vec<Volume> {
+    let only = |key: String, path: &str| Some(vec![KeyToPath { key, path: path.into(), mode: None }]);
+    let config = ConfigMapVolumeSource {
+        name: names.config_map(),
+        items: only(config_map::key(group), CONFIG_FILE),
+        ..Default::default()
+    };
+    let token = SecretVolumeSource {
+        secret_name: Some(names.secret()),
+        items: only(secret::ADMIN_TOKEN.into(), TOKEN_FILE),
+        default_mode: Some(0o440),
+        optional: None,
+    };
+    vec![
+        Volume { name: CONFIG_VOLUME.into(), config_map: Some(config), ..Default::default() },
+        Volume { name: TOKEN_VOLUME.into(), secret: Some(token), ..Default::default() },
+    ]
+}
+
+fn pod_security() -> PodSecurityContext {
+    PodSecurityContext {
+        run_as_non_root: Some(true),
+        run_as_user: Some(NON_ROOT),
+        run_as_group: Some(NON_ROOT),
+        fs_group: Some(NON_ROOT),
+        fs_group_change_policy: Some("OnRootMismatch".into()),
+        seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+        ..Default::default()
+    }
+}
+
+fn container_security() -> SecurityContext {
+    SecurityContext {
+        allow_privilege_escalation: Some(false),
+        read_only_root_filesystem: Some(true),
+        capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+        ..Default::default()
+    }
+}
+
+/// Not a second spread constraint: the scheduler would ignore both on nodes that have no zone.
+fn apart_by_node(labels: &Labels) -> Affinity {
+    let pod_affinity_term = PodAffinityTerm {
+        topology_key: "kubernetes.io/hostname".into(),
+        label_selector: Some(matching(labels.clone())),
+        ..Default::default()
+    };
+    let preferred = vec![WeightedPodAffinityTerm { weight: 100, pod_affinity_term }];
+    let apart =
+        PodAntiAffinity { preferred_during_scheduling_ignored_during_execution: Some(preferred), ..Default::default() };
+    Affinity { pod_anti_affinity: Some(apart), ..Default::default() }
+}
+
+fn even_by_zone(labels: &Labels) -> TopologySpreadConstraint {
+    TopologySpreadConstraint {
+        topology_key: "topology.kubernetes.io/zone".into(),
+        max_skew: 1,
+        when_unsatisfiable: "ScheduleAnyway".into(),
+        label_selector: Some(matching(labels.clone())),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,114 @@
+//! The Secret that stores a [`Record`]. It has no owner, so that like the volumes it outlives the resource.
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
+use secrecy::ExposeSecret;
+use serde_json::json;
+
+use crate::api::MAX_VOTERS;
+use crate::names::Names;
+use crate::record::{Founders, Record};
+
+/// Marks the Secret as a record, so that another's Secret of the same name is never read as one.
+const TYPE: &str = "zabra.dev/ensemble";
+const ENSEMBLE_ID: &str = "ensembleId";
+const VOTERS: &str = "voters";
+const DEFAULT_IMAGE: &str = "defaultImage";
+pub const ADMIN_TOKEN: &str = "adminToken";
+const FOUNDERS: &str = "founders";
+
+/// The Secret of an ensemble that is yet to be founded.
+pub fn build(names: &Names, record: &Record) -> Secret {
+    let data = [
+        entry(ENSEMBLE_ID, &record.ensemble_id),
+        entry(VOTERS, &record.voters.to_string()),
+        entry(DEFAULT_IMAGE, &record.default_image),
+        entry(ADMIN_TOKEN, record.admin_token.expose_secret()),
+    ];
+    Secret {
+        metadata: ObjectMeta { name: Some(names.secret()), labels: Some(names.labels()), ..Default::default() },
+        type_: Some(TYPE.into()),
+        data: Some(data.into()),
+        ..Default::default()
+    }
+}
+
+/// A merge patch that adds the founders, and fails unless the Secret is still at `version`.
+pub fn founders_patch(founders: &Founders, version: &str) -> Secret {
+    Secret {
+        metadata: ObjectMeta { resource_version: Some(version.to_owned()), ..Default::default() },
+        data: Some([entry(FOUNDERS, &json!(founders).to_string())].into()),
+        ..Default::default()
+    }
+}
+
+/// Errors end up in conditions, so they name keys and never values.
+pub fn parse(secret: &Secret) -> Result<Record> {
+    ensure!(secret.type_.as_deref() == Some(TYPE), "its type is not {TYPE}");
+    let bytes = |key| secret.data.as_ref().and_then(|data| data.get(key)).map(|value| value.0.as_slice());
+    let text = |key| {
+        let text = bytes(key).and_then(|bytes| str::from_utf8(bytes).ok()).map(str::trim);
+        text.filter(|text| !text.is_empty()).with_context(|| format!("it has no {key}"))
+    };
+
+    let ensemble_id = text(ENSEMBLE_ID)?.to_owned();
+    ensure!(
+        ensemble_id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'),
+        "{ENSEMBLE_ID} may hold only letters, digits and hyphens"
+    );
+    let voters = text(VOTERS)?.parse().ok().filter(|voters| (1..=MAX_VOTERS).contains(voters));
+    let founders = bytes(FOUNDERS).map(serde_json::from_slice).transpose().ok();
+    Ok(Record {
+        ensemble_id,
+        voters: voters.with_context(|| format!("{VOTERS} is not a number from 1 to {MAX_VOTERS}"))?,
+        default_image: text(DEFAULT_IMAGE)?.to_owned(),
+        admin_token: text(ADMIN_TOKEN)?.into(),
+        founders: founders.with_context(|| format!("{FOUNDERS} is not a JSON object of volume ids by myid"))?,
+    })
+}
+
+fn entry(key: &str, value: &str) -> (String, ByteString) {
+    (key.to_owned(), ByteString(value.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::cluster;
+
+    fn secret_with(entries: impl IntoIterator<Item = (String, ByteString)>) -> Secret {
+        let mut secret = build(&cluster(json!({})).names, &Record::generate(3, "zabra:1"));
+        secret.data.as_mut().unwrap().extend(entries);
+        secret
+    }
+
+    #[test]
+    fn founders_are_absent_until_patched_in() {
+        assert_eq!(parse(&secret_with([])).unwrap().founders, None);
+        let founders = Founders::from([(1, "a".into()), (3, "c".into())]);
+        let patched = secret_with(founders_patch(&founders, "7").data.unwrap());
+        assert_eq!(parse(&patched).unwrap().founders, Some(founders));
+    }
+
+    #[test]
+    fn a_damaged_record_is_refused_without_being_quoted() {
+        for (key, value) in
+            [(ENSEMBLE_ID, "x\nskipACL=yes"), (VOTERS, "12"), (ADMIN_TOKEN, "\n"), (FOUNDERS, "\"hunter2\"")]
+        {
+            let error = format!("{:#}", parse(&secret_with([entry(key, value)])).unwrap_err());
+            assert!(error.contains(key) && !error.contains(value), "{error}");
+        }
+    }
+
+    #[test]
+    fn blank_founders_do_not_mean_that_founding_is_still_to_come() {
+        assert!(parse(&secret_with([entry(FOUNDERS, "")])).is_err());
+    }
+
+    #[test]
+    fn a_secret_of_another_type_is_not_a_record() {
+        assert!(parse(&Secret { type_: Some("Opaque".into()), ..secret_with([]) }).is_err());
+    }
+}

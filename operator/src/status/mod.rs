@@ -1,0 +1,86 @@
+//! Turns one observation into the resource's status. The same observation gives the same status, so a settled
+//! cluster causes no writes.
+
+mod conditions;
+mod findings;
+mod roster;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+
+use self::conditions::{READY, Verdict};
+use self::findings::Finding;
+use self::roster::Roster;
+use crate::api::{MemberRole, MemberStatus, ZookeeperClusterStatus};
+use crate::cluster::Cluster;
+use crate::names::{CLIENT_PORT, Group, selector};
+use crate::observe::{Observed, Server};
+use crate::plan::Plan;
+use crate::resources;
+
+const SOONEST_LOOK: Duration = Duration::from_millis(500);
+const LATEST_LOOK: Duration = Duration::from_secs(15);
+
+/// What a status needs to date its conditions.
+pub struct Stamp<'a> {
+    pub previous: &'a ZookeeperClusterStatus,
+    pub generation: i64,
+    pub now: Timestamp,
+}
+
+/// `failures` describes the steps of `plan` that failed.
+pub fn of(
+    cluster: &Cluster,
+    observed: &Observed,
+    plan: &Plan,
+    failures: &[String],
+    stamp: &Stamp,
+) -> ZookeeperClusterStatus {
+    let roster = Roster::new(cluster, observed);
+    let findings = findings::all(cluster, observed, &roster, plan, failures);
+    let address = |ordinal| format!("{}:{}", cluster.names.voter_host(ordinal), CLIENT_PORT.number);
+    let members = roster.seats.iter().map(|seat| MemberStatus {
+        name: seat.name.clone(),
+        id: seat.myid,
+        role: seat.server.and_then(Server::role).map_or(MemberRole::Unreachable, MemberRole::from),
+    });
+    ZookeeperClusterStatus {
+        observed_generation: stamp.generation,
+        conditions: conditions::all(conditions::availability(&roster), &findings, conditions::health(&roster), stamp),
+        replicas: roster.voters,
+        selector: selector(&cluster.names.group_labels(Group::Voters)),
+        ready_voters: roster.in_service(Group::Voters),
+        ready_observers: roster.in_service(Group::Observers),
+        leader: roster.leader().map(|leader| leader.name.clone()),
+        connection_string: (0..roster.voters).map(address).collect::<Vec<_>>().join(","),
+        image: observed.record().map(|record| resources::image(cluster, record).to_owned()),
+        members: members.collect(),
+    }
+}
+
+/// Nothing was observed, so nothing is claimed about the members.
+pub fn of_invalid_spec(error: &str, stamp: &Stamp) -> ZookeeperClusterStatus {
+    let finding = Finding::fault("InvalidSpec", format!("The spec is invalid: {error}"));
+    let unknown = Verdict { holds: None, reason: finding.reason, message: "The members were not asked.".into() };
+    ZookeeperClusterStatus {
+        observed_generation: stamp.generation,
+        conditions: conditions::all(unknown.clone(), &[finding], unknown, stamp),
+        connection_string: stamp.previous.connection_string.clone(),
+        ..Default::default()
+    }
+}
+
+/// When to look again unprompted: a change of role causes no Kubernetes event.
+///
+/// A cluster that has just stopped being Ready will change again soon. One that has been stuck for long will not.
+pub fn next_look(status: &ZookeeperClusterStatus, now: Timestamp) -> Duration {
+    if status.conditions.iter().any(|condition| condition.type_ == READY && condition.status == "True") {
+        return LATEST_LOOK;
+    }
+    let last_change = status.conditions.iter().map(|condition| condition.last_transition_time.0).max();
+    let quiet = last_change.and_then(|then| Duration::try_from(now.duration_since(then)).ok()).unwrap_or_default();
+    (quiet / 10).clamp(SOONEST_LOOK, LATEST_LOOK)
+}

@@ -1,0 +1,188 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde_json::json;
+use zabra_admin::Role::{Electing, Empty, Follower, Leader};
+
+use super::*;
+use crate::fixtures::{cluster, founded, nothing, unfounded};
+use crate::observe::ServerState;
+use crate::plan::plan;
+
+fn three() -> Cluster {
+    cluster(json!({}))
+}
+
+fn healthy(cluster: &Cluster) -> Observed {
+    founded(cluster, &[Follower, Leader, Follower])
+}
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+fn status_after(
+    previous: &ZookeeperClusterStatus,
+    cluster: &Cluster,
+    observed: &Observed,
+    second: i64,
+) -> ZookeeperClusterStatus {
+    of(cluster, observed, &plan(cluster, observed), &[], &Stamp { previous, generation: 7, now: at(second) })
+}
+
+fn status(cluster: &Cluster, observed: &Observed) -> ZookeeperClusterStatus {
+    status_after(&ZookeeperClusterStatus::default(), cluster, observed, 0)
+}
+
+fn condition<'a>(status: &'a ZookeeperClusterStatus, kind: &str) -> &'a Condition {
+    status.conditions.iter().find(|condition| condition.type_ == kind).unwrap()
+}
+
+/// The reason of Ready, then the conditions that are true.
+fn summary(status: &ZookeeperClusterStatus) -> String {
+    let holding: Vec<_> = status.conditions.iter().filter(|c| c.status == "True").map(|c| c.type_.as_str()).collect();
+    format!("{} [{}]", condition(status, READY).reason, holding.join(" "))
+}
+
+#[test]
+fn a_healthy_cluster_is_ready() {
+    let cluster = cluster(json!({"observers": {"replicas": 1}}));
+    let status = status(&cluster, &healthy(&cluster));
+    assert_eq!(summary(&status), "Ready [Available Ready]");
+    assert_eq!((status.ready_voters, status.ready_observers, status.leader.as_deref()), (3, 1, Some("demo-1")));
+    assert_eq!(status.connection_string, "demo-0.apps.svc:2181,demo-1.apps.svc:2181,demo-2.apps.svc:2181");
+    assert_eq!(json!(status.members[3]), json!({"name": "demo-observer-0", "id": 101, "role": "observer"}));
+    assert!(status.conditions.iter().all(|condition| condition.observed_generation == Some(7)));
+}
+
+#[test]
+fn neither_time_nor_traffic_changes_the_status() {
+    let mut observed = healthy(&three());
+    let first = status(&three(), &observed);
+    observed.report_mut(1).zxid += 100;
+    assert_eq!(status_after(&first, &three(), &observed, 60), first);
+}
+
+#[test]
+fn only_a_condition_that_flips_gets_a_new_time() {
+    let first = status(&three(), &healthy(&three()));
+    let second = status_after(&first, &three(), &founded(&three(), &[Follower, Leader]), 60);
+    assert_eq!(summary(&second), "WaitingForMembers [Available Progressing Degraded]");
+    assert_eq!(condition(&second, READY).message, "demo-2 has no pod.");
+    assert_eq!(condition(&second, READY).last_transition_time.0, at(60));
+    assert_eq!(condition(&second, "Available").last_transition_time.0, at(0));
+}
+
+#[test]
+fn a_new_cluster_is_progressing_and_not_degraded() {
+    assert_eq!(summary(&status(&three(), &nothing())), "Founding [Progressing]");
+    assert_eq!(summary(&status(&three(), &unfounded(&three(), &[Empty]))), "Founding [Progressing]");
+}
+
+#[test]
+fn ready_waits_until_the_service_has_every_member() {
+    let mut observed = healthy(&three());
+    observed.server_mut(3).is_ready = false;
+    assert_eq!(condition(&status(&three(), &observed), READY).message, "demo-2 has yet to pass its readiness probe.");
+}
+
+#[test]
+fn a_leader_without_a_majority_is_not_reported() {
+    let status = status(&three(), &founded(&three(), &[Leader, Electing, Electing]));
+    assert_eq!((summary(&status).as_str(), status.leader), ("NoQuorum [Progressing Degraded]", None));
+}
+
+#[test]
+fn a_deposed_leader_is_passed_over() {
+    let mut observed = healthy(&three());
+    let deposed = observed.report_mut(1);
+    (deposed.role, deposed.leader) = (Leader, Some(1));
+    assert_eq!(status(&three(), &observed).leader.as_deref(), Some("demo-1"));
+}
+
+#[test]
+fn a_new_spec_is_not_ready_on_the_strength_of_the_old_one() {
+    let upgraded = cluster(json!({"image": "zabra:2"}));
+    assert_eq!(summary(&status(&upgraded, &healthy(&three()))), "Applying [Available Progressing]");
+
+    let mut observed = healthy(&upgraded);
+    observed.sets.get_mut(&Group::Voters).unwrap().revision = None;
+    assert_eq!(summary(&status(&upgraded, &observed)), "Applying [Available Progressing]");
+
+    observed.sets.get_mut(&Group::Voters).unwrap().revision = Some("newer".into());
+    assert_eq!(summary(&status(&upgraded, &observed)), "RestartNeeded [Available]");
+}
+
+#[test]
+fn old_settings_are_found_in_what_members_report() {
+    let mut observed = healthy(&three());
+    observed.report_mut(3).max_session_timeout_ms = 9000;
+    let status = status(&three(), &observed);
+    assert_eq!(summary(&status), "RestartNeeded [Available]");
+    assert!(condition(&status, READY).message.starts_with("demo-2 runs with tickTime 2s and sessionTimeout 4s to 9s."));
+}
+
+#[test]
+fn a_change_of_voters_is_declined_openly() {
+    let status = status(&cluster(json!({"replicas": 5})), &healthy(&three()));
+    assert_eq!((summary(&status).as_str(), status.replicas), ("VotersFixed [Available]", 3));
+}
+
+#[test]
+fn wiped_voters_are_lost_data_only_when_no_quorum_remains() {
+    let mut observed = healthy(&three());
+    observed.wipe(1);
+    assert_eq!(summary(&status(&three(), &observed)), "WaitingForMembers [Available Progressing Degraded]");
+    observed.wipe(3);
+    assert_eq!(summary(&status(&three(), &observed)), "DataLost [Degraded]");
+}
+
+#[test]
+fn founders_that_await_their_call_have_lost_nothing() {
+    assert_eq!(condition(&status(&three(), &founded(&three(), &[Empty; 3])), READY).reason, "NoQuorum");
+}
+
+#[test]
+fn a_failing_member_needs_a_person() {
+    let mut observed = healthy(&three());
+    observed.server_mut(1).state = ServerState::Failing("cannot pull zabra:9".into());
+    let status = status(&three(), &observed);
+    assert_eq!(summary(&status), "MemberFailing [Available Degraded]");
+    assert_eq!(condition(&status, "Degraded").message, "demo-0 cannot pull zabra:9.");
+}
+
+#[test]
+fn a_lost_record_does_not_hide_that_the_ensemble_serves() {
+    let observed = Observed { record: nothing().record, ..healthy(&three()) };
+    assert_eq!(summary(&status(&three(), &observed)), "RecordMissing [Available Degraded]");
+}
+
+#[test]
+fn a_fragile_layout_is_pointed_out() {
+    let lone = cluster(json!({"replicas": 1}));
+    assert_eq!(condition(&status(&lone, &founded(&lone, &[Leader])), "Degraded").reason, "NoRedundancy");
+
+    let mut observed = healthy(&three());
+    assert_eq!(condition(&status(&three(), &observed), "Degraded").reason, "NoFault");
+    observed.server_mut(3).node = Some("node1".into());
+    assert_eq!(condition(&status(&three(), &observed), "Degraded").reason, "VotersShareNode");
+}
+
+#[test]
+fn a_long_list_of_members_is_cut_short() {
+    let status = status(&cluster(json!({"observers": {"replicas": 154}})), &nothing());
+    assert!(condition(&status, "Progressing").message.ends_with("demo-observer-1 has no pod; and 152 more."));
+}
+
+#[test]
+fn an_invalid_spec_claims_nothing_about_the_members() {
+    let previous = status(&three(), &healthy(&three()));
+    let status = of_invalid_spec("no", &Stamp { previous: &previous, generation: 8, now: at(1) });
+    assert_eq!(summary(&status), "InvalidSpec [Degraded]");
+    assert_eq!((condition(&status, "Available").status.as_str(), status.leader.as_ref()), ("Unknown", None));
+}
+
+#[test]
+fn looks_grow_rarer_the_longer_nothing_changes() {
+    let starting = status(&three(), &nothing());
+    assert_eq!([1, 30, 3600].map(|s| next_look(&starting, at(s))), [SOONEST_LOOK, Duration::from_secs(3), LATEST_LOOK]);
+    assert_eq!(next_look(&status(&three(), &healthy(&three())), at(1)), LATEST_LOOK);
+}
