@@ -1,0 +1,32 @@
+# Two images: `--target server` and `--target operator`.
+# `--build-context binaries=DIR` takes static binaries from DIR and skips the Rust stage.
+ARG RUST_IMAGE=rust:1.95-bookworm
+
+FROM ${RUST_IMAGE} AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+COPY server server
+COPY operator operator
+# Naming the target keeps crt-static away from procedural macros, which must be dynamic.
+RUN target=$(rustc --print host-tuple) \
+    && RUSTFLAGS='-C target-feature=+crt-static' \
+       cargo build --release --locked --target "$target" --package zabra --package zabra-operator \
+    && mv "target/$target/release/zabra" "target/$target/release/zabra-operator" / \
+    && rm -r target
+
+FROM scratch AS binaries
+COPY --from=build /zabra /zabra-operator /
+
+FROM scratch AS operator
+COPY --from=binaries /zabra-operator /zabra-operator
+USER 65532:65532
+ENTRYPOINT ["/zabra-operator"]
+
+FROM scratch AS server
+COPY --from=binaries /zabra /zabra
+# For `kubectl exec POD -- zabra ...`.
+ENV PATH=/
+USER 65532:65532
+EXPOSE 2181 2888 3888 8080
+ENTRYPOINT ["/zabra"]
+CMD ["serve", "/etc/zabra/zoo.cfg"]

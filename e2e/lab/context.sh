@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# The backend for a cluster that the user already has. It is never created, replaced or removed.
+
+prepare() {
+  [[ -n ${ZABRA_REGISTRY:-} ]] || fail "set ZABRA_REGISTRY to a registry that $ZABRA_KUBE_CONTEXT can pull from"
+}
+
+up() {
+  run kubectl get nodes
+}
+
+load() {
+  echo "The nodes of $ZABRA_KUBE_CONTEXT pull their images from $ZABRA_REGISTRY."
+}
+
+# The first kubeconfig to name a current context wins, so the user's files need no change.
+run() (
+  choice=$(mktemp)
+  trap 'rm -f "$choice"' EXIT
+  kubectl config get-contexts "$ZABRA_KUBE_CONTEXT" >/dev/null
+  kubectl config --kubeconfig "$choice" set current-context "$ZABRA_KUBE_CONTEXT" >/dev/null
+  KUBECONFIG=$choice:${KUBECONFIG:-$HOME/.kube/config} "$@"
+)
+
+netns() {
+  fail "the scenarios break things, so they run only on kind or the lab: unset ZABRA_KUBE_CONTEXT"
+}
+
+down() {
+  echo "Left $ZABRA_KUBE_CONTEXT as it is."
+}
