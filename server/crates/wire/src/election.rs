@@ -1,6 +1,6 @@
 //! The election port: one opening from the caller, then notifications both ways.
 
-use crate::{Decode, DecodeError, Encode, Put, Reader, ServerId, put_frame};
+use crate::{Decode, DecodeError, Dialect, Encode, Put, Reader, ServerId, put_frame};
 
 /// Apache's limit on a notification.
 pub const MAX_NOTIFICATION: usize = 512 * 1024;
@@ -58,6 +58,9 @@ pub struct Notification {
     pub round: i64,
     /// The sender's membership, as text.
     pub config: String,
+    pub dialect: Dialect,
+    /// Ours only: the membership that the sender has logged and does not know to be committed, or nothing.
+    pub pending_config: String,
 }
 
 /// With its frame.
@@ -65,7 +68,10 @@ impl Encode for Notification {
     fn encode(&self, out: &mut Vec<u8>) {
         put_frame(out, |out| {
             out.put(self.state as i32).put(self.vote.leader).put(self.vote.zxid).put(self.round).put(self.vote.epoch);
-            out.put(NOTIFICATION_VERSION).put(&*self.config);
+            out.put(NOTIFICATION_VERSION).put(&*self.config).put(self.dialect);
+            if self.dialect == Dialect::Zabra {
+                out.put(&*self.pending_config);
+            }
         });
     }
 }
@@ -93,6 +99,9 @@ impl Notification {
             Ok(NOTIFICATION_VERSION..) => body.get::<&str>()?,
             _ => "",
         };
-        Ok(Self { state, vote: Vote { epoch, zxid, leader }, round, config: config.into() })
+        let dialect = body.get()?;
+        let pending_config = if dialect == Dialect::Zabra { body.get()? } else { "" };
+        let vote = Vote { epoch, zxid, leader };
+        Ok(Self { state, vote, round, config: config.into(), dialect, pending_config: pending_config.into() })
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod client;
 mod codes;
+mod dialect;
 pub mod election;
 mod ids;
 mod jute;
@@ -12,6 +13,7 @@ mod records;
 pub mod txn;
 
 pub use codes::{ErrorCode, OpCode};
+pub use dialect::Dialect;
 pub use ids::{Epoch, ServerId, SessionId, Zxid};
 pub use jute::{Decode, DecodeError, Encode, Fed, Put, Reader, Unframed, put_frame, split_frame};
 pub use records::{AclEntry, Identity, Perms, Stat};

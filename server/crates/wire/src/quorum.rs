@@ -5,51 +5,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::txn::Record;
-use crate::{Decode, DecodeError, Encode, Epoch, Identity, OpCode, Put, Reader, ServerId, SessionId, Zxid, put_frame};
+use crate::{
+    Decode, DecodeError, Dialect, Encode, Epoch, Identity, OpCode, Put, Reader, ServerId, SessionId, Zxid, put_frame,
+};
 
 /// Follows the tree that follows [`Packet::Snap`].
 pub const SNAPSHOT_SIGNATURE: &str = "BenWasHere";
 
 const PROTOCOL_VERSION: i32 = 0x10000;
-const EXTENSION_MAGIC: u32 = u32::from_be_bytes(*b"ZBRA");
-
-/// What a peer can do beyond Apache's protocol. It travels in bytes that Apache ignores.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Capabilities(u32);
-
-impl Capabilities {
-    pub const APACHE: Self = Self(0);
-    /// One ACK or COMMIT stands for all before it.
-    pub const CUMULATIVE: Self = Self(1);
-    /// Transactions that follow a TRUNC are stored before they are acknowledged.
-    pub const DURABLE_TRUNC: Self = Self(2);
-    pub const ALL: Self = Self(Self::CUMULATIVE.0 | Self::DURABLE_TRUNC.0);
-
-    pub fn has(self, wanted: Self) -> bool {
-        self.0 & wanted.0 == wanted.0
-    }
-
-    pub fn shared_with(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-}
-
-impl Encode for Capabilities {
-    fn encode(&self, out: &mut Vec<u8>) {
-        if *self != Self::APACHE {
-            out.put(EXTENSION_MAGIC).put(self.0);
-        }
-    }
-}
-
-impl Decode<'_> for Capabilities {
-    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        match input.get() {
-            Ok(EXTENSION_MAGIC) => input.get().map(Self),
-            _ => Ok(Self::APACHE),
-        }
-    }
-}
 
 /// A learner's first packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +21,7 @@ pub struct LearnerInfo {
     pub observer: bool,
     pub accepted_epoch: Epoch,
     pub config_version: Zxid,
-    pub capabilities: Capabilities,
+    pub dialect: Dialect,
 }
 
 /// A client's write or sync on its way to the leader.
@@ -83,7 +46,7 @@ pub enum Packet {
     LearnerInfo(LearnerInfo),
     LeaderInfo {
         epoch: Epoch,
-        capabilities: Capabilities,
+        dialect: Dialect,
     },
     /// No epoch means that the learner had accepted this leader's before, perhaps from another.
     AckEpoch {
@@ -114,6 +77,17 @@ pub enum Packet {
         valid: bool,
     },
     Sync,
+    /// A commit that changes the membership.
+    CommitAndActivate {
+        zxid: Zxid,
+        leader: ServerId,
+    },
+    InformAndActivate {
+        record: Record,
+        leader: ServerId,
+    },
+    /// Ours only: the epoch is over, and this server has all of it. Follow it without an election.
+    Handover(ServerId),
     Unknown(i32),
 }
 
@@ -126,6 +100,7 @@ mod kind {
     pub const REVALIDATE: i32 = 6;
     pub const SYNC: i32 = 7;
     pub const INFORM: i32 = 8;
+    pub const COMMIT_AND_ACTIVATE: i32 = 9;
     pub const NEW_LEADER: i32 = 10;
     pub const FOLLOWER_INFO: i32 = 11;
     pub const UP_TO_DATE: i32 = 12;
@@ -135,6 +110,8 @@ mod kind {
     pub const OBSERVER_INFO: i32 = 16;
     pub const LEADER_INFO: i32 = 17;
     pub const ACK_EPOCH: i32 = 18;
+    pub const INFORM_AND_ACTIVATE: i32 = 19;
+    pub const HANDOVER: i32 = 0x5a01;
 }
 
 const NULL: i32 = -1;
@@ -155,11 +132,11 @@ impl Encode for Packet {
             Self::LearnerInfo(info) => {
                 let kind = if info.observer { kind::OBSERVER_INFO } else { kind::FOLLOWER_INFO };
                 put_with(out, kind, start_of(&info.accepted_epoch), |out| {
-                    out.put(info.id).put(PROTOCOL_VERSION).put(info.config_version).put(info.capabilities);
+                    out.put(info.id).put(PROTOCOL_VERSION).put(info.config_version).put(info.dialect);
                 });
             }
-            Self::LeaderInfo { epoch, capabilities } => put_with(out, kind::LEADER_INFO, start_of(epoch), |out| {
-                out.put(PROTOCOL_VERSION).put(capabilities);
+            Self::LeaderInfo { epoch, dialect } => put_with(out, kind::LEADER_INFO, start_of(epoch), |out| {
+                out.put(PROTOCOL_VERSION).put(dialect);
             }),
             Self::AckEpoch { current_epoch, last } => put_with(out, kind::ACK_EPOCH, *last, |out| {
                 out.put(current_epoch.map_or(NULL, |epoch| epoch.0 as i32));
@@ -197,6 +174,15 @@ impl Encode for Packet {
                 out.put(session).put(valid);
             }),
             Self::Sync => put_bare(out, kind::SYNC, Zxid::ZERO),
+            Self::CommitAndActivate { zxid, leader } => {
+                put_with(out, kind::COMMIT_AND_ACTIVATE, *zxid, |out| leader.encode(out));
+            }
+            Self::InformAndActivate { record, leader } => {
+                put_with(out, kind::INFORM_AND_ACTIVATE, record.zxid, |out| {
+                    out.put(leader).extend_from_slice(&record.bytes)
+                });
+            }
+            Self::Handover(successor) => put_with(out, kind::HANDOVER, Zxid::NONE, |out| successor.encode(out)),
             Self::Unknown(kind) => put_bare(out, *kind, Zxid::ZERO),
         }
     }
@@ -222,12 +208,12 @@ impl Packet {
                     observer: kind == kind::OBSERVER_INFO,
                     accepted_epoch: zxid.epoch(),
                     config_version: input.get()?,
-                    capabilities: input.get()?,
+                    dialect: input.get()?,
                 })
             }
             kind::LEADER_INFO => {
                 let _protocol_version: i32 = input.get()?;
-                Self::LeaderInfo { epoch: zxid.epoch(), capabilities: input.get()? }
+                Self::LeaderInfo { epoch: zxid.epoch(), dialect: input.get()? }
             }
             kind::ACK_EPOCH => {
                 Self::AckEpoch { current_epoch: u32::try_from(input.get::<i32>()?).ok().map(Epoch), last: zxid }
@@ -256,6 +242,11 @@ impl Packet {
             kind::REVALIDATE if data.len() == 9 => Self::Revalidated { session: input.get()?, valid: input.get()? },
             kind::REVALIDATE => Self::Revalidate(touch(&mut input)?),
             kind::SYNC => Self::Sync,
+            kind::COMMIT_AND_ACTIVATE => Self::CommitAndActivate { zxid, leader: input.get()? },
+            kind::INFORM_AND_ACTIVATE => {
+                Self::InformAndActivate { leader: input.get()?, record: Record::copy_from(input.rest())? }
+            }
+            kind::HANDOVER => Self::Handover(input.get()?),
             _ => Self::Unknown(kind),
         })
     }

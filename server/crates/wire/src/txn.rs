@@ -20,6 +20,13 @@ impl Record {
         let header: Header = Reader::new(bytes).get()?;
         Ok(Self { zxid: header.zxid, bytes: Bytes::copy_from_slice(bytes) })
     }
+
+    /// The new membership as text, if this is a reconfig: the one thing in a record that consensus reads.
+    pub fn membership_change(&self) -> Option<&str> {
+        let input = &mut Reader::new(&self.bytes);
+        let (_header, op): (Header, OpCode) = (input.get().ok()?, input.get().ok()?);
+        (op == OpCode::RECONFIG).then(|| input.get::<&str>().and_then(|_path| input.get()).ok())?
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

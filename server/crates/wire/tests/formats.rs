@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use zabra_wire::client::{ConnectRequest, Operation, SetWatches};
 use zabra_wire::election::{Notification, Opening, PeerState, Vote};
-use zabra_wire::quorum::{Capabilities, Forwarded, LearnerInfo, Packet, Touch};
+use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet, Touch};
 use zabra_wire::txn::{Body, Create, Header, Lifetime, Record, Txn};
 use zabra_wire::*;
 
@@ -22,12 +22,12 @@ fn a_packet_reads_back_and_any_prefix_asks_for_more() {
         observer: true,
         accepted_epoch: Epoch(3),
         config_version: Zxid(9),
-        capabilities: Capabilities::ALL,
+        dialect: Dialect::Zabra,
     };
     for packet in [
         Packet::LearnerInfo(info),
-        Packet::LearnerInfo(LearnerInfo { observer: false, capabilities: Capabilities::APACHE, ..info }),
-        Packet::LeaderInfo { epoch: Epoch(4), capabilities: Capabilities::CUMULATIVE },
+        Packet::LearnerInfo(LearnerInfo { observer: false, dialect: Dialect::Apache, ..info }),
+        Packet::LeaderInfo { epoch: Epoch(4), dialect: Dialect::Zabra },
         Packet::AckEpoch { current_epoch: None, last: Zxid(1) },
         Packet::AckEpoch { current_epoch: Some(Epoch(0)), last: Zxid(1) },
         Packet::NewLeader { epoch: Epoch(4), config: "version=0".into() },
@@ -39,7 +39,9 @@ fn a_packet_reads_back_and_any_prefix_asks_for_more() {
             identities: [Identity::new("ip", "::1")].into(),
         }),
         Packet::Proposal(record.clone()),
-        Packet::Inform(record),
+        Packet::Inform(record.clone()),
+        Packet::InformAndActivate { record, leader: ServerId(1) },
+        Packet::Handover(ServerId(2)),
         Packet::Ping { nonce: 8, touches: vec![touch, touch] },
         Packet::Revalidate(touch),
         Packet::Revalidated { session: SessionId(5), valid: true },
@@ -82,7 +84,14 @@ fn a_transaction_reads_back() {
 #[test]
 fn a_notification_has_apaches_layout() {
     let vote = Vote { epoch: 4, zxid: 3, leader: ServerId(2) };
-    let notification = Notification { state: PeerState::Leading, vote, round: 9, config: "c".into() };
+    let notification = Notification {
+        state: PeerState::Leading,
+        vote,
+        round: 9,
+        config: "c".into(),
+        dialect: Dialect::Apache,
+        pending_config: String::new(),
+    };
     let mut expected = Vec::new();
     expected.put(45_i32).put(2_i32).put(2_i64).put(3_i64).put(9_i64).put(4_i64).put(2_i32).put("c");
     assert_eq!(encoded(&notification), expected);

@@ -1,0 +1,87 @@
+//! What a peer asks of its owner.
+
+use zabra_wire::election::{Notification, Opening};
+use zabra_wire::quorum::Packet;
+use zabra_wire::txn::Record;
+use zabra_wire::{Dialect, Epoch, ServerId, Zxid};
+
+use crate::Address;
+
+/// One connection to another server. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LinkId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Port {
+    Election,
+    Quorum,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    Opening(Opening),
+    Notification(Notification),
+    Packet(Packet),
+}
+
+/// A point in the sequence of [`Write`]s.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+/// Work for the disk. A crash may lose the end of the sequence, but never an earlier write and not a later one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Write {
+    Append(Record),
+    /// Drop all that follows this zxid.
+    Truncate(Zxid),
+    /// Replace the tree, and all history on disk, by the snapshot that was just received.
+    InstallSnapshot,
+    AcceptedEpoch(Epoch),
+    CurrentEpoch(Epoch),
+    Membership(String),
+    /// Whether the server must not vote. Either value turns an empty directory into a data directory.
+    Recovering(bool),
+    /// Report this to [`crate::Peer::stored`] once all before it is durable.
+    Mark(Ticket),
+}
+
+/// An unbroken stretch of serving under one leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Term {
+    pub epoch: Epoch,
+    pub leader: ServerId,
+    /// The dialect spoken with the leader.
+    pub dialect: Dialect,
+}
+
+/// The learner that a packet came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Learner {
+    pub link: LinkId,
+    pub id: ServerId,
+    pub dialect: Dialect,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Resolve and connect. Messages may follow at once; a failure is a closed link.
+    Dial {
+        link: LinkId,
+        port: Port,
+        address: Address,
+    },
+    Send(LinkId, Message),
+    /// Send the tree as it is now, which is as of the [`Packet::Snap`] just sent.
+    SendSnapshot(LinkId),
+    /// Close the link after what was sent on it.
+    Close(LinkId),
+    Store(Write),
+    /// Apply this. It is committed and it is the next.
+    Commit(Record),
+    /// Clients may be served in this term, or not at all.
+    Serve(Option<Term>),
+    /// For the leader's owner: a request, a revalidation, or a ping that lists sessions.
+    Forwarded(Learner, Packet),
+    /// The oldest [`crate::Peer::sync`] of this term is done.
+    Synced,
+}

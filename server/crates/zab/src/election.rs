@@ -1,0 +1,274 @@
+//! Apache's fast leader election, and how a server without data finds its way in.
+//!
+//! An election only guesses well. Safety rests on the checks that a candidate makes before it leads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tracing::info;
+use zabra_wire::election::{Notification, PeerState, Vote};
+use zabra_wire::{Dialect, ServerId};
+
+use crate::context::Context;
+use crate::mesh::Mesh;
+use crate::{Founding, Membership, Quorums, Standing, Ticket};
+
+/// How long a majority waits for a better vote from a server that may be up.
+const GRACE: Duration = Duration::from_millis(50);
+/// Above the 200 ms of quiet that an Apache voter needs before it decides.
+const FIRST_REPEAT: Duration = Duration::from_millis(250);
+const SLOWEST_REPEAT: Duration = Duration::from_secs(1);
+const NO_DATA: i64 = -1;
+
+/// The outcome: who leads, and what to tell those who ask.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Choice {
+    pub vote: Vote,
+    pub round: i64,
+    /// What the leader speaks, if it has told us.
+    pub dialect: Dialect,
+    /// Join without a vote, to copy what was lost.
+    pub as_copier: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Election {
+    round: i64,
+    /// What the others were last told.
+    vote: Option<Vote>,
+    /// The last word from each voter.
+    heard: BTreeMap<ServerId, Notification>,
+    /// Those who are owed an answer.
+    askers: BTreeSet<ServerId>,
+    /// A server whose disk is stuck, or that has just failed to join, keeps out until both of these.
+    settled: Ticket,
+    not_before: Duration,
+    majority_since: Option<Duration>,
+    repeat_at: Duration,
+    repeat_after: Duration,
+    /// Whom an empty server has said that it waits for.
+    awaited: Vec<u64>,
+}
+
+/// The vote that a server casts for itself.
+pub(crate) fn own_vote(context: &Context) -> Vote {
+    let (epoch, zxid) = match context.standing {
+        Standing::Whole => (context.current_epoch.0, context.history.last().0 as i64),
+        Standing::Empty => (0, NO_DATA),
+        // Not zero, which would count as consent to founding a new ensemble.
+        Standing::Recovering => (context.accepted_epoch.0.max(1), NO_DATA),
+    };
+    Vote { epoch: epoch.into(), zxid, leader: context.id() }
+}
+
+pub(crate) fn notification(context: &Context, state: PeerState, vote: Vote, round: i64) -> Notification {
+    let Quorums { committed, pending } = &context.quorums;
+    let pending_config = pending.as_ref().or(context.rumoured.as_ref()).map(ToString::to_string).unwrap_or_default();
+    Notification {
+        state,
+        vote,
+        round,
+        config: committed.to_string(),
+        dialect: context.settings.dialect,
+        pending_config,
+    }
+}
+
+impl Election {
+    pub fn new(context: &Context, round: i64, pause: Duration) -> Self {
+        Self {
+            round,
+            vote: None,
+            heard: BTreeMap::new(),
+            askers: BTreeSet::new(),
+            settled: context.disk.ticket(),
+            not_before: context.now + pause,
+            majority_since: None,
+            repeat_at: Duration::ZERO,
+            repeat_after: FIRST_REPEAT,
+            awaited: Vec::new(),
+        }
+    }
+
+    /// What to say to a server that connects, once there is anything to say.
+    pub fn notification(&self, context: &Context) -> Option<Notification> {
+        self.vote.map(|vote| notification(context, PeerState::Looking, vote, self.round))
+    }
+
+    pub fn hear(&mut self, context: &mut Context, from: ServerId, notification: Notification) {
+        let electorate = context.electorate();
+        context.learn(&notification.config);
+        if let Some(pending) = context.parse_if_newer(&notification.pending_config)
+            && context.rumoured.as_ref().is_none_or(|known| known.version < pending.version)
+        {
+            context.rumoured = Some(pending);
+        }
+        if context.electorate() != electorate {
+            // Votes for a server that has left would otherwise go round for ever.
+            (self.round, self.vote) = (self.round.saturating_add(1), None);
+        }
+        // Only an answer that will change the asker's mind, or two servers could answer each other for ever.
+        let takes_part = |id| context.electorate().contains(&id);
+        let is_behind = self.vote.is_some_and(|vote| {
+            let comparable = takes_part(from) && takes_part(context.id()) && vote.zxid.min(notification.vote.zxid) >= 0;
+            comparable && (notification.round, notification.vote) < (self.round, vote)
+        });
+        let version = notification.config.parse::<Membership>().map(|theirs| theirs.version);
+        let is_outdated =
+            context.settings.reconfig && version.is_ok_and(|theirs| theirs < context.quorums.committed.version);
+        if notification.state == PeerState::Looking && (is_behind || is_outdated) {
+            self.askers.insert(from);
+        }
+        if takes_part(from) {
+            self.heard.insert(from, notification);
+        }
+    }
+
+    pub fn forget(&mut self, id: ServerId) {
+        self.heard.remove(&id);
+    }
+
+    pub fn poll(&mut self, context: &mut Context, mesh: &mut Mesh) -> Option<Choice> {
+        if context.standing == Standing::Empty {
+            self.consider_founding(context);
+        }
+        if context.now < self.not_before || !context.disk.has_done(self.settled) {
+            return None;
+        }
+        let electorate = context.electorate();
+        self.heard.retain(|id, _| electorate.contains(id));
+        mesh.forget_strangers(&electorate);
+        let takes_part = electorate.contains(&context.id());
+        if let Some(choice) = self.sitting_leader(context, takes_part) {
+            return Some(choice);
+        }
+        let (round, vote) = match context.standing {
+            Standing::Whole if takes_part => self.best_vote(context, &electorate),
+            _ => self.sole_survivor(context).map_or((self.round, own_vote(context)), |its| (its.round, its.vote)),
+        };
+        self.speak(context, mesh, &electorate, round, vote);
+        if !takes_part || vote.zxid == NO_DATA {
+            return None;
+        }
+        self.count(context, mesh, &electorate, vote)
+    }
+
+    /// Starts a new ensemble on this server's side.
+    pub fn found(&mut self, context: &mut Context) {
+        info!("founding a new ensemble");
+        context.set_standing(Standing::Whole);
+        (self.settled, self.vote) = (context.disk.ticket(), None);
+    }
+
+    fn consider_founding(&mut self, context: &mut Context) {
+        let founders = &context.quorums.committed;
+        if context.settings.founding != Founding::Unanimous || !founders.is_voter(context.id()) {
+            return;
+        }
+        let is_empty =
+            |id: &ServerId| self.heard.get(id).is_some_and(|heard| heard.vote.zxid <= 0 && heard.vote.epoch <= 0);
+        let awaited: Vec<u64> =
+            founders.voters().filter(|id| *id != context.id() && !is_empty(id)).map(|id| id.0).collect();
+        if awaited.is_empty() {
+            self.found(context);
+        } else if awaited != self.awaited {
+            info!(
+                ?awaited,
+                "this server has no data: waiting for a leader to copy from, or to hear that all are empty"
+            );
+            self.awaited = awaited;
+        }
+    }
+
+    /// A server that says it leads, with a quorum behind it.
+    fn sitting_leader(&self, context: &Context, takes_part: bool) -> Option<Choice> {
+        let own = own_vote(context);
+        let claims =
+            self.heard.iter().filter(|(id, claim)| claim.state == PeerState::Leading && claim.vote.leader == **id);
+        let backed = claims.map(|(_, claim)| claim).filter(|claim| {
+            let could_back =
+                takes_part && own.zxid != NO_DATA && (own.epoch, own.zxid) <= (claim.vote.epoch, claim.vote.zxid);
+            context.quorums.agree(|id| match self.heard.get(&id) {
+                Some(heard) => {
+                    matches!(heard.state, PeerState::Following | PeerState::Leading)
+                        && (heard.vote.leader, heard.vote.epoch) == (claim.vote.leader, claim.vote.epoch)
+                }
+                None => id == context.id() && could_back,
+            })
+        });
+        let claim = backed.max_by_key(|claim| claim.vote)?;
+        Some(Choice { vote: claim.vote, round: claim.round, dialect: claim.dialect, as_copier: own.zxid == NO_DATA })
+    }
+
+    /// The latest round that any voter is in, and the best vote cast in it.
+    fn best_vote(&self, context: &Context, electorate: &BTreeSet<ServerId>) -> (i64, Vote) {
+        let cast = self.heard.values().filter(|heard| heard.state == PeerState::Looking && heard.vote.zxid >= 0);
+        let round = cast.clone().map(|heard| heard.round).fold(self.round, i64::max);
+        let kept = self.vote.filter(|_| round == self.round);
+        let votes = cast.filter(|heard| heard.round == round).map(|heard| heard.vote).chain(kept);
+        (round, votes.filter(|vote| electorate.contains(&vote.leader)).fold(own_vote(context), Vote::max))
+    }
+
+    /// A candidate that is in every quorum holds all that was committed, so even a server without data may back it.
+    fn sole_survivor(&self, context: &Context) -> Option<&Notification> {
+        let is_indispensable =
+            |survivor| {
+                context.quorums.all().chain(&context.rumoured).all(|membership| {
+                    !Quorums { committed: membership.clone(), pending: None }.agree(|id| id != survivor)
+                })
+            };
+        let mut candidates = self.heard.iter().filter(|(id, heard)| heard.vote.leader == **id && heard.vote.zxid >= 0);
+        let survivor = candidates.find(|(id, _)| is_indispensable(**id)).map(|(_, heard)| heard);
+        survivor.filter(|_| context.standing != Standing::Whole && context.electorate().contains(&context.id()))
+    }
+
+    fn speak(
+        &mut self,
+        context: &mut Context,
+        mesh: &mut Mesh,
+        electorate: &BTreeSet<ServerId>,
+        round: i64,
+        vote: Vote,
+    ) {
+        let changed = (round, Some(vote)) != (self.round, self.vote);
+        let askers = std::mem::take(&mut self.askers);
+        if changed {
+            (self.round, self.vote, self.majority_since, self.repeat_after) = (round, Some(vote), None, FIRST_REPEAT);
+        }
+        let to_all = changed || context.now >= self.repeat_at;
+        if !to_all && askers.is_empty() {
+            return;
+        }
+        let ours = notification(context, PeerState::Looking, vote, round);
+        if to_all {
+            self.repeat_at = context.now + self.repeat_after;
+            self.repeat_after = (self.repeat_after * 2).min(SLOWEST_REPEAT);
+            for id in electorate.iter().filter(|id| **id != context.settings.id).copied().collect::<Vec<_>>() {
+                mesh.ask(context, id, ours.clone());
+            }
+        }
+        for id in askers.into_iter().filter(|id| !(to_all && electorate.contains(id))) {
+            mesh.tell(context, id, ours.clone());
+        }
+    }
+
+    fn count(&mut self, context: &Context, mesh: &Mesh, electorate: &BTreeSet<ServerId>, vote: Vote) -> Option<Choice> {
+        let agrees = |id| {
+            id == context.id()
+                || self.heard.get(&id).is_some_and(|heard| (heard.round, heard.vote) == (self.round, vote))
+        };
+        if !context.quorums.agree(agrees) {
+            self.majority_since = None;
+            return None;
+        }
+        let since = *self.majority_since.get_or_insert(context.now);
+        let unanimous = electorate.iter().all(|id| agrees(*id) || mesh.is_down(*id));
+        let dialect = self.heard.get(&vote.leader).map_or(Dialect::Apache, |heard| heard.dialect);
+        (unanimous || context.since(since) >= GRACE).then_some(Choice {
+            vote,
+            round: self.round,
+            dialect,
+            as_copier: false,
+        })
+    }
+}

@@ -1,0 +1,191 @@
+//! Discovery and synchronisation, as a learner sees them.
+
+use tracing::info;
+use zabra_wire::quorum::Packet;
+use zabra_wire::txn::Record;
+use zabra_wire::{Epoch, Zxid};
+
+use super::{Follower, Phase};
+use crate::context::Context;
+use crate::peer::Exit;
+use crate::{LinkId, Standing, Ticket};
+
+#[derive(Debug)]
+pub(super) enum Joining {
+    /// Waiting for the leader's epoch.
+    Introduced,
+    /// Storing the promise to follow no earlier epoch.
+    Promising {
+        epoch: Epoch,
+        first_time: bool,
+        stored: Ticket,
+    },
+    /// Waiting for DIFF, TRUNC or SNAP.
+    Promised(Epoch),
+    Copying(Copying),
+}
+
+#[derive(Debug)]
+pub(super) struct Copying {
+    epoch: Epoch,
+    /// The end of the leader's history. It counts as committed only once the leader has a quorum.
+    inherited: Zxid,
+    config: String,
+    step: Step,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Step {
+    Receiving,
+    /// Storing the history and then the epoch.
+    Storing(Ticket),
+    Acknowledged,
+}
+
+/// A server whose own history is not to be trusted claims none, which gets it a snapshot.
+fn needs_snapshot(context: &Context) -> bool {
+    context.tree_is_tainted || context.standing != Standing::Whole
+}
+
+impl Follower {
+    pub(super) fn receive_while_joining(&mut self, context: &mut Context, packet: Packet) -> Result<(), Exit> {
+        let Phase::Joining(joining) = &mut self.phase else { return self.unexpected() };
+        match (joining, packet) {
+            (Joining::Introduced, Packet::LeaderInfo { epoch, dialect }) => {
+                self.dialect = context.settings.agree(dialect);
+                self.promise(context, epoch)
+            }
+            (&mut Joining::Promised(epoch), Packet::Diff(_)) => {
+                self.keep_history(context, epoch, context.history.last())
+            }
+            (&mut Joining::Promised(epoch), Packet::Trunc(zxid)) => self.keep_history(context, epoch, zxid),
+            (Joining::Copying(_), Packet::Proposal(record)) => self.copy(context, record),
+            (Joining::Copying(copying), Packet::Inform(record) | Packet::InformAndActivate { record, .. }) => {
+                copying.inherited = copying.inherited.max(record.zxid);
+                self.copy(context, record)
+            }
+            (Joining::Copying(copying), Packet::Commit(zxid) | Packet::CommitAndActivate { zxid, .. }) => {
+                copying.inherited = copying.inherited.max(zxid);
+                self.logged(context, zxid).map(drop)
+            }
+            (Joining::Copying(copying), Packet::NewLeader { epoch, config }) if epoch == copying.epoch => {
+                context.enter_epoch(epoch);
+                (copying.config, copying.step) = (config, Step::Storing(context.disk.ticket()));
+                Ok(())
+            }
+            (Joining::Copying(copying), Packet::UpToDate) if copying.step == Step::Acknowledged => {
+                let (epoch, inherited, config) =
+                    (copying.epoch, copying.inherited, std::mem::take(&mut copying.config));
+                self.fall_in_step(context, epoch, inherited, &config);
+                Ok(())
+            }
+            (_, Packet::Unknown(_)) => Ok(()),
+            _ => self.unexpected(),
+        }
+    }
+
+    fn promise(&mut self, context: &mut Context, epoch: Epoch) -> Result<(), Exit> {
+        // An observer's promise counted for nothing, so only the history that it holds binds it.
+        let floor = if context.observes() { context.current_epoch } else { context.accepted_epoch };
+        if epoch < floor {
+            return Exit::because(format!(
+                "server {} leads in epoch {epoch}, and we have accepted {floor}",
+                self.leader
+            ));
+        }
+        let first_time = epoch > context.accepted_epoch;
+        context.accept_epoch(epoch);
+        self.phase = Phase::Joining(Joining::Promising { epoch, first_time, stored: context.disk.ticket() });
+        Ok(())
+    }
+
+    fn keep_history(&mut self, context: &mut Context, epoch: Epoch, through: Zxid) -> Result<(), Exit> {
+        if through < context.history.committed() {
+            context.tree_is_tainted = true;
+        }
+        if needs_snapshot(context) && context.history.last() != Zxid::ZERO {
+            return Exit::because(format!("only a snapshot can bring this server level with leader {}", self.leader));
+        }
+        if through < context.history.last() {
+            info!(%through, "dropping transactions that were never committed");
+            context.truncate(through);
+        }
+        self.begin_copying(context, epoch);
+        Ok(())
+    }
+
+    pub fn receive_snapshot(
+        &mut self,
+        context: &mut Context,
+        link: LinkId,
+        zxid: Zxid,
+        config: &str,
+    ) -> Result<(), Exit> {
+        if !self.heard(context, link) {
+            return Ok(());
+        }
+        let Phase::Joining(Joining::Promised(epoch)) = self.phase else { return self.unexpected() };
+        info!(%zxid, "received a snapshot");
+        // First: a history that is past a change of membership must never be counted by the old one.
+        context.learn(config);
+        context.install_snapshot(zxid);
+        self.begin_copying(context, epoch);
+        Ok(())
+    }
+
+    fn begin_copying(&mut self, context: &Context, epoch: Epoch) {
+        let copying =
+            Copying { epoch, inherited: context.history.last(), config: String::new(), step: Step::Receiving };
+        self.phase = Phase::Joining(Joining::Copying(copying));
+    }
+
+    fn copy(&mut self, context: &mut Context, record: Record) -> Result<(), Exit> {
+        // Apache picks what to send before it takes the snapshot, which may then include some of it.
+        if record.zxid <= context.history.committed() { Ok(()) } else { self.log(context, record, true) }
+    }
+
+    pub(super) fn poll_joining(&mut self, context: &mut Context) {
+        let Phase::Joining(joining) = &mut self.phase else { return };
+        match joining {
+            &mut Joining::Promising { epoch, first_time, stored } if context.disk.has_done(stored) => {
+                *joining = Joining::Promised(epoch);
+                let (current_epoch, last) = match needs_snapshot(context) {
+                    // To count as a promise, this would have to show the true history.
+                    true if context.tree_is_tainted => (None, Zxid::ZERO),
+                    true => (Some(Epoch(0)), Zxid::ZERO),
+                    false => (Some(context.current_epoch), context.history.last()),
+                };
+                self.send(context, Packet::AckEpoch { current_epoch: current_epoch.filter(|_| first_time), last });
+            }
+            Joining::Copying(Copying { epoch, inherited, step, .. }) => match *step {
+                Step::Storing(stored) if context.disk.has_done(stored) => {
+                    *step = Step::Acknowledged;
+                    self.unacknowledged.retain(|zxid| zxid > inherited);
+                    let start = Zxid::new(*epoch, 0);
+                    self.send(context, Packet::Ack(start));
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
+    fn fall_in_step(&mut self, context: &mut Context, epoch: Epoch, inherited: Zxid, config: &str) {
+        info!(leader = %self.leader, %epoch, zxid = %inherited, "in step with the leader");
+        context.commit(inherited);
+        // Apache names a change that it has only proposed.
+        let is_pending = |version| context.quorums.pending.as_ref().is_some_and(|pending| pending.version == version);
+        if context.parse_if_newer(config).is_some_and(|named| !is_pending(named.version)) {
+            context.learn(config);
+        }
+        context.rumoured = None;
+        self.phase = match context.standing {
+            Standing::Whole => Phase::InStep(epoch),
+            // A follower without data has backed the sole survivor, which cannot be stale.
+            _ => Phase::Proving { epoch, proven: !self.observes },
+        };
+        if let Phase::Proving { proven: false, .. } = self.phase {
+            self.sync(context);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Ending an epoch on purpose: on request, when the leader has left the membership, or when the counter runs out.
+//!
+//! Writes pause until all are committed and a successor has them. Learners then join it without an election.
+
+use std::time::Duration;
+
+use tracing::{info, warn};
+use zabra_wire::quorum::Packet;
+use zabra_wire::{Dialect, Epoch, ServerId, Zxid};
+
+use super::{Leader, Stage};
+use crate::context::Context;
+use crate::peer::Exit;
+
+/// The longest that writes pause for a successor that does not catch up.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HandoverError {
+    #[error("this server does not lead")]
+    NotLeader,
+    #[error("no such Zabra voter is in step with the leader")]
+    NoSuccessor,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Handover {
+    /// `None` means any other voter.
+    successor: Option<ServerId>,
+    began_at: Duration,
+}
+
+impl Leader {
+    pub fn hand_over(&mut self, context: &Context, successor: Option<ServerId>) -> Result<(), HandoverError> {
+        self.successors(context, successor).next().ok_or(HandoverError::NoSuccessor)?;
+        self.handover.get_or_insert(Handover { successor, began_at: context.now });
+        Ok(())
+    }
+
+    /// Those who could succeed us, each with the last zxid on its disk.
+    fn successors(&self, context: &Context, wanted: Option<ServerId>) -> impl Iterator<Item = (ServerId, Zxid)> {
+        self.seats.values().filter_map(move |seat| {
+            let id = seat.info.id;
+            let fits = seat.info.dialect == Dialect::Zabra && wanted.is_none_or(|wanted| wanted == id);
+            let stream = self.stream_of(id).filter(|_| fits && context.quorums.committed.is_voter(id))?;
+            Some((id, stream.acknowledged))
+        })
+    }
+
+    pub(super) fn poll_handover(&mut self, context: &mut Context, epoch: Epoch) -> Result<(), Exit> {
+        let last = context.history.last();
+        let removed = !context.quorums.committed.is_voter(context.id());
+        let exhausted = last >= Zxid::new(epoch, context.settings.last_counter);
+        if removed || exhausted {
+            self.handover.get_or_insert(Handover { successor: None, began_at: context.now });
+        }
+        let Some(handover) = self.handover else { return Ok(()) };
+        let ready =
+            self.successors(context, handover.successor).filter(|(_, has)| *has == last).map(|(id, _)| id).max();
+        let successor = if exhausted && !removed { Some(context.id()) } else { ready };
+        if let Some(successor) = successor.filter(|_| context.history.committed() == last) {
+            info!(%successor, "handing over");
+            for (link, seat) in &self.seats {
+                match (&seat.stage, seat.info.dialect) {
+                    (Stage::Live(_), Dialect::Zabra) => context.send(*link, Packet::Handover(successor)),
+                    _ => context.close(*link),
+                }
+            }
+            return Err(Exit::To(successor, Dialect::Zabra));
+        }
+        let hopeless =
+            removed && context.history.committed() == last && self.successors(context, None).next().is_none();
+        if hopeless || context.since(handover.began_at) > PATIENCE {
+            if removed || exhausted {
+                return Exit::because("this server must stop leading, and has no successor");
+            }
+            warn!("giving up a handover: no successor has caught up");
+            self.handover = None;
+        }
+        Ok(())
+    }
+}

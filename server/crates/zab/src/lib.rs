@@ -1,0 +1,24 @@
+//! ZAB: election, discovery, synchronisation, broadcast and membership.
+//!
+//! A [`Peer`] is a plain value. Its owner tells it what arrived, what the disk has finished and what time it is,
+//! calls [`Peer::poll`] once for each batch of such events, and carries out the [`Action`]s in order.
+
+mod action;
+mod context;
+mod disk;
+mod election;
+mod follower;
+mod history;
+mod leader;
+mod membership;
+mod mesh;
+mod peer;
+mod quorums;
+mod settings;
+
+pub use action::{Action, Learner, LinkId, Message, Port, Term, Ticket, Write};
+pub use leader::{HandoverError, Lag};
+pub use membership::{Address, Member, Membership, MembershipError};
+pub use peer::{Activity, Peer};
+pub use quorums::Quorums;
+pub use settings::{Founding, Settings, Standing, Stored};

@@ -1,0 +1,212 @@
+//! Who is in the ensemble, in Apache's `server.N=` notation.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use zabra_wire::{ServerId, Zxid};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MembershipError {
+    #[error("{0:?} is not of the form host:port:port[:participant|observer][;[host:]port]")]
+    Form(String),
+    #[error("{0:?} is not a port")]
+    Port(String),
+    #[error("{0:?} is not a host name or an IP address; an IPv6 address goes in square brackets")]
+    Host(String),
+    #[error("several addresses for one server are not supported")]
+    SeveralAddresses,
+    #[error("{0:?} is not of the form server.N=address or version=hex")]
+    Line(String),
+    #[error("there is no voter")]
+    NoVoter,
+    #[error("{0} is given twice")]
+    SharedAddress(Address),
+}
+
+/// A host, which is resolved at each use, and a port.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Address {
+    /// Without square brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+impl FromStr for Address {
+    type Err = MembershipError;
+
+    fn from_str(text: &str) -> Result<Self, MembershipError> {
+        let (host, port) = text.rsplit_once(':').ok_or_else(|| MembershipError::Form(text.into()))?;
+        let host = host.trim();
+        let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        let allowed = |c: char| c.is_ascii_alphanumeric() || ".-_%".contains(c) || (c == ':' && bracketed.is_some());
+        match bracketed.unwrap_or(host) {
+            bare if !bare.is_empty() && bare.chars().all(allowed) => {
+                Ok(Self { host: bare.into(), port: parse_port(port)? })
+            }
+            _ => Err(MembershipError::Host(host.into())),
+        }
+    }
+}
+
+fn parse_port(text: &str) -> Result<u16, MembershipError> {
+    text.trim().parse().map_err(|_| MembershipError::Port(text.into()))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub quorum: Address,
+    pub election_port: u16,
+    pub observer: bool,
+    pub client: Option<Address>,
+}
+
+impl Member {
+    pub fn election(&self) -> Address {
+        Address { host: self.quorum.host.clone(), port: self.election_port }
+    }
+}
+
+impl fmt::Display for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.observer { "observer" } else { "participant" };
+        write!(f, "{}:{}:{kind}", self.quorum, self.election_port)?;
+        self.client.iter().try_for_each(|client| write!(f, ";{client}"))
+    }
+}
+
+impl FromStr for Member {
+    type Err = MembershipError;
+
+    fn from_str(text: &str) -> Result<Self, MembershipError> {
+        if text.contains('|') {
+            return Err(MembershipError::SeveralAddresses);
+        }
+        let malformed = || MembershipError::Form(text.into());
+        let (peer, client) = text.split_once(';').map_or((text, None), |(peer, client)| (peer, Some(client.trim())));
+        let (peer, observer) = match peer.rsplit_once(':').ok_or_else(malformed)? {
+            (peer, kind) if kind.trim().eq_ignore_ascii_case("observer") => (peer, true),
+            (peer, kind) if kind.trim().eq_ignore_ascii_case("participant") => (peer, false),
+            _ => (peer, false),
+        };
+        let (quorum, election_port) =
+            peer.rsplit_once(':').filter(|(quorum, _)| quorum.contains(':')).ok_or_else(malformed)?;
+        let client = client.map(|client| match client.contains(':') {
+            true => client.parse(),
+            false => Ok(Address { host: "0.0.0.0".into(), port: parse_port(client)? }),
+        });
+        Ok(Self {
+            election_port: parse_port(election_port)?,
+            quorum: quorum.parse()?,
+            observer,
+            client: client.transpose()?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Membership {
+    /// The zxid of the reconfig that made it. Zero for one that only zoo.cfg vouches for.
+    pub version: Zxid,
+    pub members: BTreeMap<ServerId, Member>,
+}
+
+impl Membership {
+    /// The version of an ensemble's first membership: below any transaction's zxid, above any seed's version.
+    pub const FOUNDING_VERSION: Zxid = Zxid(1 << 32);
+
+    pub fn voters(&self) -> impl Iterator<Item = ServerId> {
+        self.members.iter().filter(|(_, member)| !member.observer).map(|(id, _)| *id)
+    }
+
+    pub fn is_voter(&self, id: ServerId) -> bool {
+        self.members.get(&id).is_some_and(|member| !member.observer)
+    }
+
+    /// Adds or replaces what a `server.N=...` or `version=...` line gives.
+    pub fn read_line(&mut self, line: &str) -> Result<(), MembershipError> {
+        let malformed = || MembershipError::Line(line.into());
+        match line.split_once('=').map(|(key, value)| (key.trim(), value.trim())).ok_or_else(malformed)? {
+            ("version", hex) => self.version = Zxid(u64::from_str_radix(hex, 16).map_err(|_| malformed())?),
+            (key, member) => {
+                let id = key.strip_prefix("server.").and_then(|id| id.parse::<i64>().ok()?.try_into().ok());
+                self.members.insert(ServerId(id.ok_or_else(malformed)?), member.parse()?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether an ensemble can run like this.
+    pub fn validate(&self) -> Result<(), MembershipError> {
+        self.voters().next().ok_or(MembershipError::NoVoter)?;
+        let mut addresses: Vec<_> =
+            self.members.values().flat_map(|member| [member.quorum.clone(), member.election()]).collect();
+        addresses.sort();
+        match addresses.windows(2).find(|pair| pair[0] == pair[1]) {
+            Some(pair) => Err(MembershipError::SharedAddress(pair[0].clone())),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Membership {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (id, member) in &self.members {
+            writeln!(f, "server.{id}={member}")?;
+        }
+        write!(f, "version={:x}", self.version.0)
+    }
+}
+
+impl FromStr for Membership {
+    type Err = MembershipError;
+
+    fn from_str(text: &str) -> Result<Self, MembershipError> {
+        let mut membership = Self::default();
+        text.lines().filter(|line| !line.trim().is_empty()).try_for_each(|line| membership.read_line(line))?;
+        membership.validate()?;
+        Ok(membership)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_a_member_prints_as_apache_prints_it() {
+        for (given, printed) in [
+            ("a:2888:3888", "a:2888:3888:participant"),
+            ("a : 2888 : 3888 : OBSERVER ; 2181", "a:2888:3888:observer;0.0.0.0:2181"),
+            ("[::1]:2888:3888:participant;[::]:2181", "[::1]:2888:3888:participant;[::]:2181"),
+        ] {
+            assert_eq!(given.parse::<Member>().unwrap().to_string(), printed);
+        }
+    }
+
+    #[test]
+    fn a_malformed_member_is_refused() {
+        for text in
+            ["a", "a:2888", "a:2888:x", "a:1:2:voter", "::1:2888:3888", "a b:1:2", "a:1:2;", "a:1:2|b:1:2", ":1:2"]
+        {
+            assert!(text.parse::<Member>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_membership_needs_a_voter_and_distinct_addresses() {
+        let text = "server.1=a:1:2:participant\nserver.2=b:1:2:observer\nversion=100000003";
+        assert_eq!(text.parse::<Membership>().unwrap().to_string(), text);
+        assert_eq!("server.2=b:1:2:observer".parse::<Membership>(), Err(MembershipError::NoVoter));
+        assert!("server.1=a:1:2\nserver.2=a:2:3".parse::<Membership>().is_err());
+    }
+}

@@ -1,0 +1,409 @@
+//! One server's part in ZAB: it routes each event to the role that it is in, and moves between roles.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tracing::{info, warn};
+use zabra_wire::election::{Notification, PeerState, Vote};
+use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet, Touch};
+use zabra_wire::txn::Record;
+use zabra_wire::{Dialect, Epoch, ServerId, Zxid};
+
+use crate::context::Context;
+use crate::election::{Choice, Election, notification, own_vote};
+use crate::follower::Follower;
+use crate::leader::Leader;
+use crate::mesh::Mesh;
+use crate::{
+    Action, HandoverError, Lag, Learner, LinkId, Membership, Message, Quorums, Settings, Standing, Stored, Ticket,
+};
+
+/// How long a caller may take to say who it is, and wait for this server to lead.
+const LOBBY_TIME: Duration = Duration::from_secs(2);
+const LOBBY_SIZE: usize = 512;
+/// Keeps a server that is refused again and again from spinning.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+
+/// Why a role ends.
+#[derive(Debug)]
+pub(crate) enum Exit {
+    Elect(String),
+    /// The same or a new leader is known without an election.
+    To(ServerId, Dialect),
+}
+
+impl Exit {
+    pub fn because<T>(reason: impl Into<String>) -> Result<T, Self> {
+        Err(Self::Elect(reason.into()))
+    }
+}
+
+#[derive(Debug)]
+enum Role {
+    Looking(Election),
+    Following(Choice, Follower),
+    Leading(Choice, Leader),
+}
+
+/// What a peer is doing, for reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Electing,
+    Syncing,
+    Leading,
+    Following,
+    Observing,
+    /// In step with the leader, and not a member.
+    StandingBy,
+}
+
+#[derive(Debug)]
+pub struct Peer {
+    context: Context,
+    role: Role,
+    mesh: Mesh,
+    /// Links that no role has taken yet, or has let go of gently.
+    lobby: BTreeMap<LinkId, (Duration, Option<LearnerInfo>)>,
+}
+
+impl Peer {
+    pub fn new(settings: Settings, stored: Stored, now: Duration) -> Self {
+        let context = Context::new(settings, stored, now);
+        let role = Role::Looking(Election::new(&context, 1, Duration::ZERO));
+        Self { context, role, mesh: Mesh::default(), lobby: BTreeMap::new() }
+    }
+
+    /// Call before each batch of events. Time never goes back.
+    pub fn set_time(&mut self, now: Duration) {
+        self.context.now = now;
+    }
+
+    /// Names a connection that another server has made to either port.
+    pub fn accept(&mut self) -> LinkId {
+        if self.lobby.len() >= LOBBY_SIZE
+            && let Some((oldest, _)) = self.lobby.pop_first()
+        {
+            self.context.close(oldest);
+        }
+        let link = self.context.new_link();
+        self.lobby.insert(link, (self.context.now, None));
+        link
+    }
+
+    pub fn receive(&mut self, link: LinkId, message: Message) {
+        let outcome = match (message, &mut self.role) {
+            (Message::Opening(opening), _) => {
+                if self.lobby.remove(&link).is_some() {
+                    self.mesh.opened(&mut self.context, link, &opening);
+                    self.answer(opening.caller);
+                }
+                Ok(())
+            }
+            (Message::Notification(notification), _) => self.hear(link, notification),
+            (Message::Packet(Packet::LearnerInfo(info)), _) => {
+                self.lobby.entry(link).and_modify(|(_, waiting)| *waiting = Some(info));
+                Ok(())
+            }
+            (Message::Packet(packet), Role::Leading(_, leader)) => leader.receive(&mut self.context, link, packet),
+            (Message::Packet(packet), Role::Following(_, follower)) => {
+                follower.receive(&mut self.context, link, packet)
+            }
+            (Message::Packet(_), Role::Looking(_)) => Ok(()),
+        };
+        self.conclude(outcome);
+    }
+
+    /// Part of a snapshot has arrived, which shows that the leader lives.
+    pub fn receiving_snapshot(&mut self, link: LinkId) {
+        if let Role::Following(_, follower) = &mut self.role {
+            follower.heard(&self.context, link);
+        }
+    }
+
+    /// Stands for [`Packet::Snap`] once all of the tree has arrived. `config` is the tree's `/zookeeper/config`.
+    pub fn receive_snapshot(&mut self, link: LinkId, zxid: Zxid, config: &str) {
+        if let Role::Following(_, follower) = &mut self.role {
+            let outcome = follower.receive_snapshot(&mut self.context, link, zxid, config);
+            self.conclude(outcome);
+        }
+    }
+
+    pub fn closed(&mut self, link: LinkId) {
+        self.lobby.remove(&link);
+        let caller = self.mesh.closed(link);
+        let outcome = match &mut self.role {
+            Role::Looking(election) => {
+                caller.into_iter().for_each(|id| election.forget(id));
+                Ok(())
+            }
+            Role::Following(_, follower) => follower.closed(&self.context, link),
+            Role::Leading(_, leader) => {
+                leader.closed(link);
+                Ok(())
+            }
+        };
+        self.conclude(outcome);
+    }
+
+    /// Every write up to this [`crate::Write::Mark`] is durable.
+    pub fn stored(&mut self, ticket: Ticket) {
+        self.context.disk.finish(ticket);
+    }
+
+    /// Acts on the events since the last call, and on the time. Call at least every [`Self::poll_interval`].
+    pub fn poll(&mut self, actions: &mut Vec<Action>) {
+        let context = &mut self.context;
+        for (link, _) in
+            self.lobby.extract_if(.., |_, (since, _)| context.now > *since + LOBBY_TIME).collect::<Vec<_>>()
+        {
+            context.close(link);
+        }
+        // A new role gets its first turn at once. A second change of role waits for the next call.
+        for _ in 0..2 {
+            if !self.poll_role() {
+                break;
+            }
+        }
+        let context = &mut self.context;
+        if !matches!(self.role, Role::Leading(..)) {
+            context.history.trim(context.settings.history_bytes, Zxid::NONE);
+        }
+        context.close_batch();
+        actions.append(&mut context.actions);
+    }
+
+    pub fn poll_interval(&self) -> Duration {
+        match self.activity() {
+            Activity::Electing | Activity::Syncing => Duration::from_millis(10),
+            _ => self.context.settings.heartbeat(Dialect::Zabra).min(self.context.settings.tick / 4) / 2,
+        }
+    }
+
+    /// Whether the role changed.
+    fn poll_role(&mut self) -> bool {
+        let context = &mut self.context;
+        let outcome = match &mut self.role {
+            Role::Looking(election) => {
+                let choice = election.poll(context, &mut self.mesh);
+                return choice.map(|choice| self.take_role(choice)).is_some();
+            }
+            Role::Following(_, follower) => follower.poll(context),
+            Role::Leading(_, leader) => {
+                let mut waiting = self.lobby.extract_if(.., |_, (_, info)| info.is_some());
+                let admitted = waiting
+                    .try_for_each(|(link, (_, info))| info.map_or(Ok(()), |info| leader.admit(context, link, info)));
+                admitted.and_then(|()| leader.poll(context))
+            }
+        };
+        let changes = outcome.is_err();
+        self.conclude(outcome);
+        changes
+    }
+
+    fn hear(&mut self, link: LinkId, notification: Notification) -> Result<(), Exit> {
+        let Some(from) = self.mesh.heard(link) else { return Ok(()) };
+        let outcome = match &mut self.role {
+            Role::Looking(election) => {
+                election.hear(&mut self.context, from, notification);
+                return Ok(());
+            }
+            Role::Following(choice, follower) => follower.hear(choice, from, &notification),
+            Role::Leading(choice, leader) => {
+                leader.hear(&self.context, choice, from, &notification);
+                Ok(())
+            }
+        };
+        if outcome.is_ok() && notification.state == PeerState::Looking {
+            self.answer(from);
+        }
+        outcome
+    }
+
+    fn answer(&mut self, to: ServerId) {
+        let context = &self.context;
+        let settled = |state, choice: &Choice, epoch: Option<Epoch>| {
+            // Latecomers look for a quorum that names the same leader and the same epoch.
+            let vote = epoch.map_or(choice.vote, |epoch| Vote {
+                epoch: epoch.0.into(),
+                zxid: own_vote(context).zxid,
+                ..choice.vote
+            });
+            notification(context, state, vote, choice.round)
+        };
+        let answer = match &self.role {
+            Role::Looking(election) => election.notification(context),
+            Role::Leading(choice, leader) => Some(settled(PeerState::Leading, choice, leader.established())),
+            Role::Following(choice, follower) => {
+                let state = if follower.observes() { PeerState::Observing } else { PeerState::Following };
+                Some(settled(state, choice, follower.established()))
+            }
+        };
+        if let Some(answer) = answer {
+            self.mesh.tell(&mut self.context, to, answer);
+        }
+    }
+
+    fn take_role(&mut self, choice: Choice) {
+        info!(leader = %choice.vote.leader, round = choice.round, "leader chosen");
+        self.role = match choice.vote.leader == self.context.id() {
+            true => Role::Leading(choice, Leader::new(&self.context)),
+            false => Role::Following(choice, Follower::new(&mut self.context, &choice)),
+        };
+    }
+
+    fn conclude(&mut self, outcome: Result<(), Exit>) {
+        let Err(exit) = outcome else { return };
+        let context = &mut self.context;
+        let (choice, was_established, links) = match &self.role {
+            Role::Looking(_) => return,
+            Role::Following(choice, follower) => (*choice, follower.established().is_some(), follower.links()),
+            Role::Leading(choice, leader) => (*choice, leader.established().is_some(), leader.links()),
+        };
+        context.serve(None);
+        let hands_over = matches!((&exit, &self.role), (Exit::To(..), Role::Leading(..)));
+        for link in links {
+            // Learners hang up when they read of the handover. Hanging up first could lose that packet.
+            if hands_over {
+                self.lobby.insert(link, (context.now, None));
+            } else {
+                context.close(link);
+            }
+        }
+        match exit {
+            Exit::To(leader, dialect) => {
+                let vote = Vote { leader, ..own_vote(context) };
+                self.take_role(Choice {
+                    vote,
+                    round: choice.round,
+                    dialect,
+                    as_copier: self.context.standing != Standing::Whole,
+                });
+            }
+            Exit::Elect(reason) => {
+                warn!("starting an election: {reason}");
+                if was_established {
+                    self.mesh.presume_down(choice.vote.leader);
+                }
+                let pause = if was_established { Duration::ZERO } else { PAUSE_AFTER_FAILURE };
+                self.role = Role::Looking(Election::new(context, choice.round.saturating_add(1), pause));
+            }
+        }
+    }
+}
+
+/// What the owner asks of a peer. Each does nothing in a role where it has no meaning.
+impl Peer {
+    /// The zxid for the next [`Self::propose`], if this server leads and can take a write now.
+    pub fn next_zxid(&self) -> Option<Zxid> {
+        self.leader()?.next_zxid(&self.context)
+    }
+
+    pub fn propose(&mut self, record: Record) {
+        assert_eq!(Some(record.zxid), self.next_zxid());
+        self.context.append(record);
+    }
+
+    /// Asks for [`Action::Synced`] once all that was committed anywhere is committed here, and on the leader `also`.
+    pub fn sync(&mut self, also: Zxid) {
+        match &mut self.role {
+            Role::Leading(_, leader) => leader.sync(&self.context, also),
+            Role::Following(_, follower) => follower.sync(&mut self.context),
+            Role::Looking(_) => {}
+        }
+    }
+
+    /// Sends `reply` to a learner once a quorum has shown that we still lead, behind all commits and that of `also`.
+    pub fn reply_when_synced(&mut self, to: Learner, also: Zxid, reply: Packet) {
+        if let Role::Leading(_, leader) = &mut self.role {
+            leader.reply_when_synced(&self.context, to.link, also, reply);
+        }
+    }
+
+    pub fn forward(&mut self, request: Forwarded) {
+        self.tell_leader(Packet::Request(request));
+    }
+
+    pub fn revalidate(&mut self, touch: Touch) {
+        self.tell_leader(Packet::Revalidate(touch));
+    }
+
+    pub fn touch(&mut self, touches: Vec<Touch>) {
+        self.tell_leader(Packet::Ping { nonce: 0, touches });
+    }
+
+    fn tell_leader(&mut self, packet: Packet) {
+        if let Role::Following(_, follower) = &mut self.role {
+            follower.tell_leader(&mut self.context, packet);
+        }
+    }
+
+    /// Lets an empty voter vote.
+    pub fn found(&mut self) {
+        if let (Standing::Empty, Role::Looking(election)) = (self.context.standing, &mut self.role) {
+            election.found(&mut self.context);
+        }
+    }
+
+    /// Passes leadership to `successor`, or to whichever voter first has everything.
+    pub fn hand_over(&mut self, successor: Option<ServerId>) -> Result<(), HandoverError> {
+        match &mut self.role {
+            Role::Leading(_, leader) if leader.established().is_some() => leader.hand_over(&self.context, successor),
+            _ => Err(HandoverError::NotLeader),
+        }
+    }
+}
+
+/// Reports.
+impl Peer {
+    pub fn activity(&self) -> Activity {
+        match &self.role {
+            Role::Looking(_) => Activity::Electing,
+            Role::Leading(_, leader) if leader.established().is_some() => Activity::Leading,
+            Role::Following(_, follower) if follower.established().is_some() => match self.context.term {
+                Some(_) if follower.observes() => Activity::Observing,
+                Some(_) => Activity::Following,
+                None if follower.observes() => Activity::Syncing,
+                None => Activity::StandingBy,
+            },
+            _ => Activity::Syncing,
+        }
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.context.standing
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.context.current_epoch
+    }
+
+    pub fn last_logged(&self) -> Zxid {
+        self.context.history.last()
+    }
+
+    pub fn quorums(&self) -> &Quorums {
+        &self.context.quorums
+    }
+
+    /// Whether the committed membership would be found after a crash, with no change pending.
+    pub fn membership_is_settled(&self) -> bool {
+        self.context.quorums.pending.is_none() && self.context.disk.has_done(self.context.membership_stored)
+    }
+
+    /// On the leader: whether a majority of `next` is connected and in step, so that a change to it can commit.
+    pub fn could_switch_to(&self, next: &Membership) -> bool {
+        self.leader().is_some_and(|leader| leader.has_majority_of(&self.context, next))
+    }
+
+    /// On the leader: each learner that is in step, and how far behind it is.
+    pub fn lags(&self) -> Vec<Lag> {
+        self.leader().map(|leader| leader.lags(&self.context)).unwrap_or_default()
+    }
+
+    fn leader(&self) -> Option<&Leader> {
+        match &self.role {
+            Role::Leading(_, leader) => Some(leader),
+            _ => None,
+        }
+    }
+}

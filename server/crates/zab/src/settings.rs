@@ -1,0 +1,88 @@
+//! What a peer starts from: its configuration, and what its disk held.
+
+use std::time::Duration;
+
+use zabra_wire::txn::Record;
+use zabra_wire::{Dialect, Epoch, ServerId, Zxid};
+
+use crate::Membership;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub id: ServerId,
+    /// The members that zoo.cfg lists.
+    pub seed: Membership,
+    /// Whether membership lives in the data directory. If not, `seed` decides.
+    pub reconfig: bool,
+    /// Whether to observe when no membership lists this server. If not, it stands by to become a voter.
+    pub observer: bool,
+    pub founding: Founding,
+    /// What this server offers. With [`Dialect::Apache`] its peers cannot tell it from Apache.
+    pub dialect: Dialect,
+    pub tick: Duration,
+    /// How long forming a quorum, or synchronising with an Apache peer, may take.
+    pub init_limit: Duration,
+    /// How long an Apache peer may be silent, and any disk may take.
+    pub sync_limit: Duration,
+    /// How long a Zabra peer may be silent.
+    pub failure_timeout: Duration,
+    /// Bytes of committed transactions kept, so that a returning peer needs no snapshot.
+    pub history_bytes: usize,
+    /// The counter that ends an epoch.
+    pub last_counter: u32,
+}
+
+impl Settings {
+    /// Apache's followers take the next one for the end of the epoch.
+    pub const LAST_COUNTER: u32 = u32::MAX - 1;
+
+    pub(crate) fn silence_limit(&self, dialect: Dialect) -> Duration {
+        match dialect {
+            Dialect::Apache => self.sync_limit,
+            Dialect::Zabra => self.failure_timeout,
+        }
+    }
+
+    pub(crate) fn heartbeat(&self, dialect: Dialect) -> Duration {
+        match dialect {
+            Dialect::Apache => self.tick / 2,
+            Dialect::Zabra => self.failure_timeout / 8,
+        }
+    }
+
+    /// The dialect of a link to a peer that offers `theirs`.
+    pub(crate) fn agree(&self, theirs: Dialect) -> Dialect {
+        if self.dialect == theirs { theirs } else { Dialect::Apache }
+    }
+}
+
+/// When voters without data may start a new ensemble. A wiped disk looks just like a first boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Founding {
+    /// Once every other voter has said that it is empty too.
+    Unanimous,
+    /// Only by [`crate::Peer::found`].
+    OnCall,
+}
+
+/// Whether a server's disk holds all that it ever acknowledged, which is what entitles it to vote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Empty,
+    /// It lost its data, and has not finished copying from a leader.
+    Recovering,
+    Whole,
+}
+
+/// The durable state, as found at start.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub standing: Standing,
+    pub accepted_epoch: Epoch,
+    pub current_epoch: Epoch,
+    pub snapshot: Zxid,
+    /// What follows the snapshot. Only a leader can tell how much of it is committed.
+    pub log: Vec<Record>,
+    /// The latest membership known to be committed.
+    pub membership: Option<Membership>,
+}
