@@ -1,0 +1,80 @@
+//! All that storage needs of a file system.
+
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+/// A flat directory. Creating, renaming and removing are durable only after [`Directory::sync`].
+pub trait Directory {
+    type File: File;
+
+    fn list(&self) -> io::Result<Vec<String>>;
+    fn open(&self, name: &str) -> io::Result<impl Read>;
+    /// An empty file, in place of any namesake.
+    fn create(&self, name: &str) -> io::Result<Self::File>;
+    /// Cuts a file to `length`, and makes what is left durable.
+    fn truncate(&self, name: &str, length: u64) -> io::Result<()>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    /// Where a person would find the file.
+    fn path_of(&self, name: &str) -> PathBuf;
+}
+
+pub trait File {
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn sync(&mut self) -> io::Result<()>;
+}
+
+/// A real directory, which must exist.
+#[derive(Clone, Debug)]
+pub struct OsDirectory(pub PathBuf);
+
+impl Directory for OsDirectory {
+    type File = fs::File;
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(&self.0)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn open(&self, name: &str) -> io::Result<impl Read> {
+        fs::File::open(self.path_of(name))
+    }
+
+    fn create(&self, name: &str) -> io::Result<fs::File> {
+        fs::File::create(self.path_of(name))
+    }
+
+    fn truncate(&self, name: &str, length: u64) -> io::Result<()> {
+        let file = fs::File::options().write(true).open(self.path_of(name))?;
+        file.set_len(length)?;
+        file.sync_all()
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path_of(from), self.path_of(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path_of(name))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        fs::File::open(&self.0)?.sync_all()
+    }
+
+    fn path_of(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+}
+
+impl File for fs::File {
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

@@ -1,0 +1,19 @@
+//! Apache ZooKeeper's data directory, over a small [`Directory`] trait.
+//!
+//! [`Store::recover`] reads it, and [`Store::perform`] changes it. A crash at any point leaves the effect of
+//! some prefix of the operations, and at least of all that preceded the last [`Store::flush`].
+
+mod compression;
+mod directory;
+mod error;
+mod log;
+mod names;
+mod recovery;
+mod snapshot;
+mod store;
+
+pub use directory::{Directory, File, OsDirectory};
+pub use error::Error;
+pub use recovery::{Recovered, State};
+pub use snapshot::Snapshot;
+pub use store::{Op, Store};

@@ -1,0 +1,158 @@
+//! The transaction log: a header, then for each transaction an Adler-32, a length, the bytes and `B`.
+//!
+//! That format cannot tell a write that a crash tore from a record that has rotted. So beside each log a side
+//! file holds a length that was once durable: a bad record below it is damage, and above it the end.
+
+use std::io::{self, BufReader, Read};
+
+use zabra_wire::txn::{Header, Record};
+use zabra_wire::{Put, Reader, Zxid};
+
+use crate::error::At;
+use crate::{Directory, Error, File, names};
+
+const HEADER: [u8; 16] = *b"ZKLG\0\0\0\x02\0\0\0\0\0\0\0\0";
+const END_OF_RECORD: u8 = b'B';
+/// Small writes go into zeros written ahead of them, so that a sync need not update the file's metadata.
+static PADDING: [u8; 256 << 10] = [0; _];
+const SMALL_WRITE: usize = PADDING.len() / 8;
+
+fn checksum(bytes: &[u8]) -> u64 {
+    simd_adler32::adler32(&bytes).into()
+}
+
+pub(crate) struct Writer<F> {
+    first: Zxid,
+    file: F,
+    side_file: F,
+    length: u64,
+    padded_length: u64,
+    buffer: Vec<u8>,
+}
+
+impl<F: File> Writer<F> {
+    pub fn create(directory: &impl Directory<File = F>, first: Zxid) -> Result<Self, Error> {
+        let create = |name: &str| {
+            let mut file = directory.create(name).at(directory, name)?;
+            file.sync().and_then(|()| directory.sync()).at(directory, name)?;
+            Ok(file)
+        };
+        // In this order, because a log without a side file is taken for Apache's.
+        let (side_file, file) = (create(&names::synced_length(first))?, create(&names::log(first))?);
+        Ok(Self { first, file, side_file, length: 0, padded_length: 0, buffer: HEADER.to_vec() })
+    }
+
+    pub fn append(&mut self, record: &Record) {
+        self.buffer.put(checksum(&record.bytes)).put(Some(&record.bytes[..])).put(END_OF_RECORD);
+    }
+
+    pub fn flush(&mut self, directory: &impl Directory) -> Result<(), Error> {
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        let end = self.length + self.buffer.len() as u64;
+        if end > self.padded_length && self.buffer.len() < SMALL_WRITE {
+            self.buffer.extend_from_slice(&PADDING);
+            self.padded_length = end + PADDING.len() as u64;
+        }
+        let written = self.file.write_at(self.length, &self.buffer).and_then(|()| self.file.sync());
+        written.or_else(|cause| Err(cause).at(directory, &names::log(self.first)))?;
+        self.length = end;
+        self.buffer.clear();
+        // Never synced: an older value is still true.
+        let noted = self.side_file.write_at(0, self.buffer.put(end).put(crc32fast::hash(&end.to_be_bytes())));
+        self.buffer.clear();
+        self.buffer.shrink_to(4 << 20);
+        noted.or_else(|cause| Err(cause).at(directory, &names::synced_length(self.first)))
+    }
+}
+
+/// `None` for a log of Apache's.
+fn synced_length(directory: &impl Directory, first: Zxid) -> Result<Option<u64>, Error> {
+    Ok(names::read(directory, &names::synced_length(first))?.map(|bytes| {
+        let mut input = Reader::new(&bytes);
+        match (input.get::<u64>(), input.get()) {
+            (Ok(length), Ok::<u32, _>(crc)) if crc == crc32fast::hash(&length.to_be_bytes()) => length,
+            _ => 0,
+        }
+    }))
+}
+
+enum Found {
+    Record(Record),
+    EndOfFile,
+    /// Zeros, or part of a record.
+    Unfinished,
+    BadChecksum,
+}
+
+/// Offers each record and its offset to `visit` until that returns false, and returns where it stopped.
+pub(crate) fn scan(
+    directory: &impl Directory,
+    first: Zxid,
+    mut visit: impl FnMut(Record, u64) -> Result<bool, Error>,
+) -> Result<u64, Error> {
+    let name = &names::log(first);
+    let synced = synced_length(directory, first)?;
+    let mut input = BufReader::with_capacity(256 << 10, directory.open(name).at(directory, name)?);
+    let header = read_up_to(&mut input, HEADER.len()).at(directory, name)?;
+    if !header.starts_with(&HEADER[..8]) || header.len() < HEADER.len() {
+        let never_written =
+            synced.map_or(HEADER.starts_with(&header) || header.iter().all(|byte| *byte == 0), |synced| synced == 0);
+        return if never_written { Ok(0) } else { Err(Error::damaged(directory, name, 0, "bad header")) };
+    }
+    let mut offset = HEADER.len() as u64;
+    loop {
+        match (read_record(&mut input).at(directory, name)?, synced) {
+            (Found::Record(record), _) => {
+                let length = 13 + record.bytes.len() as u64;
+                if !visit(record, offset)? {
+                    return Ok(offset);
+                }
+                offset += length;
+            }
+            // A log that ends between two records was cut on a leader's orders, by us or by Apache.
+            (Found::EndOfFile, _) | (Found::Unfinished, None) => return Ok(offset),
+            (_, Some(synced)) if offset >= synced => return Ok(offset),
+            _ => return Err(Error::damaged(directory, name, offset, "a record that was stored cannot be read")),
+        }
+    }
+}
+
+fn read_record(input: &mut impl Read) -> io::Result<Found> {
+    let prefix = read_up_to(input, 12)?;
+    let mut fields = Reader::new(&prefix);
+    let (Ok(expected), Ok(length @ 1..)) = (fields.get::<u64>(), fields.get::<i32>()) else {
+        return Ok(if prefix.is_empty() { Found::EndOfFile } else { Found::Unfinished });
+    };
+    let mut bytes = read_up_to(input, length as usize + 1)?;
+    if bytes.len() <= length as usize || bytes.pop() != Some(END_OF_RECORD) {
+        return Ok(Found::Unfinished);
+    }
+    Ok(match Reader::new(&bytes).get::<Header>() {
+        Ok(header) if checksum(&bytes) == expected => Found::Record(Record { zxid: header.zxid, bytes: bytes.into() }),
+        _ => Found::BadChecksum,
+    })
+}
+
+/// Grows with what the file holds, not with the length that it claims.
+fn read_up_to(input: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length.min(64 << 10));
+    input.take(length as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Keeps the first `length` bytes of a log, or removes it if they hold no record.
+pub(crate) fn cut(directory: &impl Directory, first: Zxid, length: u64) -> Result<(), Error> {
+    let name = &names::log(first);
+    if length > HEADER.len() as u64 {
+        directory.truncate(name, length).at(directory, name)
+    } else {
+        remove(directory, first)
+    }
+}
+
+pub(crate) fn remove(directory: &impl Directory, first: Zxid) -> Result<(), Error> {
+    names::remove(directory, &names::log(first))?;
+    names::remove(directory, &names::synced_length(first))
+}

@@ -1,0 +1,149 @@
+//! Reading a data directory, whether we or Apache wrote it, and however the writer stopped.
+
+use tracing::warn;
+use zabra_wire::txn::Record;
+use zabra_wire::{Epoch, Unframed, Zxid};
+
+use crate::error::At;
+use crate::store::first_needed;
+use crate::{Directory, Error, Store, log, names, snapshot};
+
+/// All that is returned is durable.
+#[derive(Debug)]
+pub struct Recovered<I> {
+    /// `None` in a directory that holds no history.
+    pub state: Option<State<I>>,
+    pub recovering: bool,
+    pub accepted_epoch: Epoch,
+    pub current_epoch: Epoch,
+}
+
+#[derive(Debug)]
+pub struct State<I> {
+    /// Has been fed the whole of the latest usable snapshot.
+    pub image: I,
+    /// What follows it, without a gap.
+    pub log: Vec<Record>,
+}
+
+impl<D: Directory> Store<D> {
+    pub fn recover<I: Unframed>(&self, new_image: impl Fn(Zxid) -> I) -> Result<Recovered<I>, Error> {
+        // A process that was killed may have left changes that only the page cache holds.
+        self.snapshots.sync().at(&self.snapshots, "")?;
+        self.logs.sync().at(&self.logs, "")?;
+        names::remove(&self.snapshots, names::DRAFT)?;
+        names::remove(&self.snapshots, names::SNAPSHOT_DRAFT)?;
+        let recovering = names::read(&self.snapshots, names::RECOVERING)?.is_some();
+        let (last, state) = self.read_state(new_image)?.unzip();
+        // History is stored before its epoch. Holding one of an epoch's transactions means holding all it inherited.
+        let current_epoch = self.epoch_at_least(names::CURRENT_EPOCH, last.unwrap_or_default().epoch())?;
+        let accepted_epoch = self.epoch_at_least(names::ACCEPTED_EPOCH, current_epoch)?;
+        // Epochs without a history are what is left of one.
+        let recovering = recovering || (state.is_none() && accepted_epoch > Epoch(0));
+        Ok(Recovered { state, recovering, accepted_epoch, current_epoch })
+    }
+
+    /// The text of the last [`crate::Op::Membership`].
+    pub fn membership(&self) -> Result<Option<String>, Error> {
+        Ok(names::read(&self.snapshots, names::MEMBERSHIP)?.map(|bytes| String::from_utf8_lossy(&bytes).into()))
+    }
+
+    /// Renames a damaged history out of the way, in place of any earlier one, and marks the server as recovering.
+    pub fn set_aside(&self) -> Result<(), Error> {
+        let was_recovering = names::read(&self.snapshots, names::RECOVERING)?.is_some();
+        for directory in [&self.snapshots, &self.logs].into_iter().filter(|_| !was_recovering) {
+            let earlier =
+                directory.list().at(directory, "")?.into_iter().filter(|name| name.starts_with(names::DAMAGED));
+            earlier.into_iter().try_for_each(|name| names::remove(directory, &name))?;
+        }
+        self.replace(names::RECOVERING, "")?;
+        let set_aside = |directory: &D, name: &str| {
+            directory
+                .rename(name, &format!("{}{name}", names::DAMAGED))
+                .and_then(|()| directory.sync())
+                .at(directory, name)
+        };
+        for first in names::logs(&self.logs)? {
+            set_aside(&self.logs, &names::log(first))?;
+            names::remove(&self.logs, &names::synced_length(first))?;
+        }
+        for (_, name) in names::snapshots(&self.snapshots)? {
+            set_aside(&self.snapshots, &name)?;
+        }
+        for name in [names::ACCEPTED_EPOCH, names::CURRENT_EPOCH] {
+            if let Err(Error::Damaged { .. }) = self.epoch_at_least(name, Epoch(0)) {
+                set_aside(&self.snapshots, name)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_state<I: Unframed>(&self, new_image: impl Fn(Zxid) -> I) -> Result<Option<(Zxid, State<I>)>, Error> {
+        let logs = names::logs(&self.logs)?;
+        let mut skipped: Vec<(Zxid, Error)> = Vec::new();
+        for (zxid, name) in names::snapshots(&self.snapshots)?.into_iter().rev() {
+            let mut image = new_image(zxid);
+            match snapshot::read(&self.snapshots, &name, &mut image) {
+                Err(damage @ Error::Damaged { .. }) => skipped.push((zxid, damage)),
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    let log = self.read_log(&logs, zxid)?;
+                    for (skipped_zxid, damage) in skipped {
+                        // Apache names a new leader's snapshot after a zxid that is in no log.
+                        let abandoned =
+                            matches!(&damage, Error::Damaged { cause, .. } if cause == snapshot::UNFINISHED);
+                        let is_covered = skipped_zxid == zxid
+                            || log.binary_search_by_key(&skipped_zxid, |record| record.zxid).is_ok();
+                        if !(is_covered || (abandoned && skipped_zxid.counter() == 0)) {
+                            return Err(damage);
+                        }
+                        warn!("{damage}; an earlier snapshot and the log stand in for it");
+                    }
+                    return Ok(Some((log.last().map_or(zxid, |record| record.zxid), State { image, log })));
+                }
+            }
+        }
+        match (skipped.into_iter().next(), logs.first()) {
+            (Some((_, damage)), _) => Err(damage),
+            (None, Some(first)) => {
+                Err(Error::damaged(&self.logs, &names::log(*first), 0, "no snapshot precedes this log"))
+            }
+            (None, None) => Ok(None),
+        }
+    }
+
+    fn read_log(&self, logs: &[Zxid], snapshot: Zxid) -> Result<Vec<Record>, Error> {
+        let mut records: Vec<Record> = Vec::new();
+        for &first in &logs[first_needed(logs, snapshot)..] {
+            let length = log::scan(&self.logs, first, |record, offset| {
+                let last = records.last().map_or(snapshot, |last| last.zxid);
+                if record.zxid.follows(last) {
+                    records.push(record);
+                } else if record.zxid > last {
+                    return Err(Error::damaged(
+                        &self.logs,
+                        &names::log(first),
+                        offset,
+                        format!("{} follows {last}", record.zxid),
+                    ));
+                }
+                Ok(true)
+            })?;
+            if logs.last() == Some(&first) {
+                log::cut(&self.logs, first, length)?;
+            }
+        }
+        Ok(records)
+    }
+
+    fn epoch_at_least(&self, name: &str, floor: Epoch) -> Result<Epoch, Error> {
+        let stored =
+            names::read(&self.snapshots, name)?.map(|bytes| String::from_utf8_lossy(&bytes).trim().parse().map(Epoch));
+        let stored =
+            stored.transpose().map_err(|cause| Error::damaged(&self.snapshots, name, 0, cause))?.unwrap_or_default();
+        if stored < floor {
+            self.replace(name, &floor.to_string())?;
+        }
+        Ok(stored.max(floor))
+    }
+}

@@ -1,0 +1,114 @@
+//! Snapshot files: a header, then the tree, its digest and its zxid, each sealed by a running Adler-32.
+
+use std::io::{self, Read};
+
+use simd_adler32::Adler32;
+use zabra_wire::txn::DIGEST_VERSION;
+use zabra_wire::{Put, Unframed, Zxid};
+
+use crate::compression::decompress;
+use crate::error::At;
+use crate::{Directory, Error, File, names};
+
+const HEADER: [u8; 16] = *b"ZKSN\0\0\0\x02\xff\xff\xff\xff\xff\xff\xff\xff";
+/// Syncing as it goes keeps a large snapshot from holding up the log's syncs at its end.
+const SYNC_EVERY: u64 = 4 << 20;
+const READ_SIZE: u64 = 256 << 10;
+
+/// A tree on its way to disk.
+pub struct Snapshot {
+    pub zxid: Zxid,
+    pub digest: u64,
+    pub image: Box<dyn Iterator<Item = Vec<u8>> + Send>,
+}
+
+impl Snapshot {
+    /// Writes the draft that [`crate::Op::Publish`] puts in place. Any one thread may do this at any time.
+    pub fn write_draft(self, directory: &impl Directory) -> Result<(), Error> {
+        self.write(directory, names::SNAPSHOT_DRAFT)
+    }
+
+    pub(crate) fn write(self, directory: &impl Directory, name: &str) -> Result<(), Error> {
+        let write = || {
+            let mut out = Sealer { file: directory.create(name)?, checksum: Adler32::new(), length: 0 };
+            out.write(&HEADER)?;
+            for chunk in self.image {
+                out.write(&chunk)?;
+            }
+            out.seal()?;
+            out.write(Vec::new().put(self.zxid).put(DIGEST_VERSION).put(self.digest))?;
+            out.seal()?;
+            out.write(Vec::new().put(self.zxid))?;
+            out.seal()?;
+            out.file.sync()
+        };
+        write().at(directory, name)
+    }
+}
+
+struct Sealer<F> {
+    file: F,
+    checksum: Adler32,
+    length: u64,
+}
+
+impl<F: File> Sealer<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let start = self.length;
+        self.file.write_at(start, bytes)?;
+        self.checksum.write(bytes);
+        self.length += bytes.len() as u64;
+        if start / SYNC_EVERY == self.length / SYNC_EVERY { Ok(()) } else { self.file.sync() }
+    }
+
+    fn seal(&mut self) -> io::Result<()> {
+        self.write(Vec::new().put(u64::from(self.checksum.finish())).put("/"))
+    }
+}
+
+pub(crate) const UNFINISHED: &str = "the file ends early";
+
+/// Feeds a snapshot's tree to `image`, and checks its seal. Nothing after that is needed.
+pub(crate) fn read(directory: &impl Directory, name: &str, image: &mut impl Unframed) -> Result<(), Error> {
+    let mut file = decompress(name, directory.open(name).at(directory, name)?);
+    let (mut buffer, mut offset, mut checksum) = (Vec::new(), 0, Adler32::new());
+    let damaged = |offset: u64, cause: &str| Error::damaged(directory, name, offset, cause);
+    // Each read at least doubles what is waiting, so a long record is not parsed again and again.
+    let mut read_more = |buffer: &mut Vec<u8>, offset| {
+        let before = buffer.len();
+        match file.by_ref().take(READ_SIZE.max(before as u64)).read_to_end(buffer) {
+            Err(error) if error.raw_os_error().is_some() => Err(error).at(directory, name),
+            _ if buffer.len() > before => Ok(()),
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(damaged(offset, &error.to_string())),
+            _ => Err(damaged(offset, UNFINISHED)),
+        }
+    };
+    while buffer.len() < HEADER.len() {
+        read_more(&mut buffer, offset)?;
+    }
+    if !buffer.starts_with(&HEADER[..8]) {
+        return Err(damaged(0, "bad header"));
+    }
+    let (mut consumed, mut complete) = (HEADER.len(), false);
+    loop {
+        checksum.write(&buffer[..consumed]);
+        buffer.drain(..consumed);
+        offset += consumed as u64;
+        if complete {
+            break;
+        }
+        if consumed == 0 {
+            read_more(&mut buffer, offset)?;
+        }
+        let fed = image.feed(&buffer).map_err(|cause| damaged(offset, &cause.to_string()))?;
+        (consumed, complete) = (fed.consumed, fed.complete);
+    }
+    while buffer.len() < 8 {
+        read_more(&mut buffer, offset)?;
+    }
+    if buffer.starts_with(&u64::from(checksum.finish()).to_be_bytes()) {
+        Ok(())
+    } else {
+        Err(damaged(offset, "bad checksum"))
+    }
+}

@@ -1,0 +1,203 @@
+//! Real files, harmed in the ways that crashes and disks harm them. The simulator covers crashes at every step.
+
+use std::fs;
+use std::io::Write;
+
+use tempfile::TempDir;
+use zabra_storage::{Error, Op, OsDirectory, Recovered, Snapshot, Store};
+use zabra_wire::txn::{Header, Record};
+use zabra_wire::{DecodeError, Epoch, Fed, Put, SessionId, Unframed, Zxid};
+
+/// The stand-in for a tree: its zxid as eight bytes.
+#[derive(Debug)]
+struct Image(Zxid);
+
+impl Unframed for Image {
+    fn feed(&mut self, bytes: &[u8]) -> Result<Fed, DecodeError> {
+        Ok(Fed { consumed: if bytes.len() >= 8 { 8 } else { 0 }, complete: bytes.len() >= 8 })
+    }
+}
+
+fn snapshot(zxid: u64) -> Snapshot {
+    Snapshot { zxid: Zxid(zxid), digest: 0, image: Box::new([zxid.to_be_bytes().to_vec()].into_iter()) }
+}
+
+const LOG_HEADER: usize = 16;
+const RECORD: usize = 41;
+
+struct Disk(TempDir, Store<OsDirectory>);
+
+impl Disk {
+    fn with_log(through: u64) -> Self {
+        let temp = TempDir::new().unwrap();
+        let directory = OsDirectory(temp.path().into());
+        let mut disk = Self(temp, Store::new(directory.clone(), directory, Some(2)));
+        disk.perform(Op::Install(snapshot(0)));
+        disk.append(1..=through);
+        disk
+    }
+
+    fn perform(&mut self, op: Op) {
+        self.1.perform(op).unwrap();
+    }
+
+    fn append(&mut self, zxids: impl IntoIterator<Item = u64>) {
+        for zxid in zxids.into_iter().map(Zxid) {
+            let header = Header { session: SessionId(1), cxid: 1, zxid, time: 1 };
+            self.perform(Op::Append(Record::copy_from(Vec::new().put(header)).unwrap()));
+        }
+        self.1.flush().unwrap();
+    }
+
+    fn take_snapshot(&mut self, zxid: u64) {
+        self.perform(Op::Roll);
+        snapshot(zxid).write_draft(&OsDirectory(self.0.path().into())).unwrap();
+        self.perform(Op::Publish(Zxid(zxid)));
+    }
+
+    fn edit(&self, name: &str, edit: impl FnOnce(&mut Vec<u8>)) {
+        let mut bytes = fs::read(self.0.path().join(name)).unwrap();
+        edit(&mut bytes);
+        fs::write(self.0.path().join(name), bytes).unwrap();
+    }
+
+    fn remove(&self, name: &str) {
+        fs::remove_file(self.0.path().join(name)).unwrap();
+    }
+
+    fn recover(&self) -> Result<Recovered<Image>, Error> {
+        self.1.recover(Image)
+    }
+
+    fn history(&self) -> (u64, Vec<u64>) {
+        let state = self.recover().unwrap().state.unwrap();
+        (state.image.0.0, state.log.iter().map(|record| record.zxid.0).collect())
+    }
+
+    fn damage(&self) -> (String, usize) {
+        match self.recover() {
+            Err(Error::Damaged { path, offset, .. }) => {
+                (path.file_name().unwrap().to_str().unwrap().into(), offset as usize)
+            }
+            other => panic!("expected damage, got {other:?}"),
+        }
+    }
+
+    fn files(&self, prefix: &str) -> Vec<String> {
+        let names = fs::read_dir(self.0.path()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let mut names: Vec<_> = names.filter(|name| name.starts_with(prefix)).collect();
+        names.sort();
+        names
+    }
+}
+
+#[test]
+fn a_torn_tail_is_cut() {
+    let disk = Disk::with_log(3);
+    let end = LOG_HEADER + 3 * RECORD;
+    disk.edit("log.1", |bytes| bytes.copy_within(LOG_HEADER..LOG_HEADER + 20, end));
+    assert_eq!(disk.history(), (0, vec![1, 2, 3]));
+    disk.edit("log.1", |bytes| assert_eq!(bytes.len(), end));
+}
+
+#[test]
+fn any_flipped_bit_in_a_synced_record_is_damage_and_not_the_end() {
+    let disk = Disk::with_log(3);
+    let last = LOG_HEADER + 2 * RECORD;
+    for offset in last..last + RECORD {
+        disk.edit("log.1", |bytes| bytes[offset] ^= 4);
+        assert_eq!(disk.damage(), ("log.1".into(), last));
+        disk.edit("log.1", |bytes| bytes[offset] ^= 4);
+    }
+    disk.edit("log.1", |bytes| bytes[last..].fill(0));
+    assert_eq!(disk.damage(), ("log.1".into(), last));
+}
+
+#[test]
+fn in_apaches_log_a_bad_checksum_is_damage_and_a_partial_record_the_end() {
+    let disk = Disk::with_log(3);
+    disk.remove("zabra.synced.1");
+    disk.edit("log.1", |bytes| bytes[LOG_HEADER + 2 * RECORD + 20] ^= 1);
+    assert_eq!(disk.damage().0, "log.1");
+    disk.edit("log.1", |bytes| bytes.truncate(LOG_HEADER + 3 * RECORD - 1));
+    assert_eq!(disk.history(), (0, vec![1, 2]));
+}
+
+#[test]
+fn a_missing_log_or_snapshot_is_damage() {
+    let mut disk = Disk::with_log(2);
+    disk.perform(Op::Roll);
+    disk.append(3..=4);
+    disk.remove("log.1");
+    assert_eq!(disk.damage(), ("log.3".into(), LOG_HEADER));
+    disk.remove("snapshot.0");
+    assert_eq!(disk.damage(), ("log.3".into(), 0));
+}
+
+#[test]
+fn an_earlier_snapshot_stands_in_only_if_the_log_reaches_the_damaged_one() {
+    let mut disk = Disk::with_log(3);
+    disk.take_snapshot(3);
+    disk.edit("snapshot.3", |bytes| bytes[17] ^= 1);
+    assert_eq!(disk.history(), (0, vec![1, 2, 3]));
+    disk.remove("log.1");
+    assert_eq!(disk.damage().0, "snapshot.3");
+}
+
+#[test]
+fn truncation_reaches_across_files() {
+    let mut disk = Disk::with_log(3);
+    disk.perform(Op::Roll);
+    disk.append(4..=5);
+    disk.perform(Op::Truncate(Zxid(2)));
+    disk.append([1 << 32 | 1]);
+    assert_eq!(disk.history(), (0, vec![1, 2, 1 << 32 | 1]));
+    let recovered = disk.recover().unwrap();
+    assert_eq!((recovered.accepted_epoch, recovered.current_epoch), (Epoch(1), Epoch(1)));
+}
+
+#[test]
+fn purging_keeps_every_log_that_a_kept_snapshot_needs() {
+    let mut disk = Disk::with_log(2);
+    disk.take_snapshot(2);
+    disk.append(3..=5);
+    disk.take_snapshot(4);
+    disk.append(6..=7);
+    disk.take_snapshot(7);
+    assert_eq!(disk.files("snapshot."), ["snapshot.4", "snapshot.7"]);
+    assert_eq!(disk.files("log."), ["log.3", "log.6"]);
+    disk.remove("snapshot.7");
+    assert_eq!(disk.history(), (4, vec![5, 6, 7]));
+}
+
+#[test]
+fn an_installed_snapshot_replaces_even_a_later_history() {
+    let mut disk = Disk::with_log(9);
+    disk.take_snapshot(8);
+    disk.perform(Op::Install(snapshot(5)));
+    assert_eq!(disk.history(), (5, vec![]));
+}
+
+#[test]
+fn damaged_files_are_kept_and_the_server_is_marked_as_recovering() {
+    let mut disk = Disk::with_log(3);
+    disk.perform(Op::AcceptedEpoch(Epoch(7)));
+    disk.1.set_aside().unwrap();
+    let recovered = disk.recover().unwrap();
+    assert!(recovered.recovering && recovered.state.is_none());
+    assert_eq!(recovered.accepted_epoch, Epoch(7));
+    assert_eq!(disk.files("damaged."), ["damaged.log.1", "damaged.snapshot.0"]);
+}
+
+#[test]
+fn a_gzipped_snapshot_is_read() {
+    let mut disk = Disk::with_log(3);
+    disk.take_snapshot(2);
+    disk.edit("snapshot.2", |bytes| {
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(bytes).unwrap();
+        *bytes = gzip.finish().unwrap();
+    });
+    fs::rename(disk.0.path().join("snapshot.2"), disk.0.path().join("snapshot.2.gz")).unwrap();
+    assert_eq!(disk.history(), (2, vec![3]));
+}
