@@ -12,9 +12,15 @@ pub const READINESS_PATH: &str = "/readyz";
 pub const STATUS_PATH: &str = "/status";
 /// `POST` a [`Found`] with the bearer token. 204 once the volume is a member's, 409 for another volume.
 pub const FOUND_PATH: &str = "/found";
+/// `POST` a [`ChangeMembers`] to the leader with the bearer token. 204 once proposed, 409 with the reason if not.
+pub const MEMBERS_PATH: &str = "/members";
+/// `POST` a [`HandOver`] to the leader with the bearer token. 204 once begun, 409 with the reason if not.
+pub const HANDOVER_PATH: &str = "/handover";
+/// `POST` a [`SessionBounds`] with the bearer token. 204 if it or a later one is in force.
+pub const SESSION_BOUNDS_PATH: &str = "/session-bounds";
 
 /// One server's report on itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     /// The server's myid.
@@ -30,8 +36,28 @@ pub struct Status {
     pub epoch: u32,
     /// The last transaction applied.
     pub zxid: u64,
-    /// The myids of the voters, as this server knows them.
+    /// The myids of the voters in the latest committed membership that this server knows of.
     pub voters: Vec<u64>,
+    /// That membership's version. It only rises. Zero means that only zoo.cfg vouches for it.
+    #[serde(default)]
+    pub membership_version: u64,
+    /// A change of membership is logged and not committed, or committed and not yet on this server's disk.
+    #[serde(default)]
+    pub reconfiguring: bool,
+    /// On the leader: every server that is in step with it, members or not.
+    #[serde(default)]
+    pub learners: Vec<Learner>,
+    /// It has been told to stop, and is letting its clients go.
+    #[serde(default)]
+    pub draining: bool,
+    /// The stamp of the session bounds in force.
+    #[serde(default)]
+    pub generation: u64,
+    /// Of the file system that holds the log.
+    #[serde(default)]
+    pub disk_total_bytes: u64,
+    #[serde(default)]
+    pub disk_free_bytes: u64,
     pub tick_time_ms: u64,
     pub min_session_timeout_ms: u64,
     pub max_session_timeout_ms: u64,
@@ -45,10 +71,11 @@ pub struct Status {
 }
 
 /// What a server is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Role {
     /// Reading its data directory.
+    #[default]
     Loading,
     /// A voter without data. It waits to found the ensemble, or for a leader to copy from.
     Empty,
@@ -61,6 +88,19 @@ pub enum Role {
     Leader,
     Follower,
     Observer,
+    /// In step with the leader and not a member: it can be added as a voter, or has been removed.
+    Standby,
+}
+
+/// A server as its leader sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Learner {
+    pub id: u64,
+    /// It only hears of commits: an observer, or a voter that is still recovering.
+    pub observer: bool,
+    /// Committed transactions that are not yet on its disk. For an observer, those not yet sent.
+    pub lag: u64,
 }
 
 impl Role {
@@ -76,4 +116,42 @@ impl Role {
 pub struct Found {
     /// The call holds for this volume only, so a late or repeated one cannot found a wiped voter again.
     pub volume_id: String,
+}
+
+/// Adds or removes one voter. It commits only if a majority of the new voters is in step with the leader.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ChangeMembers {
+    /// The call holds for this [`Status::membership_version`] only.
+    pub from_version: u64,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Change {
+    /// `address` is the value of a `server.N` line. The server must be on [`Role::Standby`].
+    Add { id: u64, address: String },
+    /// A leader that removes itself then hands over.
+    Remove { id: u64 },
+}
+
+/// Passes leadership on. Writes pause for up to a second, and if no successor catches up the leader stays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HandOver {
+    /// The call holds in this [`Status::epoch`] only.
+    pub epoch: u32,
+    /// Without one, whichever voter first has everything.
+    pub successor: Option<u64>,
+}
+
+/// Sets the bounds for new handshakes, until a restart reads zoo.cfg again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionBounds {
+    /// Ignored unless above [`Status::generation`], which starts at zoo.cfg's `zabra.generation`.
+    pub generation: u64,
+    pub min_ms: u32,
+    pub max_ms: u32,
 }

@@ -3,9 +3,9 @@
 //! Apache's snapshots are fuzzy, so a transaction may find its work done or its node gone. That is no error:
 //! by the end of the replay every node has been set by the last transaction that touched it.
 
+use zabra_wire::Stat;
 use zabra_wire::client::EventKind;
 use zabra_wire::txn::{Body, Create, Header, Txn};
-use zabra_wire::{ErrorCode, Stat};
 
 use crate::node::{Meta, Node};
 use crate::{Acl, Tree, path};
@@ -28,14 +28,6 @@ impl Tree {
     }
 }
 
-/// The error of a multi's first failed step, with its position.
-pub(crate) fn failure(steps: &[(zabra_wire::OpCode, Body<'_>)]) -> Option<(usize, ErrorCode)> {
-    steps.iter().enumerate().find_map(|(index, (_, step))| match step {
-        Body::Error(code) if *code != ErrorCode::OK => Some((index, *code)),
-        _ => None,
-    })
-}
-
 struct Applier<'a, F> {
     tree: &'a mut Tree,
     header: &'a Header,
@@ -47,7 +39,9 @@ impl<F: FnMut(Change<'_>)> Applier<'_, F> {
     fn apply(&mut self, body: &Body<'_>) {
         let header = self.header;
         match body {
-            Body::CreateSession { timeout_ms } => drop(self.tree.sessions.insert(header.session, *timeout_ms)),
+            Body::CreateSession { timeout_ms } => {
+                self.tree.sessions.insert(header.session, *timeout_ms);
+            }
             Body::CloseSession { ephemerals } => {
                 ephemerals.iter().for_each(|path| self.delete(path));
                 // The list is cut short where it would make the transaction too long.
@@ -65,7 +59,7 @@ impl<F: FnMut(Change<'_>)> Applier<'_, F> {
             Body::SetAcl { path, acl, version } => {
                 self.stats.extend(self.tree.set_acl(path, Acl::new(acl), |meta| meta.aversion = *version));
             }
-            Body::Multi(steps) if failure(steps).is_none() => steps.iter().for_each(|(_, step)| self.apply(step)),
+            Body::Multi(steps) if body.failure().is_none() => steps.iter().for_each(|(_, step)| self.apply(step)),
             Body::Multi(_) | Body::Check { .. } | Body::Error(_) => {}
         }
     }

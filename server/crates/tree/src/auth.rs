@@ -1,5 +1,6 @@
 //! Who a client is: authentication schemes, and the password that reopens a session.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,6 +11,9 @@ use zabra_wire::{Identity, SessionId};
 
 pub(crate) const DIGEST: &str = "digest";
 const IP: &str = "ip";
+
+/// Passes every ACL.
+pub const SUPER_USER: Identity = Identity { scheme: Cow::Borrowed("super"), id: Cow::Borrowed("") };
 
 /// The identity that every connection has.
 pub fn of_address(address: IpAddr) -> Identity {
@@ -31,7 +35,7 @@ pub fn authenticate(scheme: &str, credential: &[u8], address: IpAddr) -> Option<
 
 /// Whether the `auth` scheme stands for this identity. An address proves too little.
 pub(crate) fn is_proof(identity: &Identity) -> bool {
-    identity.scheme != IP
+    identity.scheme != IP && *identity != SUPER_USER
 }
 
 /// Whether an ACL may name this identity.

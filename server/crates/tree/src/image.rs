@@ -98,8 +98,8 @@ impl ImageReader {
     }
 
     /// The tree, once its image is complete.
-    pub fn finish(self) -> Option<Tree> {
-        match self.next {
+    pub fn tree(&self) -> Option<&Tree> {
+        match &self.next {
             Expect::Nothing(tree) => Some(tree),
             _ => None,
         }

@@ -16,10 +16,11 @@ use crate::{Acl, Tree, acl, path};
 pub struct Write<'a> {
     pub header: Header,
     pub op: OpCode,
+    /// For a reconfig, the membership that it results in.
     pub body: &'a [u8],
     pub identities: &'a [Identity],
-    /// Whether the session may write through the server that sent this.
-    pub session: Result<(), ErrorCode>,
+    /// Any objection that the leader has before the tree is asked, such as that the session has moved.
+    pub admitted: Result<(), ErrorCode>,
 }
 
 /// The effects of transactions that are proposed and not yet applied.
@@ -40,7 +41,7 @@ impl Pending {
         let mut ephemerals = Vec::new();
         let mut checker = Checker { overlay: &mut self.overlay, tree, write };
         let checked = match write.op {
-            OpCode::CLOSE_SESSION => write.session.map(|()| {
+            OpCode::CLOSE_SESSION => write.admitted.map(|()| {
                 ephemerals = checker.delete_ephemerals();
                 // Every server deletes the session's other ephemerals too. The list helps Apache's fuzzy replay.
                 let mut length = 0;
@@ -82,17 +83,17 @@ impl<'w> Checker<'_, 'w> {
     fn check(&mut self) -> Result<Body<'w>, ErrorCode> {
         let input = &mut Reader::new(self.write.body);
         match self.write.op {
-            OpCode::CREATE_SESSION => self.write.session.and(Ok(Body::CreateSession { timeout_ms: input.get()? })),
+            OpCode::CREATE_SESSION => self.write.admitted.and(Ok(Body::CreateSession { timeout_ms: input.get()? })),
             OpCode::MULTI => self.multi(Operation::decode_multi(input)?),
             OpCode::SET_ACL => self.set_acl(input.get()?, input.get()?, input.get()?),
-            OpCode::RECONFIG => Err(ErrorCode::RECONFIG_DISABLED),
+            OpCode::RECONFIG => self.reconfig(),
             op if op.is_write() => self.operation(op, Operation::decode(op, input)?),
             _ => Err(ErrorCode::UNIMPLEMENTED),
         }
     }
 
     fn multi(&mut self, operations: Vec<(OpCode, Operation<'w>)>) -> Result<Body<'w>, ErrorCode> {
-        self.write.session?;
+        self.write.admitted?;
         let count = operations.len();
         let mut steps = Vec::with_capacity(count);
         for (index, (op, operation)) in operations.into_iter().enumerate() {
@@ -113,7 +114,7 @@ impl<'w> Checker<'_, 'w> {
     }
 
     fn operation(&mut self, op: OpCode, operation: Operation<'w>) -> Result<Body<'w>, ErrorCode> {
-        self.write.session?;
+        self.write.admitted?;
         match operation {
             _ if matches!(op, OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL) => Err(ErrorCode::UNIMPLEMENTED),
             Operation::Create { path, data, acl, flags } => self.create(path, data, acl, flags).map(Body::Create),
@@ -190,13 +191,21 @@ impl<'w> Checker<'_, 'w> {
     }
 
     fn set_acl(&mut self, path: &'w str, acl: Vec<AclEntry>, version: i32) -> Result<Body<'w>, ErrorCode> {
-        self.write.session?;
+        self.write.admitted?;
         path::validate(path)?;
         let acl = acl::resolve(acl, self.write.identities)?;
         let old = self.accessible(path, Perms::ADMIN)?;
         let version = next_version(old.meta.aversion, version)?;
         self.edit(path, &old, |new, _| (new.acl, new.meta.aversion) = (Acl::new(&acl), version));
         Ok(Body::SetAcl { path, acl, version })
+    }
+
+    fn reconfig(&mut self) -> Result<Body<'w>, ErrorCode> {
+        self.write.admitted?;
+        let (path, data, version) = (path::CONFIG, Some(self.write.body), ANY_VERSION);
+        let old = self.accessible(path, Perms::WRITE)?;
+        self.edit(path, &old, |new, header| new.meta.data_set(header, version));
+        Ok(Body::SetData { path, data, version })
     }
 
     fn delete_ephemerals(&mut self) -> Vec<SmolStr> {

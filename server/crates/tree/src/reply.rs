@@ -2,9 +2,7 @@
 
 use zabra_wire::client::{MultiHeader, Operation, ReplyHeader, Request};
 use zabra_wire::txn::{Body, Txn};
-use zabra_wire::{ErrorCode, OpCode, Put, Reader, Stat, Zxid, put_frame};
-
-use crate::apply::failure;
+use zabra_wire::{Encode, ErrorCode, OpCode, Put, Reader, Stat, Zxid, put_frame};
 
 /// A reply without a body, which with [`ErrorCode::OK`] is a bare acknowledgement.
 pub fn put_error_reply(out: &mut Vec<u8>, xid: i32, zxid: Zxid, error: ErrorCode) {
@@ -23,7 +21,7 @@ pub fn put_write_reply(out: &mut Vec<u8>, request: &Request<'_>, txn: &Txn<'_>, 
     put_frame(out, |out| {
         out.put(ReplyHeader { xid, zxid, error: ErrorCode::OK });
         match &txn.body {
-            Body::Multi(steps) => put_multi_results(out, request, steps, stats),
+            Body::Multi(steps) => put_multi_results(out, request, steps, txn.body.failure(), stats),
             body => put_result(out, request.op, body, stats),
         }
     });
@@ -33,7 +31,8 @@ type Stats<'a> = std::slice::Iter<'a, Stat>;
 
 fn put_result(out: &mut Vec<u8>, asked: OpCode, body: &Body<'_>, stats: &mut Stats<'_>) {
     match body {
-        Body::Create(create) => drop(out.put(&*create.path)),
+        Body::Create(create) => create.path.encode(out),
+        Body::SetData { data, .. } if asked == OpCode::RECONFIG => data.encode(out),
         Body::SetData { .. } | Body::SetAcl { .. } => {}
         _ => return,
     }
@@ -42,8 +41,14 @@ fn put_result(out: &mut Vec<u8>, asked: OpCode, body: &Body<'_>, stats: &mut Sta
     }
 }
 
-fn put_multi_results(out: &mut Vec<u8>, request: &Request<'_>, steps: &[(OpCode, Body<'_>)], stats: &mut Stats<'_>) {
-    if let Some((failed, code)) = failure(steps) {
+fn put_multi_results(
+    out: &mut Vec<u8>,
+    request: &Request<'_>,
+    steps: &[(OpCode, Body<'_>)],
+    failure: Option<(usize, ErrorCode)>,
+    stats: &mut Stats<'_>,
+) {
+    if let Some((failed, code)) = failure {
         for index in 0..steps.len() {
             let code = match index.cmp(&failed) {
                 std::cmp::Ordering::Less => ErrorCode::OK,

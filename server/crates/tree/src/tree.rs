@@ -88,6 +88,11 @@ impl Tree {
         self.node(path).map(Node::stat)
     }
 
+    /// The text of `/zookeeper/config`.
+    pub fn config(&self) -> &str {
+        self.node(path::CONFIG).and_then(|node| str::from_utf8(node.data.as_deref()?).ok()).unwrap_or_default()
+    }
+
     /// Shows the membership in `/zookeeper/config`. Each server does this for itself, outside the digest.
     pub fn set_config(&mut self, text: &str, version: Zxid, time: i64) {
         let readable = Acl::new(&[AclEntry { perms: Perms::READ, identity: Identity::ANYONE }]);

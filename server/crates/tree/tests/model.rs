@@ -27,7 +27,7 @@ impl Leader {
         let zxid = Zxid(self.proposed.len() as u64 + 1);
         let header = Header { session: SessionId(session), cxid: 1, zxid, time: zxid.0 as i64 };
         let mut txn = Vec::new();
-        self.pending.prepare(&self.tree, &Write { header, op, body, identities: &[], session: Ok(()) }, &mut txn);
+        self.pending.prepare(&self.tree, &Write { header, op, body, identities: &[], admitted: Ok(()) }, &mut txn);
         self.in_flight.push_back(txn.clone());
         self.proposed.push(txn);
         Reader::new(self.proposed.last().unwrap()).get().unwrap()
@@ -75,7 +75,7 @@ fn restore(image: &[u8], zxid: Zxid, step: usize) -> Tree {
         buffer.extend_from_slice(chunk);
         buffer.drain(..reader.feed(&buffer).unwrap().consumed);
     }
-    reader.finish().unwrap()
+    reader.tree().unwrap().clone()
 }
 
 #[test]

@@ -191,6 +191,23 @@ impl Decode<'_> for MultiHeader {
     }
 }
 
+/// A change of membership. Each field is a list with commas between, or empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reconfig<'a> {
+    pub joining: &'a str,
+    pub leaving: &'a str,
+    /// The whole new membership, in place of the two lists before.
+    pub members: &'a str,
+    /// The version that must be in force, or [`Zxid::NONE`].
+    pub from_version: Zxid,
+}
+
+impl<'a> Decode<'a> for Reconfig<'a> {
+    fn decode(input: &mut Reader<'a>) -> Result<Self, DecodeError> {
+        Ok(Self { joining: input.get()?, leaving: input.get()?, members: input.get()?, from_version: input.get()? })
+    }
+}
+
 /// The watches that a client held when it lost its connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SetWatches<'a> {

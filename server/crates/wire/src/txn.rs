@@ -115,6 +115,17 @@ pub enum Body<'a> {
 }
 
 impl<'a> Body<'a> {
+    /// Why the write failed, and for a multi at which step.
+    pub fn failure(&self) -> Option<(usize, ErrorCode)> {
+        match self {
+            Self::Error(code) if *code != ErrorCode::OK => Some((0, *code)),
+            Self::Multi(steps) => {
+                steps.iter().enumerate().find_map(|(index, (_, step))| Some((index, step.failure()?.1)))
+            }
+            _ => None,
+        }
+    }
+
     fn decode(op: OpCode, input: &mut Reader<'a>) -> Result<Self, DecodeError> {
         Ok(match op {
             OpCode::CREATE_SESSION => Self::CreateSession { timeout_ms: input.get()? },

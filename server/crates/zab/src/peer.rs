@@ -113,8 +113,8 @@ impl Peer {
         self.conclude(outcome);
     }
 
-    /// Part of a snapshot has arrived, which shows that the leader lives.
-    pub fn receiving_snapshot(&mut self, link: LinkId) {
+    /// Bytes have arrived. Even part of a message or a snapshot shows that the leader lives.
+    pub fn receiving(&mut self, link: LinkId) {
         if let Role::Following(_, follower) = &mut self.role {
             follower.heard(&self.context, link);
         }

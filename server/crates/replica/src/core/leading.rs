@@ -1,0 +1,153 @@
+//! What only the leader does: it turns every server's requests into proposals, and expires sessions.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tracing::info;
+use zabra_tree::{Pending, Tree, Write, auth};
+use zabra_wire::client::Reconfig;
+use zabra_wire::quorum::{Forwarded, Packet, Touch};
+use zabra_wire::txn::{Header, Record, Txn};
+use zabra_wire::{Dialect, ErrorCode, OpCode, Reader, ServerId, SessionId, Zxid};
+use zabra_zab::{Learner, Peer};
+
+use super::relay::{Work, empty_write};
+use super::sessions::Sessions;
+use super::{Now, reconfig};
+use crate::Settings;
+
+pub(super) struct Leading {
+    settings: Arc<Settings>,
+    pending: Pending,
+    sessions: Sessions,
+    /// Work in the order it came, with the learner that sent it. Each sender bounds its own share.
+    backlog: VecDeque<(Option<Learner>, Work)>,
+    /// A session is confirmed only behind this, or a client could go on in one that we have already ended.
+    last_close: Zxid,
+    scratch: Vec<u8>,
+}
+
+impl Leading {
+    pub fn new(settings: Arc<Settings>, tree: &Tree, now: Now) -> Self {
+        Self {
+            pending: Pending::new(tree, settings.max_txn()),
+            sessions: Sessions::of(tree, now.monotonic),
+            backlog: VecDeque::new(),
+            last_close: Zxid::ZERO,
+            scratch: Vec::new(),
+            settings,
+        }
+    }
+
+    pub fn enqueue(&mut self, from: Learner, packet: Packet, now: Now) {
+        let work = match packet {
+            Packet::Ping { touches, .. } => Work::Touch(touches),
+            Packet::Revalidate(touch) => Work::Move(touch),
+            Packet::Request(request) if request.op == OpCode::SYNC => Work::Sync,
+            Packet::Request(request) => Work::Write(request),
+            _ => return,
+        };
+        self.take(Some(from), work, now);
+    }
+
+    pub fn take(&mut self, from: Option<Learner>, work: Work, now: Now) {
+        match work {
+            // Never behind a backlog, or overload would expire live sessions.
+            Work::Touch(touches) => touches.into_iter().for_each(|touch| self.sessions.touch(touch, now.monotonic)),
+            work => self.backlog.push_back((from, work)),
+        }
+    }
+
+    pub fn retire(&mut self, applied: Zxid) {
+        self.pending.retire(applied);
+    }
+
+    /// Proposes as much as ZAB has room for.
+    pub fn work(&mut self, zab: &mut Peer, tree: &Tree, now: Now) {
+        for session in self.sessions.expired(now.monotonic) {
+            let Some(zxid) = zab.next_zxid() else { return };
+            info!(%session, "session expired");
+            let close = Forwarded { op: OpCode::CLOSE_SESSION, body: Bytes::new(), ..empty_write(session, 0) };
+            self.write(zab, tree, self.settings.zab.id, &close, zxid, now);
+        }
+        while let Some(zxid) = zab.next_zxid()
+            && let Some((from, work)) = self.backlog.pop_front()
+        {
+            let server = from.map_or(self.settings.zab.id, |learner| learner.id);
+            let apache = from.filter(|learner| learner.dialect == Dialect::Apache);
+            match (work, from) {
+                (Work::Write(request), _) => self.write(zab, tree, server, &request, zxid, now),
+                (Work::Sync, None) => zab.sync(self.last_close),
+                // Apache expects a sync's answer to come behind the commits of all that it forwarded before.
+                (Work::Sync, Some(learner)) => {
+                    zab.reply_when_synced(learner, apache.map_or(self.last_close, |_| zab.last_logged()), Packet::Sync);
+                }
+                (Work::Move(touch), _) => {
+                    let (session, valid) = (touch.session, self.sessions.move_to(touch, server, now.monotonic));
+                    // A Zabra server follows this with the empty write that records the move. Apache does not.
+                    if let Some(learner) = apache {
+                        self.write(zab, tree, server, &empty_write(session, i32::MIN), zxid, now);
+                        zab.reply_when_synced(learner, zxid, Packet::Revalidated { session, valid });
+                    }
+                }
+                (Work::Touch(_), _) => {}
+            }
+        }
+    }
+
+    pub fn reconfigure(
+        &mut self,
+        zab: &mut Peer,
+        tree: &Tree,
+        now: Now,
+        change: &Reconfig<'_>,
+    ) -> Option<Result<(), ErrorCode>> {
+        let zxid = zab.next_zxid()?;
+        // A refusal goes straight back to the caller, and so needs no transaction.
+        Some(self.next_membership(zab, change, zxid).map(|text| {
+            let header = Header { session: SessionId::NONE, cxid: 0, zxid, time: now.unix_ms };
+            let identities = &[auth::SUPER_USER];
+            self.propose(
+                zab,
+                tree,
+                &Write { header, op: OpCode::RECONFIG, body: text.as_bytes(), identities, admitted: Ok(()) },
+            );
+        }))
+    }
+
+    fn next_membership(&self, zab: &Peer, change: &Reconfig<'_>, zxid: Zxid) -> Result<String, ErrorCode> {
+        if !self.settings.zab.reconfig {
+            return Err(ErrorCode::RECONFIG_DISABLED);
+        }
+        reconfig::decide(zab, change, zxid).map(|next| next.to_string())
+    }
+
+    fn write(&mut self, zab: &mut Peer, tree: &Tree, server: ServerId, request: &Forwarded, zxid: Zxid, now: Now) {
+        let (session, op, body) = (request.session, request.op, &request.body[..]);
+        let mut admitted = match op {
+            OpCode::CREATE_SESSION => (Reader::new(body).get().map_err(ErrorCode::from))
+                .and_then(|timeout_ms| self.sessions.open(Touch { session, timeout_ms }, server, now.monotonic)),
+            OpCode::CLOSE_SESSION => {
+                self.sessions.close(session);
+                self.last_close = zxid;
+                Ok(())
+            }
+            _ => self.sessions.may_write(session, server),
+        };
+        let mut membership = None;
+        if op == OpCode::RECONFIG {
+            let decided = admitted.and_then(|()| self.next_membership(zab, &Reader::new(body).get()?, zxid));
+            admitted = decided.map(|text| membership = Some(text));
+        }
+        let header = Header { session, cxid: request.cxid, zxid, time: now.unix_ms };
+        let body = membership.as_ref().map_or(body, String::as_bytes);
+        self.propose(zab, tree, &Write { header, op, body, identities: &request.identities, admitted });
+    }
+
+    fn propose(&mut self, zab: &mut Peer, tree: &Tree, write: &Write<'_>) {
+        self.pending.prepare(tree, write, &mut self.scratch);
+        debug_assert!(Reader::new(&self.scratch).get::<Txn<'_>>().is_ok());
+        zab.propose(Record { zxid: write.header.zxid, bytes: Bytes::copy_from_slice(&self.scratch) });
+    }
+}

@@ -1,0 +1,396 @@
+//! The part of a server that writes: it runs consensus, applies what commits, and tells the shards.
+
+mod leading;
+mod links;
+mod reconfig;
+mod relay;
+mod sessions;
+mod snapshots;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{error, warn};
+use zabra_storage::{Op, Snapshot};
+use zabra_tree::Tree;
+use zabra_wire::client::Reconfig;
+use zabra_wire::txn::{Record, Txn};
+use zabra_wire::{Epoch, ErrorCode, Reader, ServerId, Stat};
+use zabra_zab::{Action, Activity, HandoverError, LinkId, Membership, Peer, Port, Term, Ticket, Write};
+
+use self::leading::Leading;
+pub use self::links::LinkOp;
+use self::links::{Arrival, Links};
+use self::relay::Relay;
+use self::snapshots::{Snapshots, snapshot_of};
+use crate::board::{Service, View};
+use crate::messages::{Bulletin, Notice, Submission};
+use crate::{Board, Booted, Consensus, Settings};
+
+const REPORT_EVERY: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// Since any fixed moment. Never goes back.
+    pub monotonic: Duration,
+    /// Only stamps nodes and seeds session ids, so it may jump.
+    pub unix_ms: i64,
+}
+
+/// The I/O that the core wants done, each list in order.
+#[derive(Default)]
+pub struct Output {
+    pub links: Vec<LinkOp>,
+    pub disk: Vec<Op>,
+    /// Give this to [`Core::stored`] once `disk` is performed and flushed.
+    pub ticket: Option<Ticket>,
+    /// Write this draft in the background, then call [`Core::snapshot_written`].
+    pub snapshot: Option<Snapshot>,
+    /// The shards that have news.
+    pub wake: Vec<usize>,
+}
+
+/// Each batch is [`Core::begin`], any number of events, and [`Core::finish`].
+pub struct Core {
+    settings: Arc<Settings>,
+    board: Arc<Board>,
+    now: Now,
+    zab: Peer,
+    links: Links,
+    relay: Relay,
+    leading: Option<Leading>,
+    snapshots: Snapshots,
+    term: Option<Term>,
+    held_since: Option<Duration>,
+    /// A tree that has arrived from the leader, until ZAB accepts it.
+    received: Option<Tree>,
+    has_snapshot: bool,
+    digest_mismatches: u64,
+    report_due: Duration,
+    output: Output,
+    bulletin: Bulletin,
+    // Kept for their capacity.
+    actions: Vec<Action>,
+    commits: Vec<Record>,
+    submissions: Vec<Submission>,
+    stats: Vec<Stat>,
+}
+
+impl Core {
+    /// `seed` is random. It keeps servers from taking snapshots together, and requests of two runs apart.
+    pub fn new(settings: Arc<Settings>, booted: Booted, seed: u64, now: Now) -> Self {
+        Self {
+            board: Arc::new(Board::new(&settings, booted.tree)),
+            now,
+            zab: Peer::new(settings.zab.clone(), booted.stored, now.monotonic),
+            links: Links::new(settings.max_txn()),
+            relay: Relay::new(settings.zab.id, seed, now),
+            leading: None,
+            snapshots: Snapshots::new(settings.snapshots, seed),
+            term: None,
+            held_since: None,
+            received: None,
+            has_snapshot: booted.has_snapshot,
+            digest_mismatches: 0,
+            report_due: Duration::ZERO,
+            output: Output::default(),
+            bulletin: Bulletin::default(),
+            actions: Vec::new(),
+            commits: Vec::new(),
+            submissions: Vec::new(),
+            stats: Vec::new(),
+            settings,
+        }
+    }
+
+    pub fn board(&self) -> &Arc<Board> {
+        &self.board
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.zab.epoch()
+    }
+
+    /// The longest that the next batch may be put off.
+    pub fn idle_time(&self) -> Duration {
+        self.zab.poll_interval()
+    }
+
+    pub fn begin(&mut self, now: Now) {
+        self.now = now;
+        self.zab.set_time(now.monotonic);
+    }
+
+    /// Another server has connected.
+    pub fn accept(&mut self, port: Port) -> LinkId {
+        let link = self.zab.accept();
+        self.links.accepted(link, port);
+        link
+    }
+
+    pub fn receive(&mut self, link: LinkId, bytes: &[u8]) {
+        self.zab.receiving(link);
+        self.links.receive(link, bytes);
+        loop {
+            match self.links.next(link) {
+                Ok(None) => return,
+                Ok(Some(Arrival::Message(message))) => self.zab.receive(link, message),
+                Ok(Some(Arrival::Snapshot(tree))) => {
+                    self.zab.receive_snapshot(link, tree.zxid(), tree.config());
+                    self.received = Some(tree);
+                    self.poll();
+                    self.received = None;
+                }
+                Err(cause) => {
+                    warn!("hanging up on a server that sent something unreadable: {cause}");
+                    self.links.close(link, &mut self.output.links);
+                    return self.zab.closed(link);
+                }
+            }
+        }
+    }
+
+    /// The other side hung up, or could not be reached.
+    pub fn closed(&mut self, link: LinkId) {
+        self.links.forget(link);
+        self.zab.closed(link);
+    }
+
+    pub fn stored(&mut self, ticket: Ticket) {
+        self.zab.stored(ticket);
+    }
+
+    pub fn snapshot_written(&mut self) {
+        self.output.disk.extend(self.snapshots.written());
+    }
+
+    /// Lets an empty voter vote.
+    pub fn found(&mut self) {
+        self.zab.found();
+    }
+
+    pub fn hand_over(&mut self, successor: Option<ServerId>) -> Result<(), HandoverError> {
+        self.zab.hand_over(successor)
+    }
+
+    /// Proposes a change of membership on the server's own authority. `None` unless it leads and can write now.
+    pub fn reconfigure(&mut self, change: &Reconfig<'_>) -> Option<Result<(), ErrorCode>> {
+        self.poll();
+        self.leading.as_mut()?.reconfigure(&mut self.zab, &self.board.read().tree, self.now, change)
+    }
+
+    pub fn finish(&mut self) -> Output {
+        self.poll();
+        self.board.take_submissions(&mut self.submissions);
+        for submission in self.submissions.drain(..) {
+            self.relay.submit(submission, &mut self.bulletin);
+        }
+        loop {
+            self.send_work_on();
+            if !self.poll() {
+                break;
+            }
+        }
+        let is_hopeless =
+            |since| self.now.monotonic > since + Settings::HOLD_TIME || self.zab.activity() == Activity::StandingBy;
+        if self.held_since.is_some_and(is_hopeless) {
+            warn!("not part of a quorum: letting go of all clients");
+            self.held_since = None;
+            self.change_view(|core, view| {
+                view.service = Service::Closed;
+                view.generation = core.relay.drop_all();
+            });
+        }
+        if !self.bulletin.notices.is_empty() {
+            self.change_view(|_, _| ());
+        }
+        self.links.flush(&mut self.output.links);
+        self.report();
+        std::mem::take(&mut self.output)
+    }
+
+    /// Takes our clients' requests to the leader, and as the leader turns all requests into proposals.
+    fn send_work_on(&mut self) {
+        let Some(term) = self.term else { return };
+        match &mut self.leading {
+            Some(leading) => {
+                self.relay.dispatch(term, |work| leading.take(None, work, self.now));
+                leading.work(&mut self.zab, &self.board.read().tree, self.now);
+            }
+            None => self.relay.dispatch(term, |work| work.forward(&mut self.zab)),
+        }
+    }
+
+    /// Whether ZAB had anything to say.
+    fn poll(&mut self) -> bool {
+        let mut actions = std::mem::take(&mut self.actions);
+        self.zab.poll(&mut actions);
+        let any = !actions.is_empty();
+        actions.drain(..).for_each(|action| self.perform(action));
+        self.actions = actions;
+        self.apply_commits();
+        any
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Dial { link, port, address } => self.links.dial(link, port, address, &mut self.output.links),
+            Action::Send(link, message) => self.links.send(link, &message),
+            Action::Close(link) => self.links.close(link, &mut self.output.links),
+            Action::Commit(record) => self.commits.push(record),
+            Action::Store(write) => self.store(write),
+            Action::Forwarded(from, packet) => {
+                if let Some(leading) = &mut self.leading {
+                    leading.enqueue(from, packet, self.now);
+                }
+            }
+            Action::SendSnapshot(link) => {
+                self.apply_commits();
+                self.links.send_tree(link, self.board.tree(), &mut self.output.links);
+            }
+            Action::Synced => {
+                self.apply_commits();
+                self.relay.synced(&mut self.bulletin);
+            }
+            Action::Serve(term) => {
+                self.apply_commits();
+                self.serve(term);
+            }
+        }
+    }
+
+    fn store(&mut self, write: Write) {
+        let op = match write {
+            Write::Append(record) => Op::Append(record),
+            Write::Truncate(zxid) => Op::Truncate(zxid),
+            Write::AcceptedEpoch(epoch) => Op::AcceptedEpoch(epoch),
+            Write::CurrentEpoch(epoch) => Op::CurrentEpoch(epoch),
+            Write::Membership(text) => Op::Membership(text),
+            Write::Mark(ticket) => return self.output.ticket = Some(ticket),
+            Write::Recovering(recovering) if self.has_snapshot => Op::Recovering(recovering),
+            Write::Recovering(recovering) => {
+                self.output.disk.push(Op::Recovering(recovering));
+                self.install(self.board.tree())
+            }
+            Write::InstallSnapshot => {
+                self.apply_commits();
+                let tree = self.received.take().expect("ZAB installs only the snapshot that it was just offered");
+                self.install(tree)
+            }
+        };
+        self.output.disk.push(op);
+    }
+
+    fn install(&mut self, tree: Tree) -> Op {
+        self.has_snapshot = true;
+        self.snapshots.history_replaced();
+        let op = Op::Install(snapshot_of(&tree));
+        // A snapshot says neither which watches it would have fired nor which writes it holds.
+        let _old = self.change_view(|core, view| {
+            view.generation = core.relay.drop_all();
+            std::mem::replace(&mut view.tree, tree)
+        });
+        op
+    }
+
+    fn serve(&mut self, term: Option<Term>) {
+        (self.term, self.report_due) = (term, Duration::ZERO);
+        self.held_since = term.is_none().then_some(self.now.monotonic);
+        self.change_view(|core, view| {
+            let Some(term) = term else {
+                core.leading = None;
+                return view.service = Service::Held;
+            };
+            view.service = Service::Open(term.epoch);
+            view.generation = core.relay.resume(term, &view.tree, &mut core.bulletin);
+            core.show_membership(&mut view.tree);
+            if term.leader == core.settings.zab.id {
+                core.leading = Some(Leading::new(core.settings.clone(), &view.tree, core.now));
+            }
+        });
+    }
+
+    /// Later changes reach the node as transactions.
+    fn show_membership(&self, tree: &mut Tree) {
+        let membership = &self.zab.quorums().committed;
+        let is_news = match tree.config().parse::<Membership>() {
+            Ok(shown) if self.settings.zab.reconfig => shown.version < membership.version,
+            shown => shown.as_ref() != Ok(membership),
+        };
+        if is_news && !self.settings.standalone {
+            tree.set_config(&membership.to_string(), membership.version, self.now.unix_ms);
+        }
+    }
+
+    fn apply_commits(&mut self) {
+        if self.commits.is_empty() {
+            return;
+        }
+        let mut commits = std::mem::take(&mut self.commits);
+        self.change_view(|core, view| {
+            commits.drain(..).for_each(|record| core.apply(&record, &mut view.tree));
+            if let Some(snapshot) = core.snapshots.take_if_due(&view.tree) {
+                core.output.disk.push(Op::Roll);
+                core.output.snapshot = Some(snapshot);
+            }
+        });
+        if let Some(leading) = &mut self.leading {
+            leading.retire(self.board.read().tree.zxid());
+        }
+        self.commits = commits;
+    }
+
+    fn apply(&mut self, record: &Record, tree: &mut Tree) {
+        // Going on without it would serve a tree that no other server has.
+        let txn: Txn<'_> =
+            Reader::new(&record.bytes).get().unwrap_or_else(|cause| panic!("transaction {}: {cause}", record.zxid));
+        let bulletin = &mut self.bulletin;
+        let ours = self.relay.claim(&txn, tree, bulletin);
+        // Before the first term there are no clients, and the whole log may be passing.
+        let has_audience = self.relay.has_served();
+        tree.apply(&txn, &mut self.stats, |change| {
+            if has_audience {
+                let path = bulletin.path(change.path);
+                bulletin.notices.push(Notice::Changed { zxid: record.zxid, kind: change.kind, path, acl: change.acl });
+            }
+        });
+        self.relay.applied(ours, &txn, &self.stats, tree, bulletin);
+        self.snapshots.note(record);
+        // Until then, a fuzzy snapshot may be ahead of the transaction.
+        if self.term.is_some() && txn.digest.is_some_and(|digest| digest != tree.digest()) {
+            if self.digest_mismatches == 0 {
+                error!(zxid = %record.zxid, "this server's tree differs from the leader's");
+            }
+            self.digest_mismatches += 1;
+        }
+    }
+
+    /// The only way to change what shards see. They get the bulletin with it.
+    fn change_view<T>(&mut self, change: impl FnOnce(&mut Self, &mut View) -> T) -> T {
+        let board = self.board.clone();
+        let mut view = board.write();
+        let result = change(self, &mut view);
+        board.post(&view, std::mem::take(&mut self.bulletin), &mut self.output.wake);
+        result
+    }
+
+    fn report(&mut self) {
+        if self.now.monotonic < self.report_due {
+            return;
+        }
+        self.report_due = self.now.monotonic + REPORT_EVERY;
+        self.board.report_consensus(Consensus {
+            activity: self.zab.activity(),
+            standing: self.zab.standing(),
+            leader: self.term.map(|term| term.leader),
+            epoch: self.zab.epoch(),
+            last_logged: self.zab.last_logged(),
+            membership: self.zab.quorums().committed.clone(),
+            membership_is_settled: self.zab.membership_is_settled(),
+            lags: self.zab.lags(),
+            takes_clients: self.term.is_some() || self.held_since.is_some(),
+            digest_mismatches: self.digest_mismatches,
+            at: self.now.monotonic,
+        });
+    }
+}

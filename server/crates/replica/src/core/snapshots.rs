@@ -1,0 +1,69 @@
+//! When to write a snapshot. One is written at a time, in the background, from a clone of the tree.
+
+use zabra_storage::{Op, Snapshot};
+use zabra_tree::{ImageWriter, Tree};
+use zabra_wire::Zxid;
+use zabra_wire::txn::Record;
+
+use crate::SnapshotPolicy;
+
+/// A log shorter than this replays too quickly to be worth a snapshot.
+const SHORT_LOG: usize = 64 << 20;
+/// A restart holds the log since the last snapshot in memory, so `snapCount` cannot put one off for ever.
+const LONG_LOG: usize = 256 << 20;
+
+pub(super) fn snapshot_of(tree: &Tree) -> Snapshot {
+    Snapshot { zxid: tree.zxid(), digest: tree.digest(), image: Box::new(ImageWriter::new(tree.clone())) }
+}
+
+enum Draft {
+    Current(Zxid),
+    /// Of a history that a leader's snapshot has since replaced.
+    Obsolete,
+}
+
+pub(super) struct Snapshots {
+    policy: SnapshotPolicy,
+    /// 50 to 99: differs between servers, so that a quorum is not busy with snapshots at once.
+    percent: u64,
+    transactions: u64,
+    bytes: usize,
+    draft: Option<Draft>,
+}
+
+impl Snapshots {
+    pub fn new(policy: SnapshotPolicy, seed: u64) -> Self {
+        Self { policy, percent: 50 + seed % 50, transactions: 0, bytes: 0, draft: None }
+    }
+
+    pub fn note(&mut self, record: &Record) {
+        self.transactions += 1;
+        self.bytes += record.bytes.len();
+    }
+
+    pub fn take_if_due(&mut self, tree: &Tree) -> Option<Snapshot> {
+        let outweighs = |floor: usize| self.bytes as u64 * 100 >= floor.max(tree.data_size()) as u64 * self.percent;
+        let is_due = match self.policy {
+            SnapshotPolicy::Count(count) => {
+                self.transactions * 100 >= count.saturating_mul(self.percent) || outweighs(LONG_LOG)
+            }
+            SnapshotPolicy::Proportional => outweighs(SHORT_LOG),
+        };
+        (is_due && self.draft.is_none()).then(|| {
+            (self.transactions, self.bytes, self.draft) = (0, 0, Some(Draft::Current(tree.zxid())));
+            snapshot_of(tree)
+        })
+    }
+
+    pub fn history_replaced(&mut self) {
+        (self.transactions, self.bytes) = (0, 0);
+        self.draft = self.draft.take().map(|_| Draft::Obsolete);
+    }
+
+    pub fn written(&mut self) -> Option<Op> {
+        self.draft.take().map(|draft| match draft {
+            Draft::Current(zxid) => Op::Publish(zxid),
+            Draft::Obsolete => Op::DiscardDraft,
+        })
+    }
+}

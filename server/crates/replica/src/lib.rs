@@ -1,0 +1,17 @@
+//! One whole server without I/O: a [`Core`] that writes, and [`Shard`]s of client connections that read.
+//!
+//! Each is driven by one thread, in steps. They meet only at the [`Board`].
+
+mod board;
+mod boot;
+mod core;
+mod messages;
+mod settings;
+mod shard;
+
+pub use self::board::{Board, Consensus, SessionBounds, Traffic};
+pub use self::boot::{Booted, boot};
+pub use self::core::{Core, LinkOp, Now, Output};
+pub use self::messages::ConnectionId;
+pub use self::settings::{Settings, SnapshotPolicy};
+pub use self::shard::Shard;

@@ -1,0 +1,87 @@
+//! The admin calls that change something. Each names the state that it is meant for, so a late one does nothing.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use tracing::info;
+use zabra_admin::{Change, ChangeMembers, Found, HandOver, SessionBounds};
+use zabra_wire::client::Reconfig;
+use zabra_wire::{Epoch, ErrorCode, ServerId, Zxid};
+use zabra_zab::Member;
+
+use super::http::Shared;
+
+type Outcome = Result<StatusCode, (StatusCode, String)>;
+
+const DONE: Outcome = Ok(StatusCode::NO_CONTENT);
+
+fn refuse(status: StatusCode, reason: impl std::fmt::Display) -> (StatusCode, String) {
+    (status, format!("{reason}\n"))
+}
+
+fn conflict(reason: impl std::fmt::Display) -> (StatusCode, String) {
+    refuse(StatusCode::CONFLICT, reason)
+}
+
+fn loading() -> (StatusCode, String) {
+    refuse(StatusCode::SERVICE_UNAVAILABLE, "the data is still loading")
+}
+
+pub async fn found(State(server): Shared, Json(call): Json<Found>) -> Outcome {
+    if call.volume_id != server.volume.label.volume_id {
+        return Err(conflict("this server has another volume"));
+    }
+    server.on_core(|core| core.found()).await.ok_or_else(loading)?;
+    DONE
+}
+
+pub async fn change_members(State(server): Shared, Json(call): Json<ChangeMembers>) -> Outcome {
+    let (joining, leaving) = match &call.change {
+        Change::Add { id, address } => {
+            let member: Member = address.parse().map_err(|cause| refuse(StatusCode::BAD_REQUEST, cause))?;
+            (format!("server.{id}={member}"), String::new())
+        }
+        Change::Remove { id } => (String::new(), id.to_string()),
+    };
+    let from_version = Zxid(call.from_version);
+    let proposed = server.on_core(move |core| {
+        core.reconfigure(&Reconfig { joining: &joining, leaving: &leaving, members: "", from_version })
+    });
+    let outcome = proposed
+        .await
+        .ok_or_else(loading)?
+        .ok_or_else(|| conflict("this server does not lead, or takes no writes just now"))?;
+    outcome.map_err(|code| {
+        conflict(match code {
+            ErrorCode::RECONFIG_DISABLED => "reconfigEnabled is not set",
+            ErrorCode::RECONFIG_IN_PROGRESS => "another change has not yet committed",
+            ErrorCode::BAD_VERSION => "the membership has another version",
+            ErrorCode::NEW_CONFIG_NO_QUORUM => "no majority of the new voters is in step with the leader",
+            _ => "no ensemble could run with that membership",
+        })
+    })?;
+    info!(change = ?call.change, "proposed a change of membership");
+    DONE
+}
+
+pub async fn hand_over(State(server): Shared, Json(call): Json<HandOver>) -> Outcome {
+    let begun = server
+        .on_core(move |core| (core.epoch() == Epoch(call.epoch)).then(|| core.hand_over(call.successor.map(ServerId))));
+    begun.await.ok_or_else(loading)?.ok_or_else(|| conflict("that epoch is not the current one"))?.map_err(conflict)?;
+    DONE
+}
+
+pub async fn set_session_bounds(State(server): Shared, Json(call): Json<SessionBounds>) -> Outcome {
+    let (min_ms, max_ms) = match (i32::try_from(call.min_ms), i32::try_from(call.max_ms)) {
+        (Ok(min @ 1..), Ok(max)) if min <= max => (min, max),
+        _ => return Err(refuse(StatusCode::BAD_REQUEST, "the bounds must be 0 < min <= max < 2^31")),
+    };
+    let board = server.board.get().ok_or_else(loading)?;
+    let mut generation = server.generation.lock();
+    if call.generation > *generation {
+        *generation = call.generation;
+        board.set_session_bounds(zabra_replica::SessionBounds { min_ms, max_ms });
+        info!(min_ms, max_ms, "session bounds changed");
+    }
+    DONE
+}

@@ -1,0 +1,48 @@
+//! The HTTP port's routes, and the credential that guards those that change something.
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::AUTHORIZATION;
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use constant_time_eq::constant_time_eq;
+use zabra_admin as api;
+
+use super::{Server, calls};
+
+pub type Shared = State<Arc<Server>>;
+
+pub fn router(server: Arc<Server>) -> Router {
+    Router::new()
+        .route(api::FOUND_PATH, post(calls::found))
+        .route(api::MEMBERS_PATH, post(calls::change_members))
+        .route(api::HANDOVER_PATH, post(calls::hand_over))
+        .route(api::SESSION_BOUNDS_PATH, post(calls::set_session_bounds))
+        // Covers the routes above it.
+        .route_layer(from_fn_with_state(server.clone(), require_token))
+        .route(api::LIVENESS_PATH, get(async |State(server): Shared| probe(server.is_live(), &server)))
+        .route(api::READINESS_PATH, get(async |State(server): Shared| probe(server.is_ready(), &server)))
+        .route(api::STATUS_PATH, get(async |State(server): Shared| Json(server.status())))
+        .layer(DefaultBodyLimit::max(16 << 10))
+        .with_state(server)
+}
+
+fn probe(passes: bool, server: &Server) -> (StatusCode, String) {
+    (if passes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{:?}\n", server.role()))
+}
+
+async fn require_token(State(server): Shared, request: Request, next: Next) -> Response {
+    let Some(token) = &server.config.admin.token else {
+        return (StatusCode::FORBIDDEN, "this call needs zabra.adminTokenFile in zoo.cfg\n").into_response();
+    };
+    let offered = request.headers().get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    if offered.is_some_and(|offered| constant_time_eq(offered, token.as_bytes())) {
+        next.run(request).await
+    } else {
+        (StatusCode::UNAUTHORIZED, "this call needs the admin token, as a bearer token\n").into_response()
+    }
+}

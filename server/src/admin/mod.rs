@@ -1,0 +1,120 @@
+//! What people and tools can ask of a running server, over HTTP or by a four-letter word.
+
+mod calls;
+mod http;
+mod words;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use zabra_admin::{Learner, Role, Status};
+use zabra_replica::{Board, Consensus, Core};
+use zabra_zab::{Activity, Standing};
+
+pub use self::http::router;
+use crate::clock;
+use crate::config::Config;
+use crate::mailbox::Mailbox;
+use crate::net::CoreMessage;
+use crate::volume::Volume;
+
+/// The core reports many times a second, so this long without a word means that it is stuck.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+/// A server as seen from outside its threads.
+pub struct Server {
+    pub config: Arc<Config>,
+    pub volume: Volume,
+    /// Set once the data is loaded.
+    pub board: OnceLock<Arc<Board>>,
+    pub draining: AtomicBool,
+    core: Mailbox<CoreMessage>,
+    generation: Mutex<u64>,
+}
+
+impl Server {
+    pub fn new(config: Arc<Config>, volume: Volume, core: Mailbox<CoreMessage>) -> Self {
+        let generation = Mutex::new(config.generation);
+        Self { config, volume, board: OnceLock::new(), draining: AtomicBool::new(false), core, generation }
+    }
+
+    /// Runs `call` on the core's thread. `None` while the data is loading.
+    pub async fn on_core<T: Send + 'static>(&self, call: impl FnOnce(&mut Core) -> T + Send + 'static) -> Option<T> {
+        self.board.get()?;
+        let (sender, result) = oneshot::channel();
+        self.core.send(CoreMessage::Call(Box::new(|core| drop(sender.send(call(core))))));
+        result.await.ok()
+    }
+
+    pub fn consensus(&self) -> Option<Consensus> {
+        self.board.get()?.consensus()
+    }
+
+    pub fn role(&self) -> Role {
+        self.consensus().as_ref().map_or(Role::Loading, role_of)
+    }
+
+    fn is_live(&self) -> bool {
+        self.consensus().is_none_or(|consensus| clock::uptime() < consensus.at + STUCK_AFTER)
+    }
+
+    fn is_ready(&self) -> bool {
+        !self.draining.load(Ordering::Relaxed) && self.consensus().is_some_and(|consensus| consensus.takes_clients)
+    }
+
+    fn status(&self) -> Status {
+        let (settings, label) = (&self.config.replica, &self.volume.label);
+        let (disk_total_bytes, disk_free_bytes) = self.volume.space();
+        let generation = self.generation.lock();
+        let bounds = self.board.get().map_or(settings.session_bounds, |board| board.session_bounds());
+        let loading = Status {
+            id: settings.zab.id.0,
+            version: env!("CARGO_PKG_VERSION").into(),
+            ensemble_id: label.ensemble_id.clone(),
+            volume_id: label.volume_id.clone(),
+            draining: self.draining.load(Ordering::Relaxed),
+            generation: *generation,
+            disk_total_bytes,
+            disk_free_bytes,
+            tick_time_ms: settings.zab.tick.as_millis() as u64,
+            min_session_timeout_ms: bounds.min_ms as u64,
+            max_session_timeout_ms: bounds.max_ms as u64,
+            ..Status::default()
+        };
+        let Some((board, consensus)) = self.board.get().zip(self.consensus()) else { return loading };
+        let tree = board.tree();
+        let learner = |lag: &zabra_zab::Lag| Learner { id: lag.id.0, observer: lag.observer, lag: lag.transactions };
+        Status {
+            role: role_of(&consensus),
+            leader: consensus.leader.map(|id| id.0),
+            epoch: consensus.epoch.0,
+            zxid: tree.zxid().0,
+            voters: consensus.membership.voters().map(|id| id.0).collect(),
+            membership_version: consensus.membership.version.0,
+            reconfiguring: !consensus.membership_is_settled,
+            learners: consensus.lags.iter().map(learner).collect(),
+            nodes: tree.node_count() as u64,
+            sessions: tree.sessions().len() as u64,
+            connections: board.traffic().connections as u64,
+            digest: tree.digest(),
+            digest_mismatches: consensus.digest_mismatches,
+            ..loading
+        }
+    }
+}
+
+fn role_of(consensus: &Consensus) -> Role {
+    match (consensus.standing, consensus.activity) {
+        (Standing::Empty, _) => Role::Empty,
+        (Standing::Recovering, _) => Role::Recovering,
+        (_, Activity::Electing) => Role::Electing,
+        (_, Activity::Syncing) => Role::Syncing,
+        (_, Activity::Leading) => Role::Leader,
+        (_, Activity::Following) => Role::Follower,
+        (_, Activity::Observing) => Role::Observer,
+        (_, Activity::StandingBy) => Role::Standby,
+    }
+}

@@ -1,0 +1,189 @@
+//! zoo.cfg.
+
+mod leftovers;
+mod members;
+mod properties;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use zabra_replica::{SessionBounds, Settings, SnapshotPolicy};
+use zabra_wire::Dialect;
+use zabra_zab::{Address, Founding, Member};
+
+use self::members::Members;
+pub use self::members::read_id;
+use self::properties::{Properties, read_text};
+
+const WITHOUT_A_FILE: &str =
+    "dataDir=data\nclientPort=2181\nclientPortAddress=127.0.0.1\nadmin.serverAddress=127.0.0.1";
+const ANY_HOST: &str = "0.0.0.0";
+/// More threads than this would mostly pass the tree's lock around.
+const MAX_SHARDS: usize = 16;
+
+pub struct Config {
+    pub replica: Settings,
+    pub data_dir: PathBuf,
+    pub log_dir: PathBuf,
+    pub id_from_ordinal: bool,
+    pub ensemble_id: Option<String>,
+    /// The stamp of the session bounds.
+    pub generation: u64,
+    pub client: Address,
+    /// Zero means no limit.
+    pub max_connections_per_address: usize,
+    pub max_connections: usize,
+    /// The quorum and election addresses, for a server that can be called.
+    pub peer: Option<(Address, Address)>,
+    pub admin: Admin,
+    pub retained_snapshots: usize,
+    /// `None` leaves it to where the data came from.
+    pub autopurge: Option<bool>,
+}
+
+pub struct Admin {
+    pub address: Option<Address>,
+    /// Whether zoo.cfg names the port. If not, the server runs without it where it is taken.
+    pub is_required: bool,
+    pub token: Option<String>,
+    /// `None` allows every word.
+    pub four_letter_words: Option<Vec<String>>,
+}
+
+pub fn load(path: Option<&Path>, ordinal: Option<u32>) -> Result<Config> {
+    let mut properties = match path {
+        Some(path) => Properties::read(path)?,
+        None => Properties::parse("the default configuration".as_ref(), WITHOUT_A_FILE)?,
+    };
+    let config = read(&mut properties, ordinal)?;
+    leftovers::settle(&mut properties)?;
+    Ok(config)
+}
+
+fn read(properties: &mut Properties, ordinal: Option<u32>) -> Result<Config> {
+    let data_dir = PathBuf::from(properties.text("dataDir").ok_or_else(|| properties.error("dataDir", "is not set"))?);
+    let members = members::read(properties, &data_dir, ordinal)?;
+    let ensemble_id = properties.text("zabra.ensembleId");
+    let zab = read_consensus(properties, &members, ensemble_id.is_some())?;
+    let me = members.seed.members.get(&members.id);
+    Ok(Config {
+        log_dir: properties.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from),
+        data_dir,
+        id_from_ordinal: members.id_from_ordinal,
+        ensemble_id,
+        generation: properties.number("zabra.generation", 0, u64::MAX)?.unwrap_or(0),
+        client: read_client_address(properties, me)?,
+        max_connections_per_address: properties.number("maxClientCnxns", 0, i32::MAX as usize)?.unwrap_or(60),
+        max_connections: properties.number("maxCnxns", 0, i32::MAX as usize)?.unwrap_or(0),
+        peer: read_peer_addresses(properties, me, zab.observer)?.filter(|_| !members.standalone),
+        admin: read_admin(properties)?,
+        retained_snapshots: properties.number("autopurge.snapRetainCount", 0, i32::MAX as usize)?.unwrap_or(0).max(3),
+        autopurge: properties.number("autopurge.purgeInterval", i32::MIN, i32::MAX)?.map(|hours| hours > 0),
+        replica: Settings {
+            standalone: members.standalone,
+            session_bounds: read_session_bounds(properties, zab.tick)?,
+            max_request: properties.size("jute.maxbuffer", 1024, 512 << 20)?.unwrap_or(0xf_ffff),
+            super_digest: properties.text("DigestAuthenticationProvider.superDigest"),
+            snapshots: properties
+                .number("snapCount", 2, u64::MAX)?
+                .map_or(SnapshotPolicy::Proportional, SnapshotPolicy::Count),
+            shards: std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARDS),
+            zab,
+        },
+    })
+}
+
+fn read_consensus(properties: &mut Properties, members: &Members, is_managed: bool) -> Result<zabra_zab::Settings> {
+    let millis = |count: u32| Duration::from_millis(count.into());
+    let tick = millis(properties.number("tickTime", 10, 3_600_000)?.unwrap_or(3000));
+    let observer = match properties.text("peerType").map(|kind| kind.to_lowercase()).as_deref() {
+        None | Some("participant") => false,
+        Some("observer") => true,
+        Some(other) => return Err(properties.error("peerType", format!("{other:?} is not participant or observer"))),
+    };
+    let reconfig = properties.flag("reconfigEnabled")?.unwrap_or(false) && !members.standalone;
+    if !(members.seed.members.contains_key(&members.id) || observer || reconfig) {
+        return Err(properties.error(&format!("server.{}", members.id), "is missing, and that is this server's myid"));
+    }
+    Ok(zabra_zab::Settings {
+        id: members.id,
+        seed: members.seed.clone(),
+        reconfig,
+        observer,
+        founding: if is_managed { Founding::OnCall } else { Founding::Unanimous },
+        dialect: Dialect::Zabra,
+        tick,
+        init_limit: tick * properties.number("initLimit", 1, 1_000_000)?.unwrap_or(10),
+        sync_limit: tick * properties.number("syncLimit", 1, 1_000_000)?.unwrap_or(5),
+        failure_timeout: millis(properties.number("zabra.failureTimeout", 200, 3_600_000)?.unwrap_or(1500)),
+        history_bytes: 16 << 20,
+        last_counter: zabra_zab::Settings::LAST_COUNTER,
+    })
+}
+
+fn read_session_bounds(properties: &mut Properties, tick: Duration) -> Result<SessionBounds> {
+    let mut bound = |key, ticks: i32| match properties.number(key, -1, i32::MAX)? {
+        None | Some(-1) => Ok(tick.as_millis() as i32 * ticks),
+        Some(0) => Err(properties.error(key, "must be above zero, or -1 for the default")),
+        Some(millis) => Ok(millis),
+    };
+    let (min_ms, max_ms) = (bound("minSessionTimeout", 2)?, bound("maxSessionTimeout", 20)?);
+    if min_ms > max_ms {
+        return Err(
+            properties.error("minSessionTimeout", format!("{min_ms} is above maxSessionTimeout, which is {max_ms}"))
+        );
+    }
+    Ok(SessionBounds { min_ms, max_ms })
+}
+
+fn read_host(properties: &mut Properties, key: &str) -> Option<String> {
+    properties.text(key).map(|host| host.trim_matches(['[', ']']).into())
+}
+
+fn read_client_address(properties: &mut Properties, me: Option<&Member>) -> Result<Address> {
+    let (host, port) = (read_host(properties, "clientPortAddress"), properties.number("clientPort", 1, u16::MAX)?);
+    match (me.and_then(|me| me.client.clone()), port) {
+        (Some(listed), Some(port)) if listed.port != port => Err(properties
+            .error("clientPort", format!("{port} differs from the {} in this server's server.N line", listed.port))),
+        (Some(listed), _) => Ok(Address { host: host.unwrap_or(listed.host), port: listed.port }),
+        (None, Some(port)) => Ok(Address { host: host.unwrap_or(ANY_HOST.into()), port }),
+        (None, None) => Err(properties.error("clientPort", "is not set")),
+    }
+}
+
+fn read_peer_addresses(
+    properties: &mut Properties,
+    me: Option<&Member>,
+    observer: bool,
+) -> Result<Option<(Address, Address)>> {
+    let anywhere = |port| Address { host: ANY_HOST.into(), port };
+    Ok(match (me, properties.flag("quorumListenOnAllIPs")?.unwrap_or(false)) {
+        (Some(me), false) => Some((me.quorum.clone(), me.election())),
+        (Some(me), true) => Some((anywhere(me.quorum.port), anywhere(me.election_port))),
+        (None, _) if observer => None,
+        // A server that waits to be added, and has no line yet, takes the customary ports.
+        (None, _) => Some((anywhere(2888), anywhere(3888))),
+    })
+}
+
+fn read_admin(properties: &mut Properties) -> Result<Admin> {
+    let (host, port) =
+        (read_host(properties, "admin.serverAddress"), properties.number("admin.serverPort", 0, u16::MAX)?);
+    let address = Address { host: host.unwrap_or(ANY_HOST.into()), port: port.unwrap_or(8080) };
+    let token = properties.text("zabra.adminTokenFile").map(|path| read_text(path.as_ref())).transpose();
+    let token = token.map_err(|cause| properties.error("zabra.adminTokenFile", format!("{cause:#}")))?;
+    if token.as_ref().is_some_and(|token| token.trim().is_empty()) {
+        return Err(properties.error("zabra.adminTokenFile", "the file is empty"));
+    }
+    let words = properties.text("4lw.commands.whitelist").unwrap_or("ruok,mntr,isro".into());
+    let words: Vec<String> = words.split(',').map(str::trim).chain(["srvr"]).map(Into::into).collect();
+    Ok(Admin {
+        address: properties.flag("admin.enableServer")?.unwrap_or(true).then_some(address),
+        is_required: port.is_some(),
+        token: token.map(|token| token.trim().into()),
+        four_letter_words: (!words.contains(&"*".into())).then_some(words),
+    })
+}

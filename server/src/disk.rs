@@ -1,0 +1,45 @@
+//! The two threads that write files. An error in either ends the server, so nothing is acknowledged after it.
+
+use std::sync::mpsc::Receiver;
+
+use zabra_storage::{Op, OsDirectory, Snapshot, Store};
+use zabra_zab::Ticket;
+
+use crate::mailbox::Mailbox;
+use crate::net::CoreMessage;
+
+pub type Batch = (Vec<Op>, Option<Ticket>);
+
+/// One sync covers all that arrived during the one before.
+pub fn write_log(
+    mut store: Store<OsDirectory>,
+    batches: Receiver<Batch>,
+    core: Mailbox<CoreMessage>,
+) -> anyhow::Result<()> {
+    while let Ok(first) = batches.recv() {
+        let mut latest = None;
+        for (ops, ticket) in [first].into_iter().chain(batches.try_iter()).collect::<Vec<_>>() {
+            ops.into_iter().try_for_each(|op| store.perform(op))?;
+            latest = ticket.or(latest);
+        }
+        store.flush()?;
+        if let Some(ticket) = latest {
+            core.send(CoreMessage::Stored(ticket));
+        }
+    }
+    Ok(())
+}
+
+pub fn write_snapshots(
+    directory: OsDirectory,
+    snapshots: Receiver<Snapshot>,
+    core: Mailbox<CoreMessage>,
+) -> anyhow::Result<()> {
+    for snapshot in snapshots {
+        let zxid = snapshot.zxid;
+        snapshot.write_draft(&directory)?;
+        tracing::info!(%zxid, "snapshot written");
+        core.send(CoreMessage::SnapshotWritten);
+    }
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! A shard's thread: it moves bytes between client sockets and the shard.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use mio::net::TcpStream;
+use mio::{Events, Interest, Token};
+use zabra_replica::{ConnectionId, Shard};
+
+use super::CoreMessage;
+use super::listen::Permit;
+use super::readiness::Readiness;
+use crate::admin::Server;
+use crate::clock;
+use crate::mailbox::{Inbox, Mailbox};
+
+const READ_SIZE: usize = 64 << 10;
+
+pub enum ShardMessage {
+    Accepted(TcpStream, Permit),
+    Drain,
+}
+
+struct Client {
+    stream: TcpStream,
+    ready: Readiness,
+    /// Whether it is in the list of those to read from.
+    is_listed: bool,
+    _permit: Permit,
+}
+
+pub struct ShardThread {
+    shard: Shard,
+    inbox: Inbox<ShardMessage>,
+    core: Mailbox<CoreMessage>,
+    server: Arc<Server>,
+    clients: HashMap<ConnectionId, Client>,
+    to_read: Vec<ConnectionId>,
+}
+
+impl ShardThread {
+    pub fn new(shard: Shard, inbox: Inbox<ShardMessage>, core: Mailbox<CoreMessage>, server: Arc<Server>) -> Self {
+        Self { shard, inbox, core, server, clients: HashMap::default(), to_read: Vec::new() }
+    }
+
+    pub fn run(mut self) -> anyhow::Result<()> {
+        let (mut events, mut buffer, mut to_write) = (Events::with_capacity(1024), vec![0; READ_SIZE], Vec::new());
+        loop {
+            let timeout = if self.to_read.is_empty() { self.shard.idle_time(clock::uptime()) } else { Duration::ZERO };
+            self.inbox.wait(&mut events, timeout)?;
+            let now = clock::uptime();
+            while let Ok(message) = self.inbox.messages.try_recv() {
+                match message {
+                    ShardMessage::Accepted(stream, permit) => self.accept(stream, permit, now),
+                    ShardMessage::Drain => self.shard.drain(now),
+                }
+            }
+            for event in &events {
+                let id = ConnectionId(event.token().0 as u64);
+                if let Some(client) = self.clients.get_mut(&id) {
+                    to_write.extend((!client.ready.writable).then_some(id));
+                    client.ready.note(event);
+                    self.list_if_readable(id);
+                }
+            }
+            for id in std::mem::take(&mut self.to_read) {
+                self.read(id, &mut buffer, now);
+            }
+            if self.shard.step(now) {
+                self.core.wake();
+            }
+            for (id, word) in self.shard.take_commands() {
+                self.shard.answer(id, &self.server.answer_word(&String::from_utf8_lossy(&word)));
+            }
+            for id in to_write.drain(..).chain(self.shard.take_changed()) {
+                if self.write(id).is_err() || self.shard.is_finished(id) {
+                    self.remove(id);
+                } else {
+                    self.list_if_readable(id);
+                }
+            }
+        }
+    }
+
+    fn accept(&mut self, mut stream: TcpStream, permit: Permit, now: Duration) {
+        let id = self.shard.accept(permit.address, now);
+        match self.inbox.poll.registry().register(
+            &mut stream,
+            Token(id.0 as usize),
+            Interest::READABLE | Interest::WRITABLE,
+        ) {
+            Ok(()) => drop(
+                self.clients
+                    .insert(id, Client { stream, ready: Readiness::default(), is_listed: false, _permit: permit }),
+            ),
+            Err(_) => self.shard.remove(id),
+        }
+    }
+
+    fn remove(&mut self, id: ConnectionId) {
+        self.clients.remove(&id);
+        self.shard.remove(id);
+    }
+
+    fn list_if_readable(&mut self, id: ConnectionId) {
+        if let Some(client) = self.clients.get_mut(&id)
+            && client.ready.readable
+            && !client.is_listed
+            && self.shard.wants_input(id)
+        {
+            client.is_listed = true;
+            self.to_read.push(id);
+        }
+    }
+
+    /// One read for each client in each batch, so that none can crowd out the others.
+    fn read(&mut self, id: ConnectionId, buffer: &mut [u8], now: Duration) {
+        let Some(client) = self.clients.get_mut(&id) else { return };
+        client.is_listed = false;
+        match client.ready.read(&mut client.stream, buffer) {
+            Ok(0) => {}
+            Ok(count) => self.shard.receive(id, &buffer[..count], now),
+            Err(_) => self.shard.receive(id, &[], now),
+        }
+    }
+
+    fn write(&mut self, id: ConnectionId) -> io::Result<()> {
+        let Some(client) = self.clients.get_mut(&id) else { return Ok(()) };
+        while client.ready.writable && !self.shard.output(id).is_empty() {
+            match client.stream.write(self.shard.output(id)) {
+                Ok(count) => self.shard.sent(id, count),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => client.ready.writable = false,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! One socket to another server, with what waits to be sent on it.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+
+use mio::net::TcpStream;
+use tokio::task::AbortHandle;
+
+use super::readiness::Readiness;
+
+/// A peer that is this far behind is dropped, and catches up afresh.
+const MAX_QUEUED_BYTES: usize = 512 << 20;
+/// The most that one link writes before the core gets its turn again.
+const TURN_BYTES: usize = 1 << 20;
+
+pub enum Socket {
+    Dialling(AbortHandle),
+    Open(TcpStream),
+}
+
+enum Queued {
+    Bytes(Vec<u8>),
+    Stream(Box<dyn Iterator<Item = Vec<u8>> + Send>),
+}
+
+pub struct Link {
+    pub socket: Socket,
+    pub ready: Readiness,
+    queue: VecDeque<Queued>,
+    /// Of the first in the queue.
+    written: usize,
+    queued_bytes: usize,
+}
+
+impl Link {
+    pub fn new(socket: Socket) -> Self {
+        Self { socket, ready: Readiness::default(), queue: VecDeque::new(), written: 0, queued_bytes: 0 }
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.ready.readable || (self.ready.writable && !self.queue.is_empty())
+    }
+
+    pub fn queue_bytes(&mut self, bytes: Vec<u8>) {
+        self.queued_bytes += bytes.capacity();
+        self.queue.push_back(Queued::Bytes(bytes));
+    }
+
+    pub fn queue_stream(&mut self, chunks: Box<dyn Iterator<Item = Vec<u8>> + Send>) {
+        self.queue.push_back(Queued::Stream(chunks));
+    }
+
+    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Socket::Open(stream) = &mut self.socket else { return Ok(0) };
+        self.ready.read(stream, buffer)
+    }
+
+    pub fn write(&mut self) -> io::Result<()> {
+        let Socket::Open(stream) = &mut self.socket else { return Ok(()) };
+        let mut budget = TURN_BYTES;
+        while self.ready.writable && budget > 0 {
+            match self.queue.front_mut() {
+                None => break,
+                Some(Queued::Stream(chunks)) => match chunks.next() {
+                    Some(chunk) => {
+                        self.queued_bytes += chunk.capacity();
+                        self.queue.push_front(Queued::Bytes(chunk));
+                    }
+                    None => drop(self.queue.pop_front()),
+                },
+                Some(Queued::Bytes(bytes)) if self.written == bytes.len() => {
+                    self.queued_bytes -= bytes.capacity();
+                    self.written = 0;
+                    self.queue.pop_front();
+                }
+                Some(Queued::Bytes(bytes)) => match stream.write(&bytes[self.written..]) {
+                    Ok(count) => (self.written, budget) = (self.written + count, budget.saturating_sub(count)),
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.ready.writable = false,
+                    Err(error) => return Err(error),
+                },
+            }
+        }
+        if self.queued_bytes > MAX_QUEUED_BYTES { Err(io::Error::other("the peer does not keep up")) } else { Ok(()) }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if let Socket::Dialling(task) = &self.socket {
+            task.abort();
+        }
+    }
+}

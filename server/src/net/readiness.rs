@@ -1,0 +1,37 @@
+//! `epoll` reports only changes, so each socket's readiness is remembered until it is used up.
+
+use std::io::{self, Read};
+
+use mio::event::Event;
+
+#[derive(Default)]
+pub struct Readiness {
+    pub readable: bool,
+    pub writable: bool,
+    hung_up: bool,
+}
+
+impl Readiness {
+    pub fn note(&mut self, event: &Event) {
+        self.hung_up |= event.is_read_closed() || event.is_error();
+        self.readable |= event.is_readable() || self.hung_up;
+        self.writable |= event.is_writable() || event.is_error();
+    }
+
+    /// Zero means nothing for now. The end of the stream is an error.
+    pub fn read(&mut self, stream: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
+        if !std::mem::take(&mut self.readable) {
+            return Ok(0);
+        }
+        match stream.read(buffer) {
+            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(count) => {
+                // A short read has emptied the socket, which saves the call that would say so.
+                self.readable = count == buffer.len() || self.hung_up;
+                Ok(count)
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(0),
+            Err(error) => Err(error),
+        }
+    }
+}

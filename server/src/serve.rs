@@ -1,0 +1,164 @@
+//! Starting a server's threads, and stopping it gently.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+use zabra_admin::Role;
+use zabra_replica::{Core, Shard};
+use zabra_storage::{OsDirectory, Store};
+use zabra_zab::Port;
+
+use crate::admin::{self, Server};
+use crate::config::Config;
+use crate::mailbox::{Inbox, Mailbox, mailbox};
+use crate::net::{self, CoreMessage, CoreThread, Dialler, ShardMessage, ShardThread};
+use crate::volume::Volume;
+use crate::{clock, disk};
+
+const HANDOVER_TIME: Duration = Duration::from_secs(2);
+const DRAIN_TIME: Duration = Duration::from_secs(8);
+
+pub fn run(config: Config) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(Arc::new(config)));
+    // All that was acknowledged is on disk, so there is nothing to wait for.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(config: Arc<Config>) -> Result<()> {
+    info!(version = env!("CARGO_PKG_VERSION"), id = %config.replica.zab.id, data = %config.data_dir.display(), "starting");
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut told_to_stop = async || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
+    let (failures, mut failure) = unbounded_channel();
+    let (core, core_inbox) = mailbox()?;
+    let server = Arc::new(Server::new(config.clone(), Volume::claim(&config)?, core.clone()));
+    let shards = tokio::select! {
+        shards = start(&server, core, core_inbox, Threads(failures)) => shards?,
+        () = told_to_stop() => return Ok(()),
+    };
+    tokio::select! {
+        Some(error) = failure.recv() => return Err(error),
+        () = told_to_stop() => {}
+    }
+    tokio::select! {
+        Some(error) = failure.recv() => Err(error),
+        () = told_to_stop() => Ok(()),
+        () = leave(&server, &shards) => Ok(()),
+    }
+}
+
+/// Starts threads whose end is the server's end.
+struct Threads(UnboundedSender<anyhow::Error>);
+
+impl Threads {
+    fn spawn(&self, name: String, run: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+        let failures = self.0.clone();
+        std::thread::Builder::new().name(name.clone()).spawn(move || {
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+            if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("the {name} thread panicked"))) {
+                let _ = failures.send(error);
+            }
+        })?;
+        Ok(())
+    }
+}
+
+async fn start(
+    server: &Arc<Server>,
+    mailbox: Mailbox<CoreMessage>,
+    inbox: Inbox<CoreMessage>,
+    threads: Threads,
+) -> Result<Vec<Mailbox<ShardMessage>>> {
+    let (config, volume) = (&server.config, &server.volume);
+    // First, so that probes are answered however long the data takes to load.
+    serve_http(server).await?;
+    let settings = Arc::new(config.replica.clone());
+    let retain = config.autopurge.unwrap_or(!volume.label.from_apache).then_some(config.retained_snapshots);
+    let snapshot_directory = OsDirectory(volume.snapshots.clone());
+    let store = Store::new(snapshot_directory.clone(), OsDirectory(volume.logs.clone()), retain);
+    let (store, booted) = tokio::task::spawn_blocking({
+        let settings = settings.clone();
+        move || zabra_replica::boot(&store, &settings).map(|booted| (store, booted))
+    })
+    .await??;
+    let mut core = Core::new(settings.clone(), booted, rand::random(), clock::now());
+    obey_initialize_file(config, &mut core)?;
+
+    if let Some((quorum, election)) = &config.peer {
+        tokio::spawn(net::accept_peers(net::bind(quorum).await?, Port::Quorum, mailbox.clone()));
+        tokio::spawn(net::accept_peers(net::bind(election).await?, Port::Election, mailbox.clone()));
+    }
+    let clients = net::bind(&config.client).await?;
+    let mut shards = Vec::new();
+    for index in 0..settings.shards {
+        let (shard_mailbox, shard_inbox) = crate::mailbox::mailbox()?;
+        let shard = Shard::new(settings.clone(), core.board().clone(), index);
+        let thread = ShardThread::new(shard, shard_inbox, mailbox.clone(), server.clone());
+        threads.spawn(format!("shard-{index}"), || thread.run())?;
+        shards.push(shard_mailbox);
+    }
+    let ((disk, batches), (snapshots, drafts)) = (mpsc::channel(), mpsc::channel());
+    let (stored, written) = (mailbox.clone(), mailbox.clone());
+    threads.spawn("log".into(), || disk::write_log(store, batches, stored))?;
+    threads.spawn("snapshots".into(), || disk::write_snapshots(snapshot_directory, drafts, written))?;
+    server.board.get_or_init(|| core.board().clone());
+    let thread = CoreThread { core, inbox, dialler: Dialler::new(mailbox), shards: shards.clone(), disk, snapshots };
+    threads.spawn("core".into(), || thread.run())?;
+    tokio::spawn(net::accept_clients(clients, config.clone(), shards.clone()));
+    info!("listening for clients on {}", config.client);
+    Ok(shards)
+}
+
+async fn serve_http(server: &Arc<Server>) -> Result<()> {
+    let Some(address) = &server.config.admin.address else { return Ok(()) };
+    match net::bind(address).await {
+        Ok(listener) => drop(tokio::spawn(axum::serve(listener, admin::router(server.clone())).into_future())),
+        Err(error) if server.config.admin.is_required => return Err(error),
+        Err(error) => warn!("running without HTTP, for which admin.serverPort can name another port: {error:#}"),
+    }
+    Ok(())
+}
+
+/// Apache's one-time permission for an empty server to vote. It goes before it is used, so it never works twice.
+fn obey_initialize_file(config: &Config, core: &mut Core) -> Result<()> {
+    let path = config.log_dir.join("initialize");
+    if path.exists() {
+        let removed = std::fs::remove_file(&path).and_then(|()| std::fs::File::open(&config.log_dir)?.sync_all());
+        removed.with_context(|| format!("cannot remove {}", path.display()))?;
+        core.found();
+    }
+    Ok(())
+}
+
+/// Hands over leadership and lets clients go, and votes until the end.
+async fn leave(server: &Server, shards: &[Mailbox<ShardMessage>]) {
+    info!("stopping");
+    server.draining.store(true, Ordering::Relaxed);
+    step_down(server).await;
+    shards.iter().for_each(|shard| shard.send(ShardMessage::Drain));
+    wait_until(DRAIN_TIME, || server.board.get().is_none_or(|board| board.traffic().connections == 0)).await;
+    // Another server may have handed over to this one meanwhile.
+    step_down(server).await;
+}
+
+async fn step_down(server: &Server) {
+    if let Some(Ok(())) = server.on_core(|core| core.hand_over(None)).await {
+        wait_until(HANDOVER_TIME, || server.role() == Role::Follower).await;
+    }
+}
+
+async fn wait_until(limit: Duration, holds: impl Fn() -> bool) {
+    let _ = timeout(limit, async {
+        while !holds() {
+            sleep(Duration::from_millis(5)).await;
+        }
+    })
+    .await;
+}

@@ -1,0 +1,141 @@
+//! Claiming a data directory: no other process may have it, and it must be this server's own.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Config, read_id};
+
+/// Beside the history, so that whatever wipes one wipes the other.
+const LABEL: &str = "zabra.volume";
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Label {
+    format: u32,
+    pub volume_id: String,
+    pub ensemble_id: Option<String>,
+    /// The directory held a history when Zabra first saw it.
+    pub from_apache: bool,
+}
+
+#[derive(Debug)]
+pub struct Volume {
+    pub label: Label,
+    pub snapshots: PathBuf,
+    pub logs: PathBuf,
+    _locks: Vec<File>,
+}
+
+impl Volume {
+    pub fn claim(config: &Config) -> Result<Self> {
+        let [snapshots, logs] = [&config.data_dir, &config.log_dir].map(|directory| directory.join("version-2"));
+        let mut locks = vec![lock(&snapshots)?];
+        create(&logs)?;
+        if fs::canonicalize(&logs)? != fs::canonicalize(&snapshots)? {
+            locks.push(lock(&logs)?);
+            ensure!(
+                !holds(&snapshots, "log.")?,
+                "{} holds transaction logs, and dataLogDir is elsewhere: move log.* and zabra.synced.* to {}",
+                snapshots.display(),
+                logs.display()
+            );
+        }
+        let path = snapshots.join(LABEL);
+        let (label, is_new) = match fs::read(&path) {
+            Ok(bytes) => {
+                (serde_json::from_slice(&bytes).with_context(|| format!("{} is unreadable", path.display()))?, false)
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let from_apache = holds(&snapshots, "snapshot.")? || holds(&logs, "log.")?;
+                let ensemble_id = config.ensemble_id.clone().filter(|_| !from_apache);
+                (
+                    Label {
+                        format: FORMAT,
+                        volume_id: format!("{:032x}", rand::random::<u128>()),
+                        ensemble_id,
+                        from_apache,
+                    },
+                    true,
+                )
+            }
+            Err(error) => return Err(error).with_context(|| path.display().to_string()),
+        };
+        check(&label, config)?;
+        if is_new {
+            write_durably(&path, &serde_json::to_vec(&label)?)?;
+        }
+        Ok(Self { label, snapshots, logs, _locks: locks })
+    }
+
+    /// The bytes that the log's file system has in all, and free.
+    pub fn space(&self) -> (u64, u64) {
+        rustix::fs::statvfs(&self.logs).map_or((0, 0), |fs| (fs.f_blocks * fs.f_frsize, fs.f_bavail * fs.f_frsize))
+    }
+}
+
+fn check(label: &Label, config: &Config) -> Result<()> {
+    let directory = config.data_dir.display();
+    ensure!(label.format <= FORMAT, "{directory} was written by a later version of Zabra, in format {}", label.format);
+    if let Some(ours) = config.ensemble_id.as_ref().filter(|ours| label.ensemble_id.as_ref() != Some(ours)) {
+        let theirs = label.ensemble_id.as_deref().unwrap_or("without an id");
+        bail!(
+            "{directory} belongs to another ensemble ({theirs}), not to {ours}: give this server its own volume or an empty one"
+        );
+    }
+    if config.id_from_ordinal {
+        let (path, id) = (config.data_dir.join("myid"), config.replica.zab.id);
+        if !path.exists() {
+            return write_durably(&path, format!("{id}\n").as_bytes());
+        }
+        let found = read_id(&path)?;
+        ensure!(
+            found == id,
+            "{directory} belongs to server {found}, not to {id}: give this server its own volume or an empty one"
+        );
+    }
+    Ok(())
+}
+
+fn holds(directory: &Path, prefix: &str) -> io::Result<bool> {
+    fs::read_dir(directory)?
+        .try_fold(false, |found, entry| Ok(found || entry?.file_name().to_string_lossy().starts_with(prefix)))
+}
+
+/// A directory that a power cut can lose takes every acknowledged write with it.
+fn create(directory: &Path) -> Result<()> {
+    let absolute = std::path::absolute(directory)?;
+    let parents: Vec<_> =
+        absolute.ancestors().take_while(|ancestor| !ancestor.exists()).filter_map(Path::parent).collect();
+    let created = fs::create_dir_all(directory)
+        .and_then(|()| parents.iter().try_for_each(|parent| File::open(parent)?.sync_all()));
+    created.with_context(|| format!("cannot create {}", directory.display()))
+}
+
+fn lock(directory: &Path) -> Result<File> {
+    create(directory)?;
+    let handle = File::open(directory).with_context(|| directory.display().to_string())?;
+    match handle.try_lock() {
+        Ok(()) => Ok(handle),
+        Err(fs::TryLockError::WouldBlock) => bail!("another server is using {}", directory.display()),
+        Err(fs::TryLockError::Error(error)) => {
+            Err(error).with_context(|| format!("cannot lock {}", directory.display()))
+        }
+    }
+}
+
+fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || {
+        let draft = path.with_extension("draft");
+        let mut file = File::create(&draft)?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(&draft, path)?;
+        File::open(path.parent().unwrap_or(path))?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
