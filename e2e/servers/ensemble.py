@@ -1,0 +1,249 @@
+"""Real servers, Zabra's or Apache's, as processes on loopback."""
+
+import functools
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from kazoo.client import KazooClient
+
+E2E = Path(__file__).resolve().parent.parent
+HOST = "127.0.0.1"
+TOKEN = "test-token"
+SUPER_USER = "super:test"
+SETTINGS = {
+    "tickTime": "500",
+    "initLimit": "40",
+    "syncLimit": "10",
+    "maxSessionTimeout": "30000",
+    "maxClientCnxns": "0",
+    "4lw.commands.whitelist": "*",
+    "DigestAuthenticationProvider.superDigest": "super:D/InIHSb7yEEbrWz8b9l71RjZJU=",
+}
+
+Kind = Literal["zabra", "apache"]
+T = TypeVar("T")
+
+
+def eventually(probe: Callable[[], T | None], seconds: float = 60) -> T:
+    """The first true result. The limit only ends a hang."""
+    deadline = time.monotonic() + seconds
+    while not (result := probe()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"line {probe.__code__.co_firstlineno} of {probe.__code__.co_filename} never held")
+        time.sleep(0.02)
+    return result
+
+
+@functools.cache
+def zabra_binary() -> str:
+    if given := os.environ.get("ZABRA_BINARY"):
+        return given
+    command = ["cargo", "build", "--quiet", "--package", "zabra", "--message-format", "json-render-diagnostics"]
+    messages = subprocess.run(command, cwd=E2E, check=True, stdout=subprocess.PIPE).stdout.splitlines()
+    return next(str(path) for line in messages if (path := json.loads(line).get("executable")))
+
+
+@functools.cache
+def java() -> list[str]:
+    """Starts a JVM that has Apache ZooKeeper's classes."""
+    class_path = subprocess.run([E2E / "apache-zookeeper"], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return ["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", class_path.strip()]
+
+
+def _free_ports() -> Iterator[int]:
+    # Below the range that the kernel hands out, so that no client takes the port of a stopped server.
+    for port in itertools.islice(itertools.cycle(range(20000, 32000)), os.getpid() % 120 * 100, None):
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+        yield port
+
+
+PORTS = _free_ports()
+
+
+class Server:
+    def __init__(self, root: Path, myid: int, kind: Kind, observer: bool = False) -> None:
+        self.myid, self.kind, self.observer = myid, kind, observer
+        self.client_port, self.quorum_port, self.election_port, self.admin_port = itertools.islice(PORTS, 4)
+        self.home = root / str(myid)
+        self.data = self.home / "data"
+        self.config = self.home / "zoo.cfg"
+        self.log = self.home / "log"
+        self.address = f"{HOST}:{self.client_port}"
+        self.process: subprocess.Popen[bytes] | None = None
+        self.data.mkdir(parents=True)
+        (self.data / "myid").write_text(f"{myid}\n")
+        (self.home / "token").write_text(TOKEN)
+
+    @property
+    def member(self) -> str:
+        role = "observer" if self.observer else "participant"
+        return f"{HOST}:{self.quorum_port}:{self.election_port}:{role};{self.address}"
+
+    def configure(self, members: Sequence["Server"], settings: Mapping[str, str]) -> None:
+        lines = {
+            **SETTINGS,
+            "dataDir": self.data,
+            "admin.serverAddress": HOST,
+            "admin.serverPort": self.admin_port,
+            "zabra.adminTokenFile": self.home / "token",
+            **({} if members else {"clientPort": self.client_port, "clientPortAddress": HOST}),
+            **{f"server.{server.myid}": server.member for server in members},
+            **settings,
+        }
+        self.config.write_text("".join(f"{key}={value}\n" for key, value in lines.items()))
+
+    def start(self, kind: Kind | None = None) -> None:
+        self.kind = kind or self.kind
+        if self.kind == "zabra":
+            command = [zabra_binary(), "serve"]
+        else:
+            main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
+            command = [*java(), "-Dzookeeper.admin.enableServer=false", main]
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen([*command, self.config], stdout=log, stderr=log)
+
+    def send(self, number: int) -> None:
+        assert self.process
+        self.process.send_signal(number)
+
+    def stop(self, number: int = signal.SIGKILL) -> None:
+        if self.process:
+            self.process.send_signal(number)
+            self.process.wait(60)
+            self.process = None
+
+    def wipe(self) -> None:
+        for path in (self.data / "version-2").iterdir():
+            path.unlink()
+
+    def word(self, word: str) -> str:
+        """The answer to a four-letter word, or nothing."""
+        try:
+            with socket.create_connection((HOST, self.client_port), 2) as connection:
+                connection.sendall(word.encode())
+                return connection.makefile().read()
+        except OSError:
+            return ""
+
+    def mode(self) -> str | None:
+        modes = [line.removeprefix("Mode: ") for line in self.word("srvr").splitlines() if line.startswith("Mode: ")]
+        return modes[0] if modes else None
+
+    def metrics(self) -> dict[str, str]:
+        return dict(line.split("\t", 1) for line in self.word("mntr").splitlines() if "\t" in line)
+
+    def http(self, path: str, body: object = None, token: str | None = TOKEN) -> tuple[int, str]:
+        """Status 0 means that nothing listens."""
+        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(f"http://{HOST}:{self.admin_port}{path}", data, headers)
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=10) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+        except OSError:
+            return 0, ""
+
+    def status(self) -> dict[str, Any]:
+        code, text = self.http("/status")
+        return dict(json.loads(text)) if code == 200 else {}
+
+    def role(self) -> str | None:
+        return self.status().get("role")
+
+
+class Ensemble:
+    """One kind gives a standalone server, unless the settings forbid that."""
+
+    def __init__(self, root: Path, kinds: Sequence[Kind], observers: Sequence[Kind], settings: Mapping[str, str]):
+        self.root, self.settings = root, settings
+        everyone = enumerate([*kinds, *observers], 1)
+        self.servers = [Server(root, myid, kind, myid > len(kinds)) for myid, kind in everyone]
+        self.clients: list[KazooClient] = []
+        standalone = len(self.servers) == 1 and "standaloneEnabled" not in settings
+        for server in self.servers:
+            server.configure([] if standalone else self.servers, settings)
+
+    def __getitem__(self, myid: int) -> Server:
+        return self.servers[myid - 1]
+
+    def add(self) -> Server:
+        """A new server that knows the others, and that they do not know."""
+        self.servers.append(server := Server(self.root, len(self.servers) + 1, "zabra"))
+        server.configure(self.servers, self.settings)
+        return server
+
+    def running(self) -> list[Server]:
+        return [server for server in self.servers if server.process]
+
+    def start(self) -> Server:
+        for server in self.servers:
+            if not server.process:
+                server.start()
+        return self.leader()
+
+    def leader(self, among: Sequence[Server] | None = None) -> Server:
+        """Waits until all serve."""
+
+        def settled() -> Server | None:
+            modes = {server: server.mode() for server in among or self.running()}
+            leaders = [server for server, mode in modes.items() if mode in ("leader", "standalone")]
+            return leaders[0] if len(leaders) == 1 and all(modes.values()) else None
+
+        return eventually(settled)
+
+    def followers(self) -> list[Server]:
+        leader = self.leader()
+        return [server for server in self.running() if server is not leader and not server.observer]
+
+    def client(self, *servers: Server, timeout: float = 20, **options: Any) -> KazooClient:
+        hosts = ",".join(server.address for server in servers or self.servers)
+        retry = {"max_tries": -1, "delay": 0.05, "max_delay": 0.2}
+        self.clients.append(client := KazooClient(hosts, timeout=timeout, connection_retry=retry, **options))
+        client.start(60)
+        return client
+
+    def dump(self, server: Server) -> dict[str, Any]:
+        """Every node's data, Stat and ACL. Each server writes /zookeeper/config for itself."""
+        client = self.client(server, auth_data=[("digest", SUPER_USER)])
+        client.sync("/")
+        nodes, level = {}, ["/"]
+        while level:
+            reads = [(client.get_async(p), client.get_acls_async(p), client.get_children_async(p)) for p in level]
+            below = []
+            for path, (data, acl, children) in zip(level, reads, strict=True):
+                nodes[path] = (data.get(), acl.get()[0])
+                below += [f"{path.rstrip('/')}/{name}" for name in children.get()]
+            level = [path for path in below if path != "/zookeeper/config"]
+        client.stop()
+        return nodes
+
+    def assert_identical(self) -> dict[str, Any]:
+        first, *others = (self.dump(server) for server in self.running())
+        for other in others:
+            assert other == first
+        for server in self.running():
+            assert server.metrics()["zk_digest_mismatches_count"] == "0"
+        return first
+
+    def close(self) -> None:
+        for server in self.servers:
+            server.stop()
+        for client in self.clients:
+            client.stop()
+            client.close()
