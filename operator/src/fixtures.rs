@@ -70,22 +70,14 @@ fn server(cluster: &Cluster, group: Group, ordinal: u16, role: Role, leader: Opt
     let myid = group.myid(ordinal);
     let report = Status {
         id: myid.into(),
-        version: "1".into(),
         ensemble_id: Some("e1".into()),
         volume_id: format!("v{myid}"),
         role,
         leader: leader.filter(|_| role.is_serving()),
-        epoch: 1,
-        zxid: 0,
-        voters: (1..=cluster.wanted_voters.into()).collect(),
         tick_time_ms: cluster.timing.tick_ms,
         min_session_timeout_ms: cluster.timing.min_session_ms,
         max_session_timeout_ms: cluster.timing.max_session_ms,
-        nodes: 0,
-        sessions: 0,
-        connections: 0,
-        digest: 0,
-        digest_mismatches: 0,
+        ..Status::default()
     };
     Server {
         name: cluster.names.pod(group, ordinal),

@@ -257,6 +257,7 @@ spec:
                       - leader
                       - follower
                       - observer
+                      - standby
                       type: string
                   required:
                   - id

@@ -56,6 +56,7 @@ pub enum MemberRole {
     Leader,
     Follower,
     Observer,
+    Standby,
 }
 
 impl From<Role> for MemberRole {
@@ -69,6 +70,7 @@ impl From<Role> for MemberRole {
             Role::Leader => Self::Leader,
             Role::Follower => Self::Follower,
             Role::Observer => Self::Observer,
+            Role::Standby => Self::Standby,
         }
     }
 }

@@ -71,6 +71,7 @@ impl Seat<'_> {
                 Role::Recovering => "is copying from the leader",
                 Role::Electing => "is looking for a leader",
                 Role::Syncing => "is catching up",
+                Role::Standby => "follows the leader without being a member",
                 Role::Leader | Role::Follower | Role::Observer if is_ready => return None,
                 Role::Leader | Role::Follower | Role::Observer => "has yet to pass its readiness probe",
             },
