@@ -16,7 +16,8 @@ rules:
     resources: [zookeeperclusters]
     verbs: [get, list, watch]
   - apiGroups: [zabra.dev]
-    resources: [zookeeperclusters/status]
+    # The second lets its objects hold up a foreground deletion of their owner.
+    resources: [zookeeperclusters/status, zookeeperclusters/finalizers]
     verbs: [update]
   - apiGroups: [""]
     resources: [configmaps, services]

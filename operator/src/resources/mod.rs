@@ -86,7 +86,7 @@ fn owned_metadata(cluster: &Cluster, name: &str) -> ObjectMeta {
         name: cluster.names.cluster.clone(),
         uid: cluster.uid.clone(),
         controller: Some(true),
-        block_owner_deletion: None,
+        block_owner_deletion: Some(true),
     };
     ObjectMeta {
         name: Some(name.to_owned()),
