@@ -121,8 +121,12 @@ impl CoreThread {
                 LinkOp::Dial(id, address) => {
                     drop(links.insert(id, Link::new(Socket::Dialling(self.dialler.dial(id, address)))))
                 }
-                LinkOp::Send(id, bytes) => links.get_mut(&id).map_or((), |link| link.queue_bytes(bytes)),
-                LinkOp::Stream(id, chunks) => links.get_mut(&id).map_or((), |link| link.queue_stream(chunks)),
+                LinkOp::Send(id, bytes) => {
+                    links.entry(id).and_modify(|link| link.queue_bytes(bytes));
+                }
+                LinkOp::Stream(id, chunks) => {
+                    links.entry(id).and_modify(|link| link.queue_stream(chunks));
+                }
                 // What the socket does not take at once was not worth waiting for.
                 LinkOp::Close(id) => drop(links.remove(&id).map(|mut link| link.write())),
             }

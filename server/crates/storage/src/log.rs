@@ -59,12 +59,23 @@ impl<F: File> Writer<F> {
         written.or_else(|cause| Err(cause).at(directory, &names::log(self.first)))?;
         self.length = end;
         self.buffer.clear();
-        // Never synced: an older value is still true.
-        let noted = self.side_file.write_at(0, self.buffer.put(end).put(crc32fast::hash(&end.to_be_bytes())));
-        self.buffer.clear();
         self.buffer.shrink_to(4 << 20);
+        // Not synced: an older value is still true.
+        let noted = note_length(&mut self.side_file, end);
         noted.or_else(|cause| Err(cause).at(directory, &names::synced_length(self.first)))
     }
+
+    /// Call after a flush.
+    pub fn close(mut self, directory: &impl Directory) -> Result<(), Error> {
+        self.side_file.sync().at(directory, &names::synced_length(self.first))
+    }
+}
+
+fn note_length(side_file: &mut impl File, length: u64) -> io::Result<()> {
+    let mut bytes = [0; 12];
+    bytes[..8].copy_from_slice(&length.to_be_bytes());
+    bytes[8..].copy_from_slice(&crc32fast::hash(&length.to_be_bytes()).to_be_bytes());
+    side_file.write_at(0, &bytes)
 }
 
 /// `None` for a log of Apache's.
@@ -144,12 +155,16 @@ fn read_up_to(input: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
 
 /// Keeps the first `length` bytes of a log, or removes it if they hold no record.
 pub(crate) fn cut(directory: &impl Directory, first: Zxid, length: u64) -> Result<(), Error> {
-    let name = &names::log(first);
-    if length > HEADER.len() as u64 {
-        directory.truncate(name, length).at(directory, name)
-    } else {
-        remove(directory, first)
+    if length <= HEADER.len() as u64 {
+        return remove(directory, first);
     }
+    let (name, side_name) = (&names::log(first), &names::synced_length(first));
+    directory.truncate(name, length).at(directory, name)?;
+    let mut side_file = directory.create(side_name).at(directory, side_name)?;
+    note_length(&mut side_file, length)
+        .and_then(|()| side_file.sync())
+        .and_then(|()| directory.sync())
+        .at(directory, side_name)
 }
 
 pub(crate) fn remove(directory: &impl Directory, first: Zxid) -> Result<(), Error> {

@@ -45,10 +45,7 @@ impl<D: Directory> Store<D> {
         match op {
             Op::Append(record) => self.append(&record),
             Op::Truncate(after) => self.truncate(after),
-            Op::Roll => {
-                self.writer = None;
-                Ok(())
-            }
+            Op::Roll => self.close_log(),
             Op::Publish(zxid) => {
                 self.put_in_place(names::SNAPSHOT_DRAFT, &names::snapshot(zxid))?;
                 self.retain.map_or(Ok(()), |count| self.purge(count))
@@ -77,9 +74,13 @@ impl<D: Directory> Store<D> {
         Ok(())
     }
 
+    fn close_log(&mut self) -> Result<(), Error> {
+        self.writer.take().map_or(Ok(()), |writer| writer.close(&self.logs))
+    }
+
     /// Newest first, so that a crash leaves no hole.
     fn truncate(&mut self, after: Zxid) -> Result<(), Error> {
-        self.writer = None;
+        self.close_log()?;
         for first in names::logs(&self.logs)?.into_iter().rev() {
             if first <= after {
                 let length = log::scan(&self.logs, first, |record, _| Ok(record.zxid <= after))?;

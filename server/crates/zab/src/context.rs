@@ -184,6 +184,19 @@ impl Context {
         newer.map(|membership| self.adopt(membership)).is_some()
     }
 
+    /// Takes the membership that a leader with a quorum names. Two seeds may differ and have the same version.
+    pub fn defer_to_leader(&mut self, text: &str) {
+        let Quorums { committed, pending } = &self.quorums;
+        let named = self.settings.reconfig.then(|| text.parse::<Membership>().ok()).flatten();
+        // Apache names a change that it has only proposed.
+        let is_news = |named: &Membership| {
+            named.version >= committed.version && named != committed && pending.as_ref() != Some(named)
+        };
+        if let Some(named) = named.filter(is_news) {
+            self.adopt(named);
+        }
+    }
+
     pub fn parse_if_newer(&self, text: &str) -> Option<Membership> {
         let parsed = self.settings.reconfig.then(|| text.parse::<Membership>().ok()).flatten();
         parsed.filter(|membership| membership.version > self.quorums.committed.version)

@@ -302,7 +302,7 @@ impl Core {
                 return view.service = Service::Held;
             };
             view.service = Service::Open(term.epoch);
-            view.generation = core.relay.resume(term, &view.tree, &mut core.bulletin);
+            view.generation = core.relay.resume(term, &mut core.bulletin);
             core.show_membership(&mut view.tree);
             if term.leader == core.settings.zab.id {
                 core.leading = Some(Leading::new(core.settings.clone(), &view.tree, core.now));

@@ -173,11 +173,7 @@ impl Relay {
     }
 
     /// Starts a term, and returns the generation of the connections that go on in it.
-    pub fn resume(&mut self, term: Term, tree: &Tree, bulletin: &mut Bulletin) -> u64 {
-        let own_prefix = self.next_session.0 >> 56;
-        let latest_own =
-            tree.sessions().map(|(session, _)| session).filter(|session| session.0 >> 56 == own_prefix).max();
-        self.next_session = self.next_session.max(latest_own.unwrap_or(SessionId::NONE));
+    pub fn resume(&mut self, term: Term, bulletin: &mut Bulletin) -> u64 {
         let Some(last) = self.last_term.replace(term) else { return self.generation };
         // Under an Apache leader, which an epoch that we missed may have had, a session can move without trace.
         if last.dialect == Dialect::Apache || term.epoch.0 > last.epoch.0 + 1 {

@@ -173,11 +173,7 @@ impl Follower {
     fn fall_in_step(&mut self, context: &mut Context, epoch: Epoch, inherited: Zxid, config: &str) {
         info!(leader = %self.leader, %epoch, zxid = %inherited, "in step with the leader");
         context.commit(inherited);
-        // Apache names a change that it has only proposed.
-        let is_pending = |version| context.quorums.pending.as_ref().is_some_and(|pending| pending.version == version);
-        if context.parse_if_newer(config).is_some_and(|named| !is_pending(named.version)) {
-            context.learn(config);
-        }
+        context.defer_to_leader(config);
         context.rumoured = None;
         self.phase = match context.standing {
             Standing::Whole => Phase::InStep(epoch),

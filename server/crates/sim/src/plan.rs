@@ -1,0 +1,138 @@
+//! The shape of one run. Each seed draws its own, so that no single choice of sizes and speeds hides a fault.
+
+use std::time::Duration;
+
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use zabra_replica::{SessionBounds, Settings, SnapshotPolicy};
+use zabra_wire::{Dialect, ServerId};
+use zabra_zab::{Founding, Membership};
+
+use crate::Rng;
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub seed: u64,
+    /// Servers are numbered from 1: the founding voters, then the spares, then the observers.
+    pub voters: u64,
+    /// Servers that a reconfig may add.
+    pub spares: u64,
+    pub observers: u64,
+    pub reconfig: bool,
+    /// Servers that speak only Apache's dialect.
+    pub apache: Vec<u64>,
+    pub founding: Founding,
+    /// Whether a disk may be wiped or rot, one at a time.
+    pub loses_disks: bool,
+    pub clients: usize,
+    pub shards: usize,
+    pub snap_count: u64,
+    pub history_bytes: usize,
+    pub last_counter: u32,
+    /// Upper bounds of the usual delays, in milliseconds.
+    pub network_ms: u64,
+    pub disk_ms: u64,
+    pub think_ms: u64,
+    pub between_faults_ms: u64,
+    pub stormy_time: Duration,
+}
+
+impl Plan {
+    pub const TICK: Duration = Duration::from_millis(1000);
+    pub const SESSION_BOUNDS: SessionBounds = SessionBounds { min_ms: 2000, max_ms: 8000 };
+
+    /// Ordinary sizes and speeds, for a scenario that brings its own faults.
+    pub fn plain(seed: u64, voters: u64) -> Self {
+        Self {
+            seed,
+            voters,
+            spares: 0,
+            observers: 0,
+            reconfig: false,
+            apache: Vec::new(),
+            founding: Founding::Unanimous,
+            loses_disks: false,
+            clients: 4,
+            shards: 2,
+            snap_count: 100_000,
+            history_bytes: 1 << 20,
+            last_counter: zabra_zab::Settings::LAST_COUNTER,
+            network_ms: 2,
+            disk_ms: 5,
+            think_ms: 50,
+            between_faults_ms: 1000,
+            stormy_time: Duration::ZERO,
+        }
+    }
+
+    pub fn random(seed: u64) -> Self {
+        let rng = &mut Rng::seed_from_u64(!seed);
+        fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+            *choices.choose(rng).expect("there are choices")
+        }
+        let voters = pick(rng, &[1, 2, 3, 3, 3, 3, 4, 5, 5, 6, 7]);
+        let reconfig = rng.random_bool(0.4);
+        let is_mixed = !reconfig && rng.random_bool(0.3);
+        let observers = pick(rng, &[0, 0, 1, 2]);
+        // One voter has nobody to copy from, and a link to Apache outlives a wipe by more than we wait.
+        let may_lose_disks = if reconfig { voters >= 3 } else { voters >= 2 && !(is_mixed && voters > 3) };
+        Self {
+            spares: if reconfig { rng.random_range(0..=2).min(7 - voters) } else { 0 },
+            observers,
+            reconfig,
+            apache: (1..=voters + observers).filter(|_| is_mixed && rng.random_bool(0.5)).collect(),
+            founding: pick(rng, &[Founding::Unanimous, Founding::OnCall]),
+            loses_disks: may_lose_disks && rng.random_bool(0.5),
+            clients: rng.random_range(1..=4),
+            shards: rng.random_range(1..=2),
+            snap_count: pick(rng, &[10, 60, 100_000]),
+            history_bytes: pick(rng, &[1000, 8000, 1 << 20]),
+            last_counter: pick(rng, &[30, zabra_zab::Settings::LAST_COUNTER, zabra_zab::Settings::LAST_COUNTER]),
+            network_ms: pick(rng, &[1, 5, 30]),
+            disk_ms: pick(rng, &[1, 10, 60]),
+            think_ms: pick(rng, &[150, 500, 1500]),
+            between_faults_ms: pick(rng, &[300, 1000, 3000]),
+            stormy_time: Duration::from_secs(rng.random_range(4..14)),
+            ..Self::plain(seed, voters)
+        }
+    }
+
+    pub(crate) fn servers(&self) -> u64 {
+        self.voters + self.spares + self.observers
+    }
+
+    pub(crate) fn is_observer(&self, id: u64) -> bool {
+        id > self.voters + self.spares
+    }
+
+    /// A server's host name is its id.
+    pub(crate) fn line(&self, id: u64) -> String {
+        format!("server.{id}={id}:2888:3888:{}", if self.is_observer(id) { "observer" } else { "participant" })
+    }
+
+    pub(crate) fn settings(&self, id: u64) -> Settings {
+        let lines: Vec<_> = (1..=self.voters).chain([id]).map(|id| self.line(id)).collect();
+        Settings {
+            zab: zabra_zab::Settings {
+                id: ServerId(id),
+                seed: lines.join("\n").parse::<Membership>().expect("the plan's lines are valid"),
+                reconfig: self.reconfig,
+                observer: self.is_observer(id),
+                founding: if id > self.voters { Founding::OnCall } else { self.founding },
+                dialect: if self.apache.contains(&id) { Dialect::Apache } else { Dialect::Zabra },
+                tick: Self::TICK,
+                init_limit: Self::TICK * 5,
+                sync_limit: Self::TICK * 3,
+                failure_timeout: Duration::from_millis(1500),
+                history_bytes: self.history_bytes,
+                last_counter: self.last_counter,
+            },
+            standalone: false,
+            session_bounds: Self::SESSION_BOUNDS,
+            max_request: 1 << 20,
+            super_digest: None,
+            snapshots: SnapshotPolicy::Count(self.snap_count),
+            shards: self.shards,
+        }
+    }
+}

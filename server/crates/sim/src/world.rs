@@ -1,0 +1,257 @@
+//! The loop that moves time from one event to the next.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::time::Duration;
+
+use rand::SeedableRng;
+use tracing::{debug, info_span};
+use zabra_replica::Consensus;
+use zabra_storage::Error;
+use zabra_tree::Tree;
+use zabra_wire::ServerId;
+use zabra_zab::{Activity, Founding, Standing};
+
+use crate::checker::Checker;
+use crate::client::Client;
+use crate::disk::Disk;
+use crate::network::{Host, Network, Segment, Socket};
+use crate::server::{CoreEvent, Process, Thread};
+use crate::{Crash, Plan, Rng, Tally};
+
+/// How long an ensemble may take to come right, with no more faults.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Event {
+    Run(u64, Thread),
+    Client(usize),
+    Arrive(Socket),
+    Reset(Socket),
+    Restart(u64),
+    Uncut(Host, Host),
+    SpeedUp(Host),
+}
+
+pub(crate) struct Timeline {
+    pub now: Duration,
+    pub rng: Rng,
+    queue: BinaryHeap<Reverse<(Duration, u64, Event)>>,
+    scheduled: u64,
+}
+
+impl Timeline {
+    pub fn after(&mut self, delay: Duration, event: Event) {
+        self.scheduled += 1;
+        self.queue.push(Reverse((self.now + delay, self.scheduled, event)));
+    }
+}
+
+/// All that a server or a client can touch beyond itself.
+pub(crate) struct Outside {
+    pub timeline: Timeline,
+    pub network: Network,
+    pub checker: Checker,
+    pub disk_ms: u64,
+    pub is_stormy: bool,
+}
+
+pub struct World {
+    pub(crate) plan: Plan,
+    pub(crate) outside: Outside,
+    pub(crate) disks: BTreeMap<u64, Disk>,
+    pub(crate) processes: BTreeMap<u64, Process>,
+    pub(crate) clients: Vec<Client>,
+    /// Servers not yet known to have all their data on disk: at first everyone, later those that lost it.
+    pub(crate) unproven: BTreeSet<u64>,
+    /// Founders that the operator has yet to see founded.
+    uncalled: BTreeSet<u64>,
+}
+
+impl World {
+    pub fn new(plan: Plan) -> Self {
+        let timeline = Timeline {
+            now: Duration::ZERO,
+            rng: Rng::seed_from_u64(plan.seed),
+            queue: BinaryHeap::new(),
+            scheduled: 0,
+        };
+        let network = Network::new(plan.network_ms);
+        let mut outside =
+            Outside { timeline, network, checker: Checker::default(), disk_ms: plan.disk_ms, is_stormy: false };
+        let mut world = Self {
+            disks: (1..=plan.servers()).map(|id| (id, Disk::default())).collect(),
+            processes: BTreeMap::new(),
+            clients: (0..plan.clients).map(|index| Client::new(index, &plan, &mut outside)).collect(),
+            unproven: (1..=plan.servers()).collect(),
+            uncalled: (1..=plan.voters).filter(|_| plan.founding == Founding::OnCall).collect(),
+            outside,
+            plan,
+        };
+        (1..=world.plan.servers()).for_each(|id| world.start(id));
+        world
+    }
+
+    pub fn now(&self) -> Duration {
+        self.outside.timeline.now
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.outside.checker.tally
+    }
+
+    /// Does nothing to a server that runs.
+    pub fn start(&mut self, id: u64) {
+        if self.processes.contains_key(&id) {
+            return;
+        }
+        let _span = info_span!("", at = ?self.now(), server = id).entered();
+        self.outside.network.unpowered.remove(&Host::Server(id));
+        match Process::start(id, &self.disks[&id], &self.plan, &mut self.outside) {
+            Ok(mut process) => {
+                if self.uncalled.contains(&id) {
+                    process.tell_core(CoreEvent::Call(Box::new(|core| core.found())), &mut self.outside);
+                }
+                self.processes.insert(id, process);
+            }
+            Err(error) => self.disk_failed(id, error),
+        }
+    }
+
+    pub(crate) fn forget_founder(&mut self, id: u64) {
+        self.uncalled.remove(&id);
+    }
+
+    fn disk_failed(&mut self, id: u64, error: Error) {
+        assert!(
+            matches!(&error, Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::StorageFull),
+            "server {id}: {error}"
+        );
+        debug!("{error}");
+        let how = self.pick(&[Crash::Kill, Crash::PowerCut]);
+        self.crash(id, how);
+        self.restart_soon(id);
+    }
+
+    pub fn run_for(&mut self, time: Duration) {
+        let end = self.now() + time;
+        while self.outside.timeline.queue.peek().is_some_and(|Reverse((at, ..))| *at <= end) {
+            let Some(Reverse((at, _, event))) = self.outside.timeline.queue.pop() else { break };
+            self.outside.timeline.now = at;
+            self.handle(event);
+        }
+        self.outside.timeline.now = end;
+    }
+
+    /// Runs until `holds`, which it must in the end.
+    #[track_caller]
+    pub fn run_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
+        let deadline = self.now() + PATIENCE;
+        while !holds(self) {
+            assert!(self.now() < deadline, "no progress: still waiting until {what}");
+            self.run_for(Duration::from_millis(20));
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        let outside = &mut self.outside;
+        match event {
+            Event::Run(id, thread) => {
+                let _span = info_span!("", at = ?outside.timeline.now, server = id).entered();
+                if let Some(Err(error)) = self.processes.get_mut(&id).map(|process| process.run(thread, outside)) {
+                    self.disk_failed(id, error);
+                }
+            }
+            Event::Client(index) => self.clients[index].run(outside),
+            Event::Arrive(socket) => {
+                if let Some((host, segment)) = outside.network.arrive(&mut outside.timeline, socket) {
+                    self.deliver(host, socket, segment);
+                }
+            }
+            Event::Reset(socket) => {
+                if let Some(host) = outside.network.host_of(socket) {
+                    outside.network.close(&mut outside.timeline, socket, false);
+                    self.deliver(host, socket, Segment::End);
+                }
+            }
+            Event::Restart(id) => self.start(id),
+            Event::Uncut(from, to) => outside.network.cuts.retain(|cut| *cut != (from, to)),
+            Event::SpeedUp(host) => outside.network.slow.retain(|slow| *slow != host),
+        }
+    }
+
+    fn deliver(&mut self, host: Host, socket: Socket, segment: Segment) {
+        let outside = &mut self.outside;
+        match host {
+            Host::Client(index) => self.clients[index].deliver(socket, segment, outside),
+            Host::Server(id) => match self.processes.get_mut(&id) {
+                Some(process) => process.deliver(socket, segment, outside),
+                None => outside.network.close(&mut outside.timeline, socket, true),
+            },
+        }
+    }
+
+    pub fn consensus(&self, id: u64) -> Option<Consensus> {
+        self.processes.get(&id)?.core.board().consensus()
+    }
+
+    pub fn tree(&self, id: u64) -> Option<Tree> {
+        Some(self.processes.get(&id)?.core.board().tree())
+    }
+
+    /// The server that leads the latest epoch.
+    pub fn leader(&self) -> Option<u64> {
+        let reports = self.processes.keys().filter_map(|id| Some((self.consensus(*id)?, *id)));
+        reports
+            .filter(|(report, _)| report.activity == Activity::Leading)
+            .max_by_key(|(report, _)| report.epoch)
+            .map(|(_, id)| id)
+    }
+
+    /// Whether a server is whole, and in step with the leader of the latest epoch.
+    pub fn is_in_step(&self, id: u64) -> bool {
+        let Some((own, leaders)) = self.consensus(id).zip(self.leader().and_then(|leader| self.consensus(leader)))
+        else {
+            return false;
+        };
+        let expected: &[Activity] = match (self.plan.is_observer(id), leaders.membership.is_voter(ServerId(id))) {
+            (true, _) => &[Activity::Observing],
+            (_, true) => &[Activity::Leading, Activity::Following],
+            (_, false) => &[Activity::StandingBy],
+        };
+        own.standing == Standing::Whole && own.epoch == leaders.epoch && expected.contains(&own.activity)
+    }
+
+    /// Runs until every server that runs is in step and every client has had a new write acknowledged.
+    #[track_caller]
+    pub fn settle(&mut self) {
+        self.run_until("every server is in step", |world| world.processes.keys().all(|id| world.is_in_step(*id)));
+        let before: Vec<_> = self.clients.iter().map(|client| client.acknowledged).collect();
+        self.run_until("every client writes", |world| {
+            world.clients.iter().zip(&before).all(|(client, before)| client.acknowledged > *before)
+        });
+    }
+
+    /// Ends all faults, waits for all to come right, and checks the whole run.
+    pub fn finish(mut self) -> Tally {
+        self.heal();
+        self.settle();
+        for client in &mut self.clients {
+            client.frozen_until = Duration::MAX / 2;
+        }
+        self.run_until("every session has expired and all trees are the same", |world| {
+            let mut trees =
+                world.disks.keys().map(|id| world.tree(*id).map(|tree| (tree.zxid(), tree.sessions().len())));
+            trees.next().flatten().is_some_and(|first| first.1 == 0 && trees.all(|tree| tree == Some(first)))
+        });
+        for id in self.disks.keys() {
+            assert_eq!(
+                self.consensus(*id).map(|report| report.digest_mismatches),
+                Some(0),
+                "server {id} differs from its leader"
+            );
+        }
+        let tree = self.tree(1).expect("every server runs");
+        self.outside.checker.judge(&tree)
+    }
+}
