@@ -12,10 +12,8 @@ pub const CURRENT_EPOCH: &str = "currentEpoch";
 pub const MEMBERSHIP: &str = "zabra.members";
 /// Present while the server must not vote.
 pub const RECOVERING: &str = "zabra.recovering";
-/// A file that the disk thread is writing.
+/// The file that the store is writing, and the start of the name of any other unfinished file.
 pub const DRAFT: &str = "zabra.draft";
-/// A snapshot that is being written in the background.
-pub const SNAPSHOT_DRAFT: &str = "zabra.snapshot-draft";
 /// Put before the name of a file that is set aside.
 pub const DAMAGED: &str = "damaged.";
 
@@ -34,6 +32,11 @@ pub fn synced_length(first: Zxid) -> String {
 
 pub fn snapshot(zxid: Zxid) -> String {
     format!("{SNAPSHOT}{:x}", zxid.0)
+}
+
+/// Each has its own name, because the next may begin before this one is put in place.
+pub fn snapshot_draft(zxid: Zxid) -> String {
+    format!("{DRAFT}.{:x}", zxid.0)
 }
 
 /// The first zxid of each log, in order.
@@ -72,4 +75,9 @@ pub fn remove(directory: &impl Directory, name: &str) -> Result<(), Error> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         result => result.and_then(|()| directory.sync()).at(directory, name),
     }
+}
+
+pub fn remove_all(directory: &impl Directory, prefix: &str) -> Result<(), Error> {
+    let names = directory.list().at(directory, "")?;
+    names.iter().filter(|name| name.starts_with(prefix)).try_for_each(|name| remove(directory, name))
 }

@@ -31,8 +31,7 @@ impl<D: Directory> Store<D> {
         // A process that was killed may have left changes that only the page cache holds.
         self.snapshots.sync().at(&self.snapshots, "")?;
         self.logs.sync().at(&self.logs, "")?;
-        names::remove(&self.snapshots, names::DRAFT)?;
-        names::remove(&self.snapshots, names::SNAPSHOT_DRAFT)?;
+        names::remove_all(&self.snapshots, names::DRAFT)?;
         let recovering = names::read(&self.snapshots, names::RECOVERING)?.is_some();
         let (last, state) = self.read_state(new_image)?.unzip();
         // History is stored before its epoch. Holding one of an epoch's transactions means holding all it inherited.
@@ -50,11 +49,9 @@ impl<D: Directory> Store<D> {
 
     /// Renames a damaged history out of the way, in place of any earlier one, and marks the server as recovering.
     pub fn set_aside(&self) -> Result<(), Error> {
-        let was_recovering = names::read(&self.snapshots, names::RECOVERING)?.is_some();
-        for directory in [&self.snapshots, &self.logs].into_iter().filter(|_| !was_recovering) {
-            let earlier =
-                directory.list().at(directory, "")?.into_iter().filter(|name| name.starts_with(names::DAMAGED));
-            earlier.into_iter().try_for_each(|name| names::remove(directory, &name))?;
+        if names::read(&self.snapshots, names::RECOVERING)?.is_none() {
+            names::remove_all(&self.snapshots, names::DAMAGED)?;
+            names::remove_all(&self.logs, names::DAMAGED)?;
         }
         self.replace(names::RECOVERING, "")?;
         let set_aside = |directory: &D, name: &str| {

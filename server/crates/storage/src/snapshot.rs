@@ -23,9 +23,10 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Writes the draft that [`crate::Op::Publish`] puts in place. Any one thread may do this at any time.
+    /// Writes the draft that [`crate::Op::Publish`] puts in place. Any thread may do this at any time.
     pub fn write_draft(self, directory: &impl Directory) -> Result<(), Error> {
-        self.write(directory, names::SNAPSHOT_DRAFT)
+        let name = names::snapshot_draft(self.zxid);
+        self.write(directory, &name)
     }
 
     pub(crate) fn write(self, directory: &impl Directory, name: &str) -> Result<(), Error> {

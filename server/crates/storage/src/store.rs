@@ -14,7 +14,7 @@ pub enum Op {
     Roll,
     /// Make the finished draft the snapshot as of this zxid.
     Publish(Zxid),
-    DiscardDraft,
+    Discard(Zxid),
     /// Make this snapshot the whole history.
     Install(Snapshot),
     AcceptedEpoch(Epoch),
@@ -47,10 +47,10 @@ impl<D: Directory> Store<D> {
             Op::Truncate(after) => self.truncate(after),
             Op::Roll => self.close_log(),
             Op::Publish(zxid) => {
-                self.put_in_place(names::SNAPSHOT_DRAFT, &names::snapshot(zxid))?;
+                self.put_in_place(&names::snapshot_draft(zxid), &names::snapshot(zxid))?;
                 self.retain.map_or(Ok(()), |count| self.purge(count))
             }
-            Op::DiscardDraft => names::remove(&self.snapshots, names::SNAPSHOT_DRAFT),
+            Op::Discard(zxid) => names::remove(&self.snapshots, &names::snapshot_draft(zxid)),
             Op::Install(snapshot) => self.install(snapshot),
             Op::AcceptedEpoch(epoch) => self.replace(names::ACCEPTED_EPOCH, &epoch.to_string()),
             Op::CurrentEpoch(epoch) => self.replace(names::CURRENT_EPOCH, &epoch.to_string()),

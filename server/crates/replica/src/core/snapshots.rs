@@ -19,7 +19,7 @@ pub(super) fn snapshot_of(tree: &Tree) -> Snapshot {
 enum Draft {
     Current(Zxid),
     /// Of a history that a leader's snapshot has since replaced.
-    Obsolete,
+    Obsolete(Zxid),
 }
 
 pub(super) struct Snapshots {
@@ -57,13 +57,13 @@ impl Snapshots {
 
     pub fn history_replaced(&mut self) {
         (self.transactions, self.bytes) = (0, 0);
-        self.draft = self.draft.take().map(|_| Draft::Obsolete);
+        self.draft = self.draft.take().map(|(Draft::Current(zxid) | Draft::Obsolete(zxid))| Draft::Obsolete(zxid));
     }
 
     pub fn written(&mut self) -> Option<Op> {
         self.draft.take().map(|draft| match draft {
             Draft::Current(zxid) => Op::Publish(zxid),
-            Draft::Obsolete => Op::DiscardDraft,
+            Draft::Obsolete(zxid) => Op::Discard(zxid),
         })
     }
 }
