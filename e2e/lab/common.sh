@@ -11,7 +11,7 @@ fail() {
 
 # Prints the comment at the top of the running script.
 usage() {
-  sed -n '2,/^[^#]/s/^# \?//p' "$0" >&2
+  sed -n '/^# shellcheck/d; 2,/^[^#]/s/^# \?//p' "$0" >&2
   exit 2
 }
 

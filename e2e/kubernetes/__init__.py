@@ -1,0 +1,1 @@
+"""Scenarios on a real Kubernetes cluster. See docs/local-cluster.md."""

@@ -1,0 +1,85 @@
+"""Brings up the cluster and the operator once, and gives each scenario a namespace."""
+
+import itertools
+import os
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from .ensemble import Ensemble
+from .installation import Operator
+from .kube import E2E, CommandFailed, Namespace, cluster, network_namespace, run
+
+namespace_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="session")
+def operator():
+    if os.environ.get("ZABRA_KUBE_CONTEXT") or os.environ.get("ZABRA_REGISTRY"):
+        pytest.exit("The scenarios make their own cluster: unset ZABRA_KUBE_CONTEXT and ZABRA_REGISTRY.", 2)
+    cluster("prepare", timeout=None)
+    archives = run(E2E / "images", timeout=None).splitlines()
+    try:
+        cluster("up", timeout=None)
+        network_namespace()
+        cluster("load", *archives)
+        operator = Operator(Namespace("zabra-system"))
+        operator.namespace.create()
+        operator.install()
+        yield operator
+    finally:
+        if not os.environ.get("ZABRA_KEEP_CLUSTER"):
+            cluster("down")
+
+
+@contextmanager
+def new_namespace():
+    namespace = Namespace(f"scenario-{next(namespace_numbers)}")
+    namespace.create()
+    yield namespace
+    if not os.environ.get("ZABRA_KEEP_CLUSTER"):
+        namespace.kubectl("delete", "zk", "--all")
+        namespace.kubectl("delete", "namespace", namespace.name, "--wait=false")
+
+
+@pytest.fixture
+def namespace(operator):
+    with new_namespace() as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def ensemble(namespace):
+    """Not applied yet."""
+    return Ensemble(namespace)
+
+
+@pytest.fixture(scope="module")
+def running(operator, pytestconfig):
+    """Three voters and an observer, shared by a module's scenarios. Each leaves it Ready."""
+    with new_namespace() as namespace:
+        ensemble = Ensemble(namespace)
+        applied = time.monotonic()
+        ensemble.apply(observers={"replicas": 1}, tickTime="1s", sessionTimeout={"min": "3s", "max": "25s"})
+        namespace.kubectl("wait", "--for=condition=Ready", "zk/demo", "--timeout=2m")
+        with pytestconfig.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
+            print(f"[Ready {time.monotonic() - applied:.1f} s after the apply]", end=" ", flush=True)
+        yield ensemble
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Attaches the state of the cluster to a failure, before it is torn down."""
+    report = yield
+    fixtures = getattr(item, "funcargs", {})
+    if report.failed and "operator" in fixtures:
+        scenario = fixtures["running"].namespace if "running" in fixtures else fixtures.get("namespace")
+        for namespace in filter(None, [scenario, fixtures["operator"].namespace]):
+            for command in ["describe zk", "get pods -o wide", "logs --prefix --tail=40 -l app.kubernetes.io/name"]:
+                try:
+                    output = namespace.kubectl(*command.split())
+                except CommandFailed as error:
+                    output = str(error)
+                report.sections.append((f"kubectl -n {namespace.name} {command}", output))
+    return report

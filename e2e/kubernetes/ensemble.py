@@ -1,0 +1,139 @@
+"""A ZookeeperCluster under test, and the ways in which users reach it."""
+
+import http.client
+import json
+import os
+import signal
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from kazoo.client import KazooClient
+
+from .kube import Json, Namespace, cluster_network, eventually, process_of
+
+
+def manifest(name: str, **spec: Any) -> Json:
+    resource: Json = {"apiVersion": "zabra.dev/v1alpha1", "kind": "ZookeeperCluster", "metadata": {"name": name}}
+    return resource | ({"spec": spec} if spec else {})
+
+
+@dataclass
+class Ensemble:
+    namespace: Namespace
+    name: str = "demo"
+
+    def apply(self, **spec: Any) -> None:
+        self.namespace.apply(manifest(self.name, **spec))
+
+    def delete(self) -> None:
+        self.namespace.kubectl("delete", "zk", self.name, "--cascade=foreground")
+
+    def status(self) -> Json:
+        """Empty until the operator has seen the current spec."""
+        resource = self.namespace.get("zk", self.name)
+        status: Json = resource.get("status", {})
+        return status if status.get("observedGeneration") == resource["metadata"]["generation"] else {}
+
+    def conditions(self) -> dict[str, Json]:
+        return {condition["type"]: condition for condition in self.status().get("conditions", [])}
+
+    def await_state(self, reason: str, mentioning: str = "") -> dict[str, Json]:
+        """The conditions, once Ready has this reason."""
+
+        def probe() -> dict[str, Json] | None:
+            conditions = self.conditions()
+            ready = conditions.get("Ready", {})
+            return conditions if ready.get("reason") == reason and mentioning in ready["message"] else None
+
+        return eventually(f"{self.name} to be {reason}", probe)
+
+    def await_ready(self) -> None:
+        self.await_state("Ready")
+
+    def pods(self) -> dict[str, Json]:
+        pods = self.namespace.get("pods", f"--selector=app.kubernetes.io/instance={self.name}")["items"]
+        return {pod["metadata"]["name"]: pod for pod in pods}
+
+    def restart(self, *names: str) -> None:
+        """Deletes the pods, and waits until their successors are ready."""
+        self.namespace.kubectl("delete", "pod", *names)
+        self.await_pods(*names)
+
+    def await_pods(self, *names: str) -> None:
+        eventually(f"{names} to be ready", lambda: all(is_ready(self.pods().get(name, {})) for name in names))
+
+    def crash(self, pod: str) -> None:
+        """Kills the server with no chance to hand over, which even a forced deletion would give it."""
+
+        def container() -> Json:
+            status: Json = self.namespace.get("pod", pod)["status"]["containerStatuses"][0]
+            return status
+
+        before = container()
+        os.kill(process_of(before["containerID"]), signal.SIGKILL)
+        eventually(f"{pod} to restart", lambda: container()["restartCount"] > before["restartCount"])
+        self.await_pods(pod)
+
+    def wipe(self, pod: str) -> None:
+        """Replaces the pod's volume with an empty one."""
+        self.namespace.kubectl("delete", f"pvc/data-{pod}", f"pod/{pod}")
+
+    def service_address(self, service: str) -> str:
+        return f"{self.namespace.get('service', service)['spec']['clusterIP']}:2181"
+
+    def client_address(self) -> str:
+        return self.service_address(f"{self.name}-client")
+
+    def voter_addresses(self) -> str:
+        """status.connectionString with its Services looked up, since the tests run outside the cluster's DNS."""
+        hosts = self.status()["connectionString"].split(",")
+        return ",".join(self.service_address(host.split(".")[0]) for host in hosts)
+
+    def pod_ip(self, pod: str) -> str:
+        return str(self.namespace.get("pod", pod)["status"]["podIP"])
+
+    @contextmanager
+    def client(self, hosts: str | None = None, timeout: float = 10) -> Iterator[KazooClient]:
+        """A kazoo session, by default through the client Service."""
+        client = KazooClient(
+            hosts or self.client_address(), timeout, connection_retry={"max_tries": 200, "max_delay": 0.5}
+        )
+        with cluster_network():
+            client.start(timeout=30)
+        try:
+            yield client
+        finally:
+            client.stop()
+            client.close()
+
+    def admin(self, pod: str, method: str, path: str, body: Json | None = None, token: str = "") -> tuple[int, bytes]:
+        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        connection = http.client.HTTPConnection(self.pod_ip(pod), 8080, timeout=10)
+        with cluster_network(), closing(connection):
+            connection.request(method, path, json.dumps(body) if body else None, headers)
+            reply = connection.getresponse()
+            return reply.status, reply.read()
+
+    def report(self, pod: str) -> Json:
+        report: Json = json.loads(self.admin(pod, "GET", "/status")[1])
+        return report
+
+    def granted_timeout(self, pod: str, asked_ms: int) -> int:
+        """The session timeout that the pod grants in a handshake."""
+        request = struct.pack(">iqiqi16s?", 0, 0, asked_ms, 0, 16, bytes(16), False)
+        close_session = struct.pack(">iii", 8, 1, -11)
+        address = (self.pod_ip(pod), 2181)
+        with cluster_network(), socket.create_connection(address, timeout=10) as connection:
+            connection.sendall(struct.pack(">i", len(request)) + request)
+            _length, _version, granted = struct.unpack(">iii", connection.recv(12, socket.MSG_WAITALL))
+            connection.sendall(close_session)
+        return int(granted)
+
+
+def is_ready(pod: Json) -> bool:
+    conditions = pod.get("status", {}).get("conditions", [])
+    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)

@@ -1,0 +1,99 @@
+"""The test cluster, as e2e/cluster offers it."""
+
+import ctypes
+import functools
+import json
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+E2E = Path(__file__).resolve().parents[1]
+CLONE_NEWNET = 0x40000000
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+class CommandFailed(Exception):
+    """Holds what the command wrote to stderr."""
+
+
+def run(*command: str | Path, stdin: str = "", timeout: float | None = 300) -> str:
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=timeout)
+    if done.returncode != 0:
+        raise CommandFailed(done.stderr or done.stdout)
+    return done.stdout.strip()
+
+
+def cluster(*arguments: str | Path, stdin: str = "", timeout: float | None = 300) -> str:
+    return run(E2E / "cluster", *arguments, stdin=stdin, timeout=timeout)
+
+
+def eventually(what: str, probe: Callable[[], T | None], timeout: float = 90) -> T:
+    """The first truthy result of `probe`."""
+    deadline = time.monotonic() + timeout
+    while not (result := probe()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(0.25)
+    return result
+
+
+@functools.cache
+def network_namespace() -> str:
+    return cluster("netns")
+
+
+@contextmanager
+def cluster_network() -> Iterator[None]:
+    """Sockets, threads and processes made inside reach pods and Services, for as long as they live."""
+    libc = ctypes.CDLL(None, use_errno=True)
+
+    def enter(descriptor: int) -> None:
+        if libc.setns(descriptor, CLONE_NEWNET) != 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+    with open("/proc/thread-self/ns/net") as home, open(network_namespace()) as inside:
+        enter(inside.fileno())
+        try:
+            yield
+        finally:
+            enter(home.fileno())
+
+
+def process_of(container_id: str) -> int:
+    """The id, on this machine, of a container's only process. Its cgroup is named after the container."""
+    name = container_id.partition("://")[2]
+    for cgroup in Path("/proc").glob("[0-9]*/cgroup"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if name and name in cgroup.read_text():
+                return int(cgroup.parent.name)
+    raise LookupError(f"no process belongs to {container_id}")
+
+
+@dataclass
+class Namespace:
+    name: str
+
+    def create(self) -> None:
+        """Enforces the strictest Pod Security level, so every scenario also shows that the pods meet it."""
+        metadata = {"name": self.name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+
+    def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
+        return cluster("run", "kubectl", "--namespace", self.name, *arguments, stdin=stdin)
+
+    def apply(self, manifest: Json, *options: str) -> str:
+        return self.kubectl("apply", "--filename=-", *options, stdin=json.dumps(manifest))
+
+    def get(self, *arguments: str) -> Json:
+        found: Json = json.loads(self.kubectl("get", *arguments, "--output=json"))
+        return found
+
+    def names(self, kinds: str) -> list[str]:
+        return self.kubectl("get", kinds, "--output=name").split()

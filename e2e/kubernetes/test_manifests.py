@@ -1,0 +1,80 @@
+"""Bad manifests are rejected at once where the API server can tell, and reported where only the operator can."""
+
+import pytest
+
+from .ensemble import Ensemble, manifest
+from .kube import E2E, CommandFailed
+
+LONGEST_NAME = "n" * 43
+
+REJECTED = [
+    (manifest("demo", replicas=0), "greater than or equal to 1"),
+    (manifest("demo", replicas=10), "less than or equal to 9"),
+    (manifest("demo", observers={"replicas": 155}), "less than or equal to 154"),
+    (manifest("demo", tickTime=2000), "must be of type string"),
+    (manifest("demo", tickTime="2000"), "a duration with a unit, such as 2s"),
+    (manifest("demo", tickTime="1ms"), "from 100ms to 60s"),
+    (manifest("demo", tickTime="2s\nskipACL=yes"), "a duration with a unit"),
+    (manifest("demo", sessionTimeout={"min": "4000"}), "a duration with a unit, such as 4s"),
+    (manifest("demo", sessionTimeout={"max": "25h"}), "at most 24h"),
+    (manifest("demo", sessionTimeout={"min": "1m", "max": "30s"}), "min must not exceed max"),
+    (manifest("demo", sessionTimeout={"min": "1s"}), "sessionTimeout.min must be at least one tick"),
+    (manifest("demo", tickTime="5s", sessionTimeout={"max": "4s"}), "sessionTimeout.max must be at least one tick"),
+    (manifest("demo", storage={"size": "10"}), "a size with a unit"),
+    (manifest("demo", storage={"size": "10GB"}), "a size with a unit"),
+    (manifest("demo", resources={"limits": {"memory": "lots"}}), "spec.resources.limits.memory"),
+    (manifest("demo", image=""), "spec.image"),
+    (manifest(LONGEST_NAME + "n"), "at most 43 characters"),
+    (manifest("my.demo"), "hold no dot"),
+    (manifest("1demo"), "start with a letter"),
+    (manifest("demo-observer"), "must not end in -observer"),
+]
+
+
+def test_bad_manifests_are_rejected_with_advice(namespace, subtests):
+    for bad, advice in REJECTED:
+        with subtests.test(str(bad.get("spec", bad["metadata"]))):
+            with pytest.raises(CommandFailed, match=advice) as rejection:
+                namespace.apply(bad, "--dry-run=server")
+            assert "evaluating rule" not in str(rejection.value)
+
+
+def test_the_examples_and_a_bare_name_are_accepted(namespace):
+    namespace.apply(manifest("bare"), "--dry-run=server")
+    accepted = namespace.kubectl("apply", "--dry-run=server", "--filename", E2E.parent / "examples")
+    assert len(accepted.splitlines()) == len(list(E2E.parent.glob("examples/*.yaml")))
+
+
+def test_a_taken_name_stalls_only_its_own_cluster(ensemble, namespace):
+    namespace.kubectl("create", "service", "clusterip", "demo-client", "--tcp=80")
+    theirs = namespace.get("service", "demo-client")
+    ensemble.apply(replicas=1)
+    ensemble.await_state("NameTaken", mentioning="Service demo-client")
+
+    longest = Ensemble(namespace, LONGEST_NAME)
+    longest.apply(replicas=1, observers={"replicas": 1})
+    longest.await_ready()
+    assert namespace.get("service", "demo-client") == theirs
+
+    namespace.kubectl("delete", "service", "demo-client")
+    ensemble.await_ready()
+
+
+def test_a_refused_write_is_quoted_and_retried(ensemble, namespace):
+    namespace.kubectl("create", "quota", "tight", "--hard=services=1")
+    ensemble.apply(replicas=1)
+    ensemble.await_state("StepFailed", mentioning="exceeded quota: tight")
+    assert namespace.names("statefulsets") == []
+    namespace.kubectl("delete", "quota", "tight")
+    ensemble.await_ready()
+
+
+def test_a_missing_image_is_named(ensemble):
+    ensemble.apply(replicas=1, image="localhost/no-such-image:1")
+    ensemble.await_state("MemberFailing", mentioning="demo-0 cannot pull localhost/no-such-image:1")
+
+
+def test_the_volume_size_cannot_be_changed(ensemble):
+    ensemble.apply(replicas=1)
+    with pytest.raises(CommandFailed, match="cannot be changed"):
+        ensemble.apply(replicas=1, storage={"size": "20Gi"})
