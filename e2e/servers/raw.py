@@ -1,0 +1,88 @@
+"""A client that sends exactly the bytes that a test asks for."""
+
+import socket
+import struct
+from dataclasses import dataclass
+
+from .ensemble import HOST, Server
+
+CREATE, EXISTS, GET_DATA, SET_DATA, GET_CHILDREN, PING, SET_WATCHES = 1, 3, 4, 5, 8, 11, 101
+EVENT_XID = -1
+OPEN_ACL = struct.pack(">iii5si6s", 1, 31, 5, b"world", 6, b"anyone")
+
+
+def buffer(value: bytes | str) -> bytes:
+    data = value.encode() if isinstance(value, str) else value
+    return struct.pack(">i", len(data)) + data
+
+
+def strings(*values: str) -> bytes:
+    return struct.pack(">i", len(values)) + b"".join(map(buffer, values))
+
+
+def request(xid: int, op: int, body: bytes = b"") -> bytes:
+    return buffer(struct.pack(">ii", xid, op) + body)
+
+
+def create(xid: int, path: str, data: bytes = b"", flags: int = 0) -> bytes:
+    return request(xid, CREATE, buffer(path) + buffer(data) + OPEN_ACL + struct.pack(">i", flags))
+
+
+def set_data(xid: int, path: str, data: bytes) -> bytes:
+    return request(xid, SET_DATA, buffer(path) + buffer(data) + struct.pack(">i", -1))
+
+
+def read(xid: int, op: int, path: str, watch: bool = False) -> bytes:
+    return request(xid, op, buffer(path) + bytes([watch]))
+
+
+@dataclass
+class Reply:
+    xid: int
+    zxid: int
+    error: int
+    body: bytes
+
+    def data(self) -> bytes:
+        return self.body[4 : 4 + int.from_bytes(self.body[:4])]
+
+    def event(self) -> tuple[int, str]:
+        assert self.xid == EVENT_XID
+        return int.from_bytes(self.body[:4]), self.body[12:].decode()
+
+
+class Raw:
+    """After the handshake, `timeout` is 0 for an expired session and `None` if the server hung up."""
+
+    def __init__(self, server: Server, timeout: int = 20000, resume: "Raw | None" = None, seen: int = 0) -> None:
+        self.socket = socket.create_connection((HOST, server.client_port), 60)
+        self.stream = self.socket.makefile("rb")
+        self.session: int = resume.session if resume else 0
+        self.password: bytes = resume.password if resume else bytes(16)
+        self.timeout: int | None = None
+        self.send(buffer(struct.pack(">iqiq", 0, seen, timeout, self.session) + buffer(self.password) + b"\0"))
+        if response := self.frame():
+            _, self.timeout, self.session, _, self.password = struct.unpack_from(">iiqi16s", response)
+
+    def send(self, *frames: bytes) -> None:
+        self.socket.sendall(b"".join(frames))
+
+    def frame(self) -> bytes:
+        """Nothing once the server has hung up."""
+        try:
+            return self.stream.read(int.from_bytes(self.stream.read(4)))
+        except ConnectionResetError:
+            return b""
+
+    def reply(self) -> Reply:
+        frame = self.frame()
+        xid, zxid, error = struct.unpack_from(">iqi", frame)
+        return Reply(xid, zxid, error, frame[16:])
+
+    def ask(self, frame: bytes) -> Reply:
+        self.send(frame)
+        return self.reply()
+
+    def close(self) -> None:
+        self.stream.close()
+        self.socket.close()
