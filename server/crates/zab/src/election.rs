@@ -188,7 +188,8 @@ impl Election {
         let backed = claims.map(|(_, claim)| claim).filter(|claim| {
             let could_back =
                 takes_part && own.zxid != NO_DATA && (own.epoch, own.zxid) <= (claim.vote.epoch, claim.vote.zxid);
-            context.quorums.agree(|id| match self.heard.get(&id) {
+            // The leader may never have had our pending change, and would then not need its majority.
+            Quorums::of(&context.quorums.committed).agree(|id| match self.heard.get(&id) {
                 Some(heard) => {
                     matches!(heard.state, PeerState::Following | PeerState::Leading)
                         && (heard.vote.leader, heard.vote.epoch) == (claim.vote.leader, claim.vote.epoch)
@@ -214,7 +215,7 @@ impl Election {
         let is_indispensable =
             |survivor| {
                 context.quorums.all().chain(&context.rumoured).all(|membership| {
-                    !Quorums { committed: membership.clone(), pending: None }.agree(|id| id != survivor)
+                    !Quorums::of(membership).agree(|id| id != survivor)
                 })
             };
         let mut candidates = self.heard.iter().filter(|(id, heard)| heard.vote.leader == **id && heard.vote.zxid >= 0);

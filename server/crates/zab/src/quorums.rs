@@ -14,6 +14,10 @@ pub struct Quorums {
 }
 
 impl Quorums {
+    pub(crate) fn of(membership: &Membership) -> Self {
+        Self { committed: membership.clone(), pending: None }
+    }
+
     /// The highest value that a quorum has reached, given each voter's.
     pub fn reached<T: Ord + Copy + Default>(&self, value_of: impl Fn(ServerId) -> T) -> T {
         let of_majority = |membership: &Membership| {

@@ -185,7 +185,7 @@ impl Leader {
     }
 
     pub fn has_majority_of(&self, context: &Context, next: &Membership) -> bool {
-        Quorums { committed: next.clone(), pending: None }
+        Quorums::of(next)
             .agree(|id| id == context.id() || self.stream_of(id).is_some())
     }
 
