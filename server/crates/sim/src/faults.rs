@@ -112,6 +112,13 @@ impl World {
         self.clients[index].pinned_to = server;
     }
 
+    /// Every client loses its connection, and no server is told.
+    pub fn reset_clients(&mut self) {
+        for (socket, _) in self.outside.network.open_sockets().filter(|(_, host)| matches!(host, Host::Client(_))) {
+            self.outside.timeline.after(Duration::ZERO, Event::Reset(socket));
+        }
+    }
+
     pub fn hand_over(&mut self, id: u64) {
         debug!(at = ?self.now(), "ADMIN server {id} is asked to hand over");
         self.call(id, |core| core.hand_over(None).unwrap_or_default());

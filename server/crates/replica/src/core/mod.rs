@@ -67,6 +67,7 @@ pub struct Core {
     has_snapshot: bool,
     digest_mismatches: u64,
     report_due: Duration,
+    reported_activity: Activity,
     output: Output,
     bulletin: Bulletin,
     // Kept for their capacity.
@@ -93,6 +94,7 @@ impl Core {
             has_snapshot: booted.has_snapshot,
             digest_mismatches: 0,
             report_due: Duration::ZERO,
+            reported_activity: Activity::Electing,
             output: Output::default(),
             bulletin: Bulletin::default(),
             actions: Vec::new(),
@@ -375,12 +377,13 @@ impl Core {
     }
 
     fn report(&mut self) {
-        if self.now.monotonic < self.report_due {
+        let activity = self.zab.activity();
+        if self.now.monotonic < self.report_due && activity == self.reported_activity {
             return;
         }
-        self.report_due = self.now.monotonic + REPORT_EVERY;
+        (self.report_due, self.reported_activity) = (self.now.monotonic + REPORT_EVERY, activity);
         self.board.report_consensus(Consensus {
-            activity: self.zab.activity(),
+            activity,
             standing: self.zab.standing(),
             leader: self.term.map(|term| term.leader),
             epoch: self.zab.epoch(),
