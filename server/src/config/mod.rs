@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use zabra_replica::{SessionBounds, Settings, SnapshotPolicy};
-use zabra_wire::Dialect;
+use zabra_replica::{Features, SessionBounds, Settings, SnapshotPolicy};
+use zabra_tree::Rules;
+use zabra_wire::{Dialect, ServerId};
 use zabra_zab::{Address, Founding, Member};
 
 use self::members::Members;
@@ -91,6 +92,7 @@ fn read(properties: &mut Properties, ordinal: Option<u32>) -> Result<Config> {
                 .number("snapCount", 2, u64::MAX)?
                 .map_or(SnapshotPolicy::Proportional, SnapshotPolicy::Count),
             shards: std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARDS),
+            features: read_features(properties, zab.id)?,
             zab,
         },
     })
@@ -121,6 +123,27 @@ fn read_consensus(properties: &mut Properties, members: &Members, is_managed: bo
         failure_timeout: millis(properties.number("zabra.failureTimeout", 200, 3_600_000)?.unwrap_or(1500)),
         history_bytes: 16 << 20,
         last_counter: zabra_zab::Settings::LAST_COUNTER,
+    })
+}
+
+fn read_features(properties: &mut Properties, id: ServerId) -> Result<Features> {
+    let rules = Rules {
+        ttl: properties.flag("extendedTypesEnabled")?.unwrap_or(false),
+        enforce_quota: properties.flag("enforceQuota")?.unwrap_or(false),
+        unused_container_ms: properties
+            .number("znode.container.maxNeverUsedIntervalMs", 0, i64::MAX)?
+            .filter(|ms| *ms > 0),
+    };
+    // A node's owner holds either a session, which starts with its server's id, or this mark and a TTL.
+    if rules.ttl && id == ServerId(0xff) {
+        return Err(properties.error("extendedTypesEnabled", "needs a myid below 255"));
+    }
+    let reap_ms = properties.number("znode.container.checkIntervalMs", 1, i32::MAX as u64)?;
+    Ok(Features {
+        rules,
+        reap_interval: reap_ms.map_or(Features::default().reap_interval, Duration::from_millis),
+        read_only: properties.flag("readonlymode.enabled")?.unwrap_or(false),
+        local_sessions: properties.flag("localSessionsEnabled")?.unwrap_or(false),
     })
 }
 

@@ -28,6 +28,8 @@ pub(crate) enum Service {
     Open(Epoch),
     /// Between leaders: connections stay, and get no answers.
     Held,
+    /// Without a quorum, for the clients that accept it.
+    ReadOnly,
     Closed,
 }
 
@@ -78,6 +80,16 @@ impl Traffic {
         self.total_latency += latency * count as u32;
         self.min_latency = Some(self.min_latency.map_or(latency, |min| min.min(latency)));
         self.max_latency = self.max_latency.max(latency);
+    }
+
+    /// Starts the totals again, and keeps the counts of what there is now.
+    pub(crate) fn reset(&mut self) {
+        *self = Self {
+            connections: self.connections,
+            watches: self.watches,
+            outstanding: self.outstanding,
+            ..Self::default()
+        };
     }
 
     fn plus(self, other: Self) -> Self {
@@ -186,6 +198,10 @@ impl Board {
     /// An exact snapshot, which costs next to nothing.
     pub fn tree(&self) -> Tree {
         self.read().tree.clone()
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.read().service == Service::ReadOnly
     }
 
     pub fn session_bounds(&self) -> SessionBounds {

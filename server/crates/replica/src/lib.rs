@@ -13,5 +13,5 @@ pub use self::board::{Board, Consensus, SessionBounds, Traffic};
 pub use self::boot::{Booted, boot};
 pub use self::core::{Core, LinkOp, Now, Output};
 pub use self::messages::ConnectionId;
-pub use self::settings::{Settings, SnapshotPolicy};
-pub use self::shard::Shard;
+pub use self::settings::{Features, Settings, SnapshotPolicy};
+pub use self::shard::{Client, Shard};

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use zabra_tree::Rules;
+
 use crate::SessionBounds;
 
 #[derive(Clone, Debug)]
@@ -14,6 +16,30 @@ pub struct Settings {
     pub super_digest: Option<String>,
     pub snapshots: SnapshotPolicy,
     pub shards: usize,
+    pub features: Features,
+}
+
+/// What zoo.cfg can switch on. The defaults are Apache's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Features {
+    pub rules: Rules,
+    /// How often the leader looks for containers and nodes with a TTL that are due to go.
+    pub reap_interval: Duration,
+    /// Whether a server that has lost its quorum serves the clients that accept stale reads.
+    pub read_only: bool,
+    /// Whether Apache servers may write for sessions that the leader has never heard of.
+    pub local_sessions: bool,
+}
+
+impl Default for Features {
+    fn default() -> Self {
+        Self {
+            rules: Rules::default(),
+            reap_interval: Duration::from_secs(60),
+            read_only: false,
+            local_sessions: false,
+        }
+    }
 }
 
 impl Settings {

@@ -123,6 +123,7 @@ impl Client {
             timeout_ms: self.timeout.as_millis() as i32,
             session: self.session(),
             password: &self.session.password,
+            read_only: Some(false),
         };
         let mut bytes = Vec::new();
         put_frame(&mut bytes, |out| request.encode(out));

@@ -133,6 +133,7 @@ impl Plan {
             super_digest: None,
             snapshots: SnapshotPolicy::Count(self.snap_count),
             shards: self.shards,
+            features: Default::default(),
         }
     }
 }

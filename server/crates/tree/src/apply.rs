@@ -48,19 +48,28 @@ impl<F: FnMut(Change<'_>)> Applier<'_, F> {
                 self.tree.ephemerals(header.session).iter().for_each(|path| self.delete(path));
                 self.tree.sessions.remove(&header.session);
             }
-            Body::Create(create) => self.create(create),
+            Body::Create(create) => self.metered(&create.path, |this| this.create(create)),
             Body::Delete { path } => self.delete(path),
-            Body::SetData { path, data, version } => {
-                if let Some((stat, acl)) = self.tree.set_data(path, *data, |meta| meta.data_set(header, *version)) {
-                    self.stats.push(stat);
-                    (self.report)(Change { kind: EventKind::DataChanged, path, acl });
+            Body::SetData { path, data, version } => self.metered(path, |this| {
+                if let Some((stat, acl)) = this.tree.set_data(path, *data, |meta| meta.data_set(header, *version)) {
+                    this.stats.push(stat);
+                    (this.report)(Change { kind: EventKind::DataChanged, path, acl });
                 }
-            }
+            }),
             Body::SetAcl { path, acl, version } => {
                 self.stats.extend(self.tree.set_acl(path, Acl::new(acl), |meta| meta.aversion = *version));
             }
             Body::Multi(steps) if body.failure().is_none() => steps.iter().for_each(|(_, step)| self.apply(step)),
             Body::Multi(_) | Body::Check { .. } | Body::Error(_) => {}
+        }
+    }
+
+    /// Counts a change of the node at `path` towards the quota that covers it.
+    fn metered(&mut self, path: &str, change: impl FnOnce(&mut Self)) {
+        let reading = self.tree.read_meter(path);
+        change(self);
+        if let Some(before) = reading {
+            self.tree.charge(path, before);
         }
     }
 
@@ -71,15 +80,18 @@ impl<F: FnMut(Change<'_>)> Applier<'_, F> {
         let stat = node.stat();
         let stamp = |parent: &mut Meta| parent.child_created(zxid, create.parent_cversion);
         if let Some(parent_acl) = self.tree.insert_with(path, node, stamp) {
+            self.tree.start_meter(path);
             self.stats.push(stat);
             self.report_with_parent(Change { kind: EventKind::Created, path, acl }, parent_acl);
         }
     }
 
     fn delete(&mut self, path: &str) {
-        if let Some((acl, parent_acl)) = self.tree.remove(path, self.header.zxid) {
-            self.report_with_parent(Change { kind: EventKind::Deleted, path, acl }, parent_acl);
-        }
+        self.metered(path, |this| {
+            if let Some((acl, parent_acl)) = this.tree.remove(path, this.header.zxid) {
+                this.report_with_parent(Change { kind: EventKind::Deleted, path, acl }, parent_acl);
+            }
+        });
     }
 
     fn report_with_parent(&mut self, change: Change<'_>, parent_acl: Acl) {

@@ -33,6 +33,14 @@ pub fn authenticate(scheme: &str, credential: &[u8], address: IpAddr) -> Option<
     }
 }
 
+/// What whoAmI shows of an identity, which is never the hash of a password.
+pub fn user_name(identity: &Identity) -> &str {
+    match identity.id.split_once(':') {
+        Some((user, _)) if identity.scheme == DIGEST => user,
+        _ => &identity.id,
+    }
+}
+
 /// Whether the `auth` scheme stands for this identity. An address proves too little.
 pub(crate) fn is_proof(identity: &Identity) -> bool {
     identity.scheme != IP && *identity != SUPER_USER

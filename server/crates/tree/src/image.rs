@@ -128,7 +128,10 @@ impl ImageReader {
                 Expect::Nodes(tree)
             }
             Expect::Nodes(tree) => match input.get()? {
-                END => Expect::Nothing(tree.clone()),
+                END => {
+                    tree.recount_quotas();
+                    Expect::Nothing(tree.clone())
+                }
                 path => {
                     let inserted = tree.insert(path, read_node(path, input, &self.acls)?);
                     return inserted.map(drop).ok_or(DecodeError::Invalid("node without a parent"));

@@ -17,13 +17,26 @@ pub(crate) struct Node {
     pub data: Option<Box<[u8]>>,
     pub acl: Acl,
     pub content: ContentHash,
+    /// How many nodes are below this one. It fits in what would be padding.
+    pub descendants: u32,
     /// Boxed, since most nodes are leaves.
     pub children: Option<Box<Children>>,
 }
 
 impl Node {
     pub fn new(path: &str, data: Option<&[u8]>, acl: Acl, meta: Meta) -> Self {
-        Self { meta, data: data.map(Box::from), acl, content: ContentHash::of(path, data), children: None }
+        Self {
+            meta,
+            data: data.map(Box::from),
+            acl,
+            content: ContentHash::of(path, data),
+            descendants: 0,
+            children: None,
+        }
+    }
+
+    pub fn child(&self, name: &str) -> Option<&Self> {
+        self.children.as_ref()?.get(name).map(Arc::as_ref)
     }
 
     pub fn child_count(&self) -> usize {
@@ -130,7 +143,7 @@ pub(crate) struct Owner(u64);
 impl Owner {
     const CONTAINER: u64 = 1 << 63;
     const TTL: u64 = 0xff << 56;
-    const TTL_MILLIS: u64 = (1 << 40) - 1;
+    pub const TTL_MILLIS: u64 = (1 << 40) - 1;
 
     fn new(lifetime: Lifetime, session: SessionId) -> Self {
         Self(match lifetime {
@@ -141,9 +154,17 @@ impl Owner {
         })
     }
 
+    pub fn lifetime(self) -> Lifetime {
+        match self.0 {
+            0 => Lifetime::Persistent,
+            Self::CONTAINER => Lifetime::Container,
+            mark if mark & !Self::TTL_MILLIS == Self::TTL => Lifetime::Ttl { millis: (mark & Self::TTL_MILLIS) as i64 },
+            _ => Lifetime::Ephemeral,
+        }
+    }
+
     pub fn session(self) -> Option<SessionId> {
-        let is_mark = self.0 == 0 || self.0 == Self::CONTAINER || self.0 & !Self::TTL_MILLIS == Self::TTL;
-        (!is_mark).then_some(SessionId(self.0))
+        (self.lifetime() == Lifetime::Ephemeral).then_some(SessionId(self.0))
     }
 }
 

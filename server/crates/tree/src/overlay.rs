@@ -16,6 +16,7 @@ pub(crate) struct Sketch {
     pub meta: Meta,
     pub acl: Acl,
     pub content: ContentHash,
+    pub data_length: usize,
     pub children: usize,
 }
 
@@ -60,6 +61,7 @@ impl Overlay {
                 meta: node.meta,
                 acl: node.acl.clone(),
                 content: node.content,
+                data_length: node.data_length(),
                 children: node.child_count(),
             }),
         }

@@ -1,25 +1,58 @@
 //! Reads.
 
-use zabra_wire::client::{EventKind, ReplyHeader, Request, SetWatches};
-use zabra_wire::{AclEntry, ErrorCode, Identity, OpCode, Perms, Put, Reader, put_frame};
+use zabra_wire::client::{EventKind, MultiHeader, Request, SetWatches};
+use zabra_wire::{AclEntry, ErrorCode, Identity, OpCode, Perms, Put, Reader, SessionId};
 
 use crate::node::Node;
-use crate::{Tree, Watch, WatchKind, auth, put_error_reply};
+use crate::{Tree, Watch, WatchKind, auth, put_reply};
+
+/// A multiRead fails once its results have passed this, since a small request can ask for gigabytes.
+const MAX_MULTI_READ: usize = 16 << 20;
 
 impl Tree {
     /// Appends the reply to a request for which [`OpCode::is_read`] holds, and returns the watch that it sets.
     pub fn read<'a>(&self, request: &Request<'a>, identities: &[Identity], out: &mut Vec<u8>) -> Option<Watch<'a>> {
-        let start = out.len();
         let mut watch = None;
-        let answered = put_frame(out, |out| {
-            out.put(ReplyHeader { xid: request.xid, zxid: self.zxid, error: ErrorCode::OK });
-            self.put_answer(request, identities, out, &mut watch)
-        });
-        if let Err(error) = answered {
-            out.truncate(start);
-            put_error_reply(out, request.xid, self.zxid, error);
-        }
+        put_reply(out, request.xid, self.zxid, |out| self.put_answer(request, identities, out, &mut watch));
         watch
+    }
+
+    /// The body of the reply to a multiRead. Each item fails for itself, and sets no watch.
+    pub fn put_multi_read(
+        &self,
+        input: &mut Reader<'_>,
+        identities: &[Identity],
+        out: &mut Vec<u8>,
+    ) -> Result<(), ErrorCode> {
+        let start = out.len();
+        while let MultiHeader { op, done: false, .. } = input.get()? {
+            if !matches!(op, OpCode::GET_DATA | OpCode::GET_CHILDREN) {
+                return Err(ErrorCode::MARSHALLING_ERROR);
+            }
+            if out.len() - start > MAX_MULTI_READ {
+                return Err(ErrorCode::BAD_ARGUMENTS);
+            }
+            let (path, _watch): (&str, bool) = (input.get()?, input.get()?);
+            match self.readable(path, identities) {
+                Ok(node) => put_node(node, op, out.put(MultiHeader::new(op, ErrorCode::OK))),
+                Err(error) => drop(out.put(MultiHeader::new(OpCode::ERROR, error)).put(error)),
+            }
+        }
+        out.put(MultiHeader::END);
+        Ok(())
+    }
+
+    /// The body of the reply to a getEphemerals. The prefix is plain text, and need not end where a name does.
+    pub fn put_ephemerals(&self, session: SessionId, prefix: &str, out: &mut Vec<u8>) {
+        let prefix = if matches!(prefix.trim(), "" | "/") { "" } else { prefix };
+        let all = self.ephemerals(session);
+        let paths: Vec<_> = all.iter().map(|path| path.as_str()).filter(|path| path.starts_with(prefix)).collect();
+        out.put(&paths[..]);
+    }
+
+    fn readable(&self, path: &str, identities: &[Identity]) -> Result<&Node, ErrorCode> {
+        let node = self.node(path).ok_or(ErrorCode::NO_NODE)?;
+        node.acl.require(Perms::READ, identities).map(|()| node)
     }
 
     fn put_answer<'a>(
@@ -33,6 +66,10 @@ impl Tree {
         match request.op {
             OpCode::PING => return Ok(()),
             OpCode::GET_ACL => return put_acl(self.node(input.get()?).ok_or(ErrorCode::NO_NODE)?, identities, out),
+            OpCode::GET_ALL_CHILDREN_NUMBER => {
+                out.put(self.readable(input.get()?, identities)?.descendants);
+                return Ok(());
+            }
             _ => {}
         }
         let (path, wants_watch): (&str, bool) = (input.get()?, input.get()?);
@@ -50,17 +87,7 @@ impl Tree {
         };
         node.acl.require(Perms::READ, identities)?;
         *watch = wanted_watch;
-        if request.op == OpCode::GET_DATA {
-            out.put(node.data.as_deref());
-        } else if lists_children {
-            out.put(node.child_count() as i32);
-            for name in node.children.iter().flat_map(|children| children.keys()) {
-                out.put(name.as_str());
-            }
-        }
-        if request.op != OpCode::GET_CHILDREN {
-            out.put(node.stat());
-        }
+        put_node(node, request.op, out);
         Ok(())
     }
 
@@ -89,9 +116,27 @@ impl Tree {
             });
             (Watch { kind: WatchKind::Children, path }, missed)
         });
-        data.chain(exists).chain(children).filter(|(watch, missed)| {
+        // These are told nothing of what they missed.
+        let persistent = held.persistent.iter().map(|&path| (Watch { kind: WatchKind::Persistent, path }, None));
+        let recursive = held.recursive.iter().map(|&path| (Watch { kind: WatchKind::Recursive, path }, None));
+        data.chain(exists).chain(children).chain(persistent).chain(recursive).filter(|(watch, missed)| {
             missed.is_none() || self.node(watch.path).is_none_or(|node| node.acl.allows(Perms::READ, identities))
         })
+    }
+}
+
+/// What an exists, a getData or a getChildren shows of a node.
+fn put_node(node: &Node, op: OpCode, out: &mut Vec<u8>) {
+    if op == OpCode::GET_DATA {
+        out.put(node.data.as_deref());
+    } else if op != OpCode::EXISTS {
+        out.put(node.child_count() as i32);
+        for name in node.children.iter().flat_map(|children| children.keys()) {
+            out.put(name.as_str());
+        }
+    }
+    if op != OpCode::GET_CHILDREN {
+        out.put(node.stat());
     }
 }
 

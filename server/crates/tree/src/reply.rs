@@ -1,4 +1,4 @@
-//! Replies to writes.
+//! Replies.
 
 use zabra_wire::client::{MultiHeader, Operation, ReplyHeader, Request};
 use zabra_wire::txn::{Body, Txn};
@@ -9,6 +9,21 @@ pub fn put_error_reply(out: &mut Vec<u8>, xid: i32, zxid: Zxid, error: ErrorCode
     put_frame(out, |out| {
         out.put(ReplyHeader { xid, zxid, error });
     });
+}
+
+/// A reply with the body that `put_body` appends, or with its error and no body.
+#[inline]
+pub fn put_reply(
+    out: &mut Vec<u8>,
+    xid: i32,
+    zxid: Zxid,
+    put_body: impl FnOnce(&mut Vec<u8>) -> Result<(), ErrorCode>,
+) {
+    let start = out.len();
+    if let Err(error) = put_frame(out, |out| put_body(out.put(ReplyHeader { xid, zxid, error: ErrorCode::OK }))) {
+        out.truncate(start);
+        put_error_reply(out, xid, zxid, error);
+    }
 }
 
 /// The reply to `request`, given its transaction and the Stats that applying it gave.
@@ -60,9 +75,9 @@ fn put_multi_results(
     } else {
         // The transaction does not say which creates asked for a Stat.
         let asked = Operation::decode_multi(&mut Reader::new(request.body)).unwrap_or_default();
-        for ((asked, _), (_, step)) in asked.iter().zip(steps) {
-            let op =
-                if matches!(*asked, OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL) { OpCode::CREATE2 } else { *asked };
+        for ((asked, _), (logged, step)) in asked.iter().zip(steps) {
+            let is_special = |op| matches!(op, OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL);
+            let op = if is_special(*asked) || is_special(*logged) { OpCode::CREATE2 } else { *asked };
             put_result(out.put(MultiHeader::new(op, ErrorCode::OK)), op, step, stats);
         }
     }

@@ -1,14 +1,16 @@
 //! The committed state, and the few edits that keep its totals and indexes right.
 
+use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use smol_str::SmolStr;
+use zabra_wire::txn::Lifetime;
 use zabra_wire::{AclEntry, Identity, Perms, SessionId, Stat, Zxid};
 
 use crate::acl::AclTable;
 use crate::node::{ContentHash, Meta, Node};
-use crate::{Acl, path};
+use crate::{Acl, path, quota};
 
 /// All nodes and sessions as of one zxid. A clone costs a few pointers and is an exact snapshot.
 #[derive(Clone, Debug)]
@@ -19,8 +21,11 @@ pub struct Tree {
     pub(crate) sessions: OrdMap<SessionId, i32>,
     pub(crate) acls: AclTable,
     ephemerals: OrdMap<SessionId, OrdSet<SmolStr>>,
+    /// Containers, and nodes with a TTL.
+    perishables: OrdSet<SmolStr>,
+    /// While this is zero, writes need not look for a quota.
+    pub(crate) quota_count: usize,
     digest: u64,
-    node_count: usize,
     data_size: usize,
 }
 
@@ -43,11 +48,12 @@ impl Tree {
         Self {
             zxid,
             digest: root.content.digest("/", &root.meta),
-            node_count: 1,
             data_size: 1 + root.data_length(),
             root: Arc::new(root),
             sessions: OrdMap::new(),
             ephemerals: OrdMap::new(),
+            perishables: OrdSet::new(),
+            quota_count: 0,
             acls,
         }
     }
@@ -63,7 +69,7 @@ impl Tree {
     }
 
     pub fn node_count(&self) -> usize {
-        self.node_count
+        1 + self.root.descendants as usize
     }
 
     /// The bytes of all paths and data.
@@ -73,6 +79,16 @@ impl Tree {
 
     pub fn ephemeral_count(&self) -> usize {
         self.ephemerals.values().map(OrdSet::len).sum()
+    }
+
+    /// Each session that has ephemerals, with their paths.
+    pub fn ephemerals_by_session(&self) -> impl Iterator<Item = (SessionId, impl Iterator<Item = &str>)> {
+        self.ephemerals.iter().map(|(session, paths)| (*session, paths.iter().map(SmolStr::as_str)))
+    }
+
+    /// The paths of containers and of nodes with a TTL that sort after `path`, in order.
+    pub fn perishables_after(&self, path: &str) -> impl Iterator<Item = &str> {
+        self.perishables.range::<_, str>((Bound::Excluded(path), Bound::Unbounded)).map(SmolStr::as_str)
     }
 
     /// Each open session with its timeout in milliseconds.
@@ -112,19 +128,36 @@ impl Tree {
     }
 
     pub(crate) fn node(&self, path: &str) -> Option<&Node> {
-        path::names(path)?.try_fold(&*self.root, |node, name| node.children.as_ref()?.get(name).map(Arc::as_ref))
+        path::names(path)?.try_fold(&*self.root, Node::child)
     }
 
     /// Edits the node at `path`, if there is one, and keeps the totals in step.
     pub(crate) fn edit<T>(&mut self, path: &str, edit: impl FnOnce(&mut Node) -> T) -> Option<T> {
-        let node = path::names(path)?.try_fold(Arc::make_mut(&mut self.root), |node, name| {
-            node.children.as_mut()?.get_mut(name).map(Arc::make_mut)
+        self.edit_growing(path, 0, edit)
+    }
+
+    /// Also counts `growth` more descendants at each node from the root to `path`, as far as that way leads.
+    fn edit_growing<T>(&mut self, path: &str, growth: i32, edit: impl FnOnce(&mut Node) -> T) -> Option<T> {
+        fn grown(node: &mut Arc<Node>, growth: i32) -> &mut Node {
+            let node = Arc::make_mut(node);
+            node.descendants = node.descendants.wrapping_add_signed(growth);
+            node
+        }
+        let node = path::names(path)?.try_fold(grown(&mut self.root, growth), |node, name| {
+            node.children.as_mut()?.get_mut(name).map(|child| grown(child, growth))
         })?;
         let (digest, size) = (node.content.digest(path, &node.meta), node.data_length());
         let result = edit(node);
         self.digest = self.digest.wrapping_sub(digest).wrapping_add(node.content.digest(path, &node.meta));
         self.data_size = self.data_size - size + node.data_length();
         Some(result)
+    }
+
+    /// Inserts and removals count on one node more or less, which only replay over a fuzzy snapshot proves wrong.
+    fn correct_growth(&mut self, path: &str, growth: i32) {
+        if growth != 0 {
+            self.edit_growing(path, growth, |_| ());
+        }
     }
 
     pub(crate) fn set_data(
@@ -166,22 +199,26 @@ impl Tree {
         let (parent, name) = path::split(path)?;
         node.acl = self.acls.acquire(node.acl.clone());
         let node = Arc::new(node);
-        let edited = self.edit(parent, |parent| {
+        let edited = self.edit_growing(parent, 1, |parent| {
             stamp_parent(&mut parent.meta);
             (parent.children.get_or_insert_default().insert(name.into(), node.clone()), parent.acl.clone())
         });
         let Some((replaced, parent_acl)) = edited else {
+            self.correct_growth(parent, -1);
             self.acls.release(&node.acl);
             return None;
         };
         if let Some(replaced) = replaced {
+            self.correct_growth(parent, -1 - replaced.descendants as i32);
             self.forget_subtree(path, &replaced);
         }
         self.digest = self.digest.wrapping_add(node.content.digest(path, &node.meta));
-        self.node_count += 1;
+        self.quota_count += usize::from(quota::limited_by(path).is_some());
         self.data_size += path.len() + node.data_length();
         if let Some(session) = node.meta.owner.session() {
             self.ephemerals.entry(session).or_default().insert(path.into());
+        } else if node.meta.owner.lifetime() != Lifetime::Persistent {
+            self.perishables.insert(path.into());
         }
         Some(parent_acl)
     }
@@ -189,12 +226,17 @@ impl Tree {
     /// Removes a node, and returns its ACL and its parent's. The parent is stamped even if the node is gone.
     pub(crate) fn remove(&mut self, path: &str, zxid: Zxid) -> Option<(Acl, Acl)> {
         let (parent, name) = path::split(path)?;
-        let (node, parent_acl) = self.edit(parent, |parent| {
+        let edited = self.edit_growing(parent, -1, |parent| {
             parent.meta.child_deleted(zxid);
             let node = parent.children.as_mut()?.remove(name)?;
             parent.children.take_if(|children| children.is_empty());
             Some((node, parent.acl.clone()))
-        })??;
+        });
+        let Some((node, parent_acl)) = edited.flatten() else {
+            self.correct_growth(parent, 1);
+            return None;
+        };
+        self.correct_growth(parent, -(node.descendants as i32));
         self.forget_subtree(path, &node);
         Some((node.acl.clone(), parent_acl))
     }
@@ -209,7 +251,7 @@ impl Tree {
 
     fn forget(&mut self, path: &str, node: &Node) {
         self.digest = self.digest.wrapping_sub(node.content.digest(path, &node.meta));
-        self.node_count -= 1;
+        self.quota_count -= usize::from(quota::limited_by(path).is_some());
         self.data_size -= path.len() + node.data_length();
         self.acls.release(&node.acl);
         if let Some(session) = node.meta.owner.session()
@@ -219,6 +261,8 @@ impl Tree {
             if paths.is_empty() {
                 self.ephemerals.remove(&session);
             }
+        } else if node.meta.owner.lifetime() != Lifetime::Persistent {
+            self.perishables.remove(path);
         }
     }
 }

@@ -1,18 +1,23 @@
-//! One-shot watches. A watcher is a connection.
+//! Watches. A watcher is a connection.
 
 use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
 use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 use zabra_wire::client::EventKind;
 
+use crate::path;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WatchKind {
     /// Set by exists and getData.
     Data = 1,
     Children = 2,
+    /// Hears what both of those do, and stays.
+    Persistent = 4,
+    /// Hears what a data watch on any node from here down would, and stays.
+    Recursive = 8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,68 +27,159 @@ pub struct Watch<'a> {
 }
 
 /// A set of [`WatchKind`]s.
-type Kinds = u8;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WatchKinds(u8);
+
+impl WatchKinds {
+    pub const ANY: Self = Self(u8::MAX);
+
+    const fn of(kinds: &[WatchKind]) -> Self {
+        match kinds {
+            [] => Self(0),
+            [first, rest @ ..] => Self(*first as u8 | Self::of(rest).0),
+        }
+    }
+
+    fn intersects(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    /// Returns those that were there.
+    fn take(&mut self, kinds: Self) -> Self {
+        let taken = self.0 & kinds.0;
+        self.0 &= !taken;
+        Self(taken)
+    }
+}
+
+impl From<WatchKind> for WatchKinds {
+    fn from(kind: WatchKind) -> Self {
+        Self(kind as u8)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Counts {
+    all: usize,
+    /// While this is zero, an event need not look above its own path.
+    recursive: usize,
+}
+
+impl Counts {
+    fn add(&mut self, kinds: WatchKinds) {
+        self.all += kinds.0.count_ones() as usize;
+        self.recursive += usize::from(kinds.intersects(WatchKind::Recursive.into()));
+    }
+
+    fn subtract(&mut self, kinds: WatchKinds) {
+        self.all -= kinds.0.count_ones() as usize;
+        self.recursive -= usize::from(kinds.intersects(WatchKind::Recursive.into()));
+    }
+}
 
 #[derive(Debug)]
 pub struct Watches<W> {
-    by_path: HashMap<SmolStr, BTreeMap<W, Kinds>>,
+    by_path: HashMap<SmolStr, BTreeMap<W, WatchKinds>>,
     by_watcher: HashMap<W, HashSet<SmolStr>>,
-    count: usize,
+    counts: Counts,
 }
 
 impl<W> Default for Watches<W> {
     fn default() -> Self {
-        Self { by_path: HashMap::default(), by_watcher: HashMap::default(), count: 0 }
+        Self { by_path: HashMap::default(), by_watcher: HashMap::default(), counts: Counts::default() }
     }
 }
 
 impl<W: Copy + Ord + Hash> Watches<W> {
     pub fn count(&self) -> usize {
-        self.count
+        self.counts.all
+    }
+
+    /// In no order.
+    pub fn paths_of(&self, watcher: W) -> impl Iterator<Item = &str> {
+        self.by_watcher.get(&watcher).into_iter().flatten().map(SmolStr::as_str)
+    }
+
+    pub fn path_count_of(&self, watcher: W) -> usize {
+        self.by_watcher.get(&watcher).map_or(0, HashSet::len)
     }
 
     pub fn add(&mut self, watcher: W, watch: Watch<'_>) {
         let path = self.by_path.get_key_value(watch.path).map_or_else(|| watch.path.into(), |(path, _)| path.clone());
-        let kinds = self.by_path.entry(path.clone()).or_default().entry(watcher).or_default();
-        self.count += usize::from(*kinds & watch.kind as Kinds == 0);
-        *kinds |= watch.kind as Kinds;
-        self.by_watcher.entry(watcher).or_default().insert(path);
+        let held = self.by_path.entry(path.clone()).or_default().entry(watcher).or_default();
+        if !held.intersects(watch.kind.into()) {
+            held.0 |= watch.kind as u8;
+            self.counts.add(watch.kind.into());
+            self.by_watcher.entry(watcher).or_default().insert(path);
+        }
     }
 
-    /// Uses up the watches that an event fires, and names each of their watchers once.
-    pub fn fire(&mut self, event: EventKind, path: &str, mut notify: impl FnMut(W)) {
-        let Some(watchers) = self.by_path.get_mut(path) else { return };
-        let fired = match event {
-            EventKind::Created | EventKind::DataChanged => WatchKind::Data as Kinds,
-            EventKind::ChildrenChanged => WatchKind::Children as Kinds,
-            EventKind::Deleted => Kinds::MAX,
-        };
-        watchers.retain(|watcher, kinds| {
-            if *kinds & fired != 0 {
-                self.count -= (*kinds & fired).count_ones() as usize;
-                *kinds &= !fired;
-                notify(*watcher);
+    pub fn contains(&self, watcher: W, path: &str, kinds: WatchKinds) -> bool {
+        self.by_path.get(path).and_then(|watchers| watchers.get(&watcher)).is_some_and(|held| held.intersects(kinds))
+    }
+
+    /// Whether there was any to remove.
+    pub fn remove(&mut self, watcher: W, path: &str, kinds: WatchKinds) -> bool {
+        let Some(watchers) = self.by_path.get_mut(path) else { return false };
+        let Some(held) = watchers.get_mut(&watcher) else { return false };
+        let removed = held.take(kinds);
+        self.counts.subtract(removed);
+        if held.0 == 0 {
+            watchers.remove(&watcher);
+            if watchers.is_empty() {
+                self.by_path.remove(path);
             }
-            if *kinds == 0
-                && let Some(paths) = self.by_watcher.get_mut(watcher)
-            {
-                paths.remove(path);
-            }
-            *kinds != 0
-        });
-        if watchers.is_empty() {
-            self.by_path.remove(path);
+            self.by_watcher.get_mut(&watcher).map(|paths| paths.remove(path));
         }
+        removed.0 != 0
     }
 
     pub fn remove_watcher(&mut self, watcher: W) {
         for path in self.by_watcher.remove(&watcher).unwrap_or_default() {
-            if let Entry::Occupied(mut watchers) = self.by_path.entry(path) {
-                self.count -= watchers.get_mut().remove(&watcher).unwrap_or(0).count_ones() as usize;
-                if watchers.get().is_empty() {
-                    watchers.remove();
-                }
+            self.remove(watcher, &path, WatchKinds::ANY);
+        }
+    }
+
+    /// Names each watcher that hears of an event once, in order, and uses up the one-shot watches among them.
+    pub fn fire(&mut self, event: EventKind, path: &str, notify: impl FnMut(W)) {
+        if self.counts.recursive == 0 || event == EventKind::ChildrenChanged {
+            return self.fire_at(event, path, notify);
+        }
+        let (mut hearers, mut above) = (Vec::new(), path);
+        self.fire_at(event, path, |watcher| hearers.push(watcher));
+        while let Some((parent, _)) = path::split(above).filter(|_| above != "/") {
+            above = parent;
+            let watchers = self.by_path.get(above).into_iter().flatten();
+            hearers.extend(watchers.filter(|(_, held)| held.intersects(WatchKind::Recursive.into())).map(|(id, _)| id));
+        }
+        hearers.sort_unstable();
+        hearers.dedup();
+        hearers.into_iter().for_each(notify);
+    }
+
+    fn fire_at(&mut self, event: EventKind, path: &str, mut notify: impl FnMut(W)) {
+        use WatchKind::{Children, Data, Persistent, Recursive};
+        let Some(watchers) = self.by_path.get_mut(path) else { return };
+        let hearing = match event {
+            EventKind::Created | EventKind::DataChanged => const { WatchKinds::of(&[Data, Persistent, Recursive]) },
+            EventKind::ChildrenChanged => const { WatchKinds::of(&[Children, Persistent]) },
+            EventKind::Deleted => WatchKinds::ANY,
+        };
+        let used_up = WatchKinds(hearing.0 & const { WatchKinds::of(&[Data, Children]) }.0);
+        watchers.retain(|watcher, held| {
+            if held.intersects(hearing) {
+                self.counts.subtract(held.take(used_up));
+                notify(*watcher);
             }
+            if held.0 == 0
+                && let Some(paths) = self.by_watcher.get_mut(watcher)
+            {
+                paths.remove(path);
+            }
+            held.0 != 0
+        });
+        if watchers.is_empty() {
+            self.by_path.remove(path);
         }
     }
 }
@@ -115,6 +211,26 @@ mod tests {
         assert_eq!(fire(&mut watches, EventKind::DataChanged), []);
         assert_eq!(fire(&mut watches, EventKind::ChildrenChanged), [1]);
         assert_eq!((watches.count(), watches.by_path.len()), (0, 0));
+    }
+
+    #[test]
+    fn lasting_watches_stay_and_a_watcher_hears_once() {
+        let mut watches = watched();
+        for (watcher, kind, path) in [
+            (1, WatchKind::Recursive, "/"),
+            (3, WatchKind::Recursive, "/a"),
+            (4, WatchKind::Persistent, "/a"),
+            (5, WatchKind::Persistent, "/"),
+        ] {
+            watches.add(watcher, Watch { kind, path });
+        }
+        assert_eq!(fire(&mut watches, EventKind::ChildrenChanged), [1, 4]);
+        assert_eq!(fire(&mut watches, EventKind::Deleted), [1, 2, 3, 4]);
+        assert_eq!(fire(&mut watches, EventKind::Created), [1, 3, 4]);
+        assert!(!watches.remove(3, "/a", WatchKind::Persistent.into()));
+        assert!(watches.remove(3, "/a", WatchKind::Recursive.into()));
+        watches.remove_watcher(1);
+        assert_eq!((watches.count(), watches.counts.recursive), (2, 0));
     }
 
     #[test]

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 
 use proptest::prelude::*;
-use zabra_tree::{ImageReader, ImageWriter, Pending, Tree, Write};
-use zabra_wire::client::{MultiHeader, Operation};
+use zabra_tree::{ImageReader, ImageWriter, Pending, Rules, Tree, Write};
+use zabra_wire::client::{MultiHeader, Operation, Request};
 use zabra_wire::txn::{Body, Header, Txn};
 use zabra_wire::{AclEntry, ErrorCode, Identity, OpCode, Perms, Put, Reader, SessionId, Unframed, Zxid};
 
 const LIMIT: usize = 4096;
+const RULES: Rules = Rules { ttl: true, enforce_quota: true, unused_container_ms: None };
 
 struct Leader {
     tree: Tree,
@@ -20,7 +21,7 @@ struct Leader {
 impl Leader {
     fn new() -> Self {
         let tree = Tree::default();
-        Self { pending: Pending::new(&tree, LIMIT), tree, proposed: Vec::new(), in_flight: VecDeque::new() }
+        Self { pending: Pending::new(&tree, LIMIT, RULES), tree, proposed: Vec::new(), in_flight: VecDeque::new() }
     }
 
     fn propose(&mut self, session: u64, op: OpCode, body: &[u8]) -> Txn<'_> {
@@ -67,6 +68,20 @@ fn multi(operations: &[Operation]) -> Vec<u8> {
 
 fn image(tree: &Tree) -> Vec<u8> {
     ImageWriter::new(tree.clone()).flatten().collect()
+}
+
+/// The body of the reply, or its error.
+fn read(tree: &Tree, op: OpCode, path: &str) -> Vec<u8> {
+    let mut reply = Vec::new();
+    tree.read(&Request { xid: 1, op, body: Vec::new().put(path).put(false) }, &[], &mut reply);
+    reply.split_off(16)
+}
+
+/// What a tree keeps count of as it changes.
+fn totals(tree: &Tree) -> impl PartialEq + std::fmt::Debug + use<> {
+    let descendants = ["/", "/a", "/a/a"].map(|path| read(tree, OpCode::GET_ALL_CHILDREN_NUMBER, path));
+    let perishables: Vec<_> = tree.perishables_after("").map(String::from).collect();
+    (tree.digest(), tree.node_count(), tree.data_size(), tree.ephemeral_count(), descendants, perishables)
 }
 
 fn restore(image: &[u8], zxid: Zxid, step: usize) -> Tree {
@@ -135,6 +150,68 @@ fn a_very_deep_tree_is_written_read_and_dropped() {
     assert_eq!(copy.unwrap().join().unwrap().unwrap().czxid, Zxid(1500));
 }
 
+#[test]
+fn a_write_in_flight_saves_a_node_that_had_perished() {
+    let mut leader = Leader::new();
+    let acl = vec![AclEntry::OPEN];
+    leader.operate(1, &Operation::CreateTtl { path: "/ttl", data: None, acl, flags: Operation::TTL, ttl_ms: 100 });
+    leader.operate(1, &create("/box", Operation::CONTAINER));
+    leader.commit(usize::MAX);
+    let perished =
+        |leader: &Leader, time| ["/ttl", "/box"].map(|path| leader.pending.has_perished(&leader.tree, path, time));
+    assert_eq!(perished(&leader, 101), [false, false]);
+
+    leader.operate(1, &create("/box/a", 0));
+    leader.operate(1, &Operation::Delete { path: "/box/a", version: 0 });
+    leader.commit(usize::MAX);
+    assert_eq!(perished(&leader, 102), [true, true]);
+
+    leader.operate(1, &Operation::SetData { path: "/ttl", data: None, version: 0 });
+    leader.operate(1, &create("/box/b", 0));
+    assert_eq!(perished(&leader, 102), [false, false]);
+}
+
+#[test]
+fn a_quota_holds_after_replay_over_a_snapshot_that_is_ahead() {
+    let mut leader = Leader::new();
+    let limits = Some(&b"count=-1,bytes=-1=;countHardLimit=3"[..]);
+    leader.operate(1, &create("/zookeeper/quota/q", 0));
+    leader.operate(
+        1,
+        &Operation::Create {
+            path: "/zookeeper/quota/q/zookeeper_limits",
+            data: limits,
+            acl: vec![AclEntry::OPEN],
+            flags: 0,
+        },
+    );
+    for path in ["/zookeeper/quota/q/zookeeper_stats", "/q", "/q/a", "/q/a/b"] {
+        leader.operate(1, &create(path, 0));
+    }
+    leader.commit(usize::MAX);
+    assert_eq!(leader.operate(1, &create("/q/c", 0)).body, Body::Error(ErrorCode::QUOTA_EXCEEDED));
+
+    for from in 3..6 {
+        let mut tree = restore(&image(&leader.tree), Zxid(3), 1 << 16);
+        leader.proposed[from..].iter().for_each(|txn| _ = apply(&mut tree, txn));
+        let stats = read(&tree, OpCode::GET_DATA, "/zookeeper/quota/q/zookeeper_stats");
+        assert_eq!(Reader::new(&stats[4..]).get(), Ok("count=3,bytes=3"));
+    }
+}
+
+#[test]
+fn a_multi_read_cannot_ask_for_gigabytes() {
+    let mut leader = Leader::new();
+    leader.operate(1, &Operation::SetData { path: "/", data: Some(&[0; 4000]), version: 0 });
+    leader.commit(usize::MAX);
+    let outcome = |count| {
+        let mut body =
+            Vec::new().put(MultiHeader::new(OpCode::GET_DATA, ErrorCode::OK)).put("/").put(false).repeat(count);
+        leader.tree.put_multi_read(&mut Reader::new(body.put(MultiHeader::END)), &[], &mut Vec::new())
+    };
+    assert_eq!((outcome(4000), outcome(5000)), (Ok(()), Err(ErrorCode::BAD_ARGUMENTS)));
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Write(u64, Vec<Operation<'static>>),
@@ -146,7 +223,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let path = || prop::sample::select(&["/", "/a", "/b", "/a/a", "/a/b", "/a/a/a", "//a", "/a/", "/zookeeper/x"][..]);
     let acl = (28..32).prop_map(|perms| vec![AclEntry { perms: Perms(perms), identity: Identity::ANYONE }]);
     let operation = prop_oneof![
-        3 => (path(), acl, prop::sample::select(&[0, 0, 0, 1, 2, 3][..]))
+        3 => (path(), acl, prop::sample::select(&[0, 0, 0, 1, 2, 3, 4][..]))
             .prop_map(|(path, acl, flags)| Operation::Create { path, data: None, acl, flags }),
         2 => (path(), -1..1).prop_map(|(path, version)| Operation::Delete { path, version }),
         1 => (path(), -1..2).prop_map(|(path, version)| Operation::SetData { path, data: Some(b"y"), version }),
@@ -185,7 +262,6 @@ proptest! {
         let tree = run(&steps, false).tree;
         let copy = restore(&image(&tree), tree.zxid(), size);
         prop_assert_eq!(image(&copy), image(&tree));
-        let totals = |tree: &Tree| (tree.digest(), tree.node_count(), tree.data_size(), tree.ephemeral_count());
         prop_assert_eq!(totals(&copy), totals(&tree));
     }
 
@@ -210,6 +286,6 @@ proptest! {
             apply(&mut tree, txn);
         }
         prop_assert_eq!(image(&tree), image(&leader.tree));
-        prop_assert_eq!(tree.digest(), leader.tree.digest());
+        prop_assert_eq!(totals(&tree), totals(&leader.tree));
     }
 }

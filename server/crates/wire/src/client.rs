@@ -16,12 +16,14 @@ pub struct ConnectRequest<'a> {
     /// [`SessionId::NONE`] asks for a new session.
     pub session: SessionId,
     pub password: &'a [u8],
+    /// Whether the client would take a read-only server. Old clients do not say.
+    pub read_only: Option<bool>,
 }
 
 impl Encode for ConnectRequest<'_> {
     fn encode(&self, out: &mut Vec<u8>) {
         out.put(0_i32).put(self.last_zxid_seen).put(self.timeout_ms).put(self.session);
-        out.put(Some(self.password)).put(false);
+        out.put(Some(self.password)).extend(self.read_only.map(u8::from));
     }
 }
 
@@ -33,6 +35,7 @@ impl<'a> Decode<'a> for ConnectRequest<'a> {
             timeout_ms: input.get()?,
             session: input.get()?,
             password: input.get()?,
+            read_only: input.get().ok(),
         })
     }
 }
@@ -42,16 +45,19 @@ pub struct ConnectResponse {
     pub timeout_ms: i32,
     pub session: SessionId,
     pub password: [u8; PASSWORD_LENGTH],
+    /// Left out for a client that left it out.
+    pub read_only: Option<bool>,
 }
 
 impl ConnectResponse {
-    pub const EXPIRED: Self = Self { timeout_ms: 0, session: SessionId::NONE, password: [0; PASSWORD_LENGTH] };
+    pub const EXPIRED: Self =
+        Self { timeout_ms: 0, session: SessionId::NONE, password: [0; PASSWORD_LENGTH], read_only: Some(false) };
 }
 
 impl Encode for ConnectResponse {
     fn encode(&self, out: &mut Vec<u8>) {
-        let read_only = false;
-        out.put(0_i32).put(self.timeout_ms).put(self.session).put(Some(&self.password[..])).put(read_only);
+        out.put(0_i32).put(self.timeout_ms).put(self.session).put(Some(&self.password[..]));
+        out.extend(self.read_only.map(u8::from));
     }
 }
 
@@ -62,6 +68,7 @@ impl Decode<'_> for ConnectResponse {
             timeout_ms: input.get()?,
             session: input.get()?,
             password: input.get::<&[u8]>()?.try_into().map_err(|_| DecodeError::Invalid("password"))?,
+            read_only: input.get().ok(),
         })
     }
 }
@@ -105,6 +112,7 @@ impl Decode<'_> for ReplyHeader {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Operation<'a> {
     Create { path: &'a str, data: Option<&'a [u8]>, acl: Vec<AclEntry>, flags: i32 },
+    CreateTtl { path: &'a str, data: Option<&'a [u8]>, acl: Vec<AclEntry>, flags: i32, ttl_ms: i64 },
     Delete { path: &'a str, version: i32 },
     SetData { path: &'a str, data: Option<&'a [u8]>, version: i32 },
     Check { path: &'a str, version: i32 },
@@ -113,17 +121,24 @@ pub enum Operation<'a> {
 impl<'a> Operation<'a> {
     pub const EPHEMERAL: i32 = 1;
     pub const SEQUENTIAL: i32 = 2;
+    // From here on, the flags are a list of modes and no longer bits.
+    pub const CONTAINER: i32 = 4;
+    pub const TTL: i32 = 5;
+    pub const SEQUENTIAL_TTL: i32 = 6;
 
     pub fn decode(op: OpCode, input: &mut Reader<'a>) -> Result<Self, DecodeError> {
         let path = input.get()?;
         Ok(match op {
-            OpCode::CREATE | OpCode::CREATE2 | OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL => {
-                let create = Self::Create { path, data: input.get()?, acl: input.get()?, flags: input.get()? };
-                if op == OpCode::CREATE_TTL {
-                    let _ttl: i64 = input.get()?;
-                }
-                create
+            OpCode::CREATE | OpCode::CREATE2 | OpCode::CREATE_CONTAINER => {
+                Self::Create { path, data: input.get()?, acl: input.get()?, flags: input.get()? }
             }
+            OpCode::CREATE_TTL => Self::CreateTtl {
+                path,
+                data: input.get()?,
+                acl: input.get()?,
+                flags: input.get()?,
+                ttl_ms: input.get()?,
+            },
             OpCode::DELETE => Self::Delete { path, version: input.get()? },
             OpCode::SET_DATA => Self::SetData { path, data: input.get()?, version: input.get()? },
             OpCode::CHECK => Self::Check { path, version: input.get()? },
@@ -143,9 +158,15 @@ impl<'a> Operation<'a> {
         }
     }
 
+    pub fn is_ephemeral_create(&self) -> bool {
+        matches!(self, Self::Create { flags, .. } if flags & !Self::SEQUENTIAL == Self::EPHEMERAL)
+    }
+
     pub fn op(&self) -> OpCode {
         match self {
+            Self::Create { flags: Self::CONTAINER, .. } => OpCode::CREATE_CONTAINER,
             Self::Create { .. } => OpCode::CREATE,
+            Self::CreateTtl { .. } => OpCode::CREATE_TTL,
             Self::Delete { .. } => OpCode::DELETE,
             Self::SetData { .. } => OpCode::SET_DATA,
             Self::Check { .. } => OpCode::CHECK,
@@ -157,9 +178,37 @@ impl Encode for Operation<'_> {
     fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::Create { path, data, acl, flags } => out.put(path).put(data).put(&acl[..]).put(flags),
+            Self::CreateTtl { path, data, acl, flags, ttl_ms } => {
+                out.put(path).put(data).put(&acl[..]).put(flags).put(ttl_ms)
+            }
             Self::SetData { path, data, version } => out.put(path).put(data).put(version),
             Self::Delete { path, version } | Self::Check { path, version } => out.put(path).put(version),
         };
+    }
+}
+
+/// Whether the body of a write can be read.
+pub fn is_well_formed(op: OpCode, body: &[u8]) -> bool {
+    let input = &mut Reader::new(body);
+    match op {
+        OpCode::CLOSE_SESSION => true,
+        OpCode::MULTI => Operation::decode_multi(input).is_ok(),
+        OpCode::RECONFIG => input.get::<Reconfig<'_>>().is_ok(),
+        OpCode::SET_ACL => input.get::<SetAcl<'_>>().is_ok(),
+        _ => Operation::decode(op, input).is_ok(),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SetAcl<'a> {
+    pub path: &'a str,
+    pub acl: Vec<AclEntry>,
+    pub version: i32,
+}
+
+impl<'a> Decode<'a> for SetAcl<'a> {
+    fn decode(input: &mut Reader<'a>) -> Result<Self, DecodeError> {
+        Ok(Self { path: input.get()?, acl: input.get()?, version: input.get()? })
     }
 }
 
@@ -215,11 +264,17 @@ pub struct SetWatches<'a> {
     pub data: Vec<&'a str>,
     pub exists: Vec<&'a str>,
     pub children: Vec<&'a str>,
+    pub persistent: Vec<&'a str>,
+    pub recursive: Vec<&'a str>,
 }
 
-impl<'a> Decode<'a> for SetWatches<'a> {
-    fn decode(input: &mut Reader<'a>) -> Result<Self, DecodeError> {
-        Ok(Self { last_zxid_seen: input.get()?, data: input.get()?, exists: input.get()?, children: input.get()? })
+impl<'a> SetWatches<'a> {
+    /// Only setWatches2 has the last two lists.
+    pub fn decode(op: OpCode, input: &mut Reader<'a>) -> Result<Self, DecodeError> {
+        let (last_zxid_seen, data, exists, children) = (input.get()?, input.get()?, input.get()?, input.get()?);
+        let (persistent, recursive) =
+            if op == OpCode::SET_WATCHES2 { (input.get()?, input.get()?) } else { Default::default() };
+        Ok(Self { last_zxid_seen, data, exists, children, persistent, recursive })
     }
 }
 

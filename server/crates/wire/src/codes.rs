@@ -46,11 +46,19 @@ codes! {
         MULTI = 14,
         CREATE2 = 15,
         RECONFIG = 16,
+        CHECK_WATCHES = 17,
+        REMOVE_WATCHES = 18,
         CREATE_CONTAINER = 19,
         DELETE_CONTAINER = 20,
         CREATE_TTL = 21,
+        MULTI_READ = 22,
         AUTH = 100,
         SET_WATCHES = 101,
+        GET_EPHEMERALS = 103,
+        GET_ALL_CHILDREN_NUMBER = 104,
+        SET_WATCHES2 = 105,
+        ADD_WATCH = 106,
+        WHO_AM_I = 107,
         CREATE_SESSION = -10,
         CLOSE_SESSION = -11,
         ERROR = -1,
@@ -77,7 +85,10 @@ codes! {
         INVALID_ACL = -114,
         AUTH_FAILED = -115,
         SESSION_MOVED = -118,
+        NOT_READ_ONLY = -119,
+        NO_WATCHER = -121,
         RECONFIG_DISABLED = -123,
+        QUOTA_EXCEEDED = -125,
     }
 }
 
@@ -99,11 +110,17 @@ impl OpCode {
         )
     }
 
-    /// Whether the tree alone can answer a request of this type.
+    /// Whether the tree alone can answer a request of this type, from one node.
     pub fn is_read(self) -> bool {
         matches!(
             self,
-            Self::EXISTS | Self::GET_DATA | Self::GET_ACL | Self::GET_CHILDREN | Self::GET_CHILDREN2 | Self::PING
+            Self::EXISTS
+                | Self::GET_DATA
+                | Self::GET_ACL
+                | Self::GET_CHILDREN
+                | Self::GET_CHILDREN2
+                | Self::GET_ALL_CHILDREN_NUMBER
+                | Self::PING
         )
     }
 }

@@ -99,9 +99,12 @@ pub fn put_frame<T>(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>) -> T) -> 
     result
 }
 
-/// The body of the first frame and the bytes after it, or `None` until all of it has arrived.
+/// A frame's body, and the bytes after it.
+type Split<'a> = (&'a [u8], &'a [u8]);
+
+/// The first frame, or `None` until all of it has arrived.
 #[inline]
-pub fn split_frame(bytes: &[u8], limit: usize) -> Result<Option<(&[u8], &[u8])>, DecodeError> {
+pub fn split_frame(bytes: &[u8], limit: usize) -> Result<Option<Split<'_>>, DecodeError> {
     let mut input = Reader::with_limit(bytes, limit);
     match input.get::<Option<&[u8]>>() {
         Ok(Some(body)) => Ok(Some((body, input.rest()))),

@@ -103,7 +103,7 @@ proptest! {
     fn no_bytes_make_a_decoder_panic(bytes in prop::collection::vec(prop_oneof![4 => Just(0_u8), 2 => 0_u8..22, 1 => any::<u8>()], 0..120)) {
         let input = Reader::new(&bytes);
         let _ = ({ input }.get::<Packet>(), { input }.get::<Txn>(), { input }.get::<Notification>());
-        let _ = ({ input }.get::<Opening>(), { input }.get::<ConnectRequest>(), { input }.get::<SetWatches>());
+        let _ = ({ input }.get::<Opening>(), { input }.get::<ConnectRequest>(), SetWatches::decode(OpCode::SET_WATCHES2, &mut { input }));
         let _ = Operation::decode_multi(&mut { input });
     }
 }

@@ -2,39 +2,47 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use tracing::info;
+use tracing::{info, warn};
 use zabra_tree::{Pending, Tree, Write, auth};
-use zabra_wire::client::Reconfig;
+use zabra_wire::client::{Operation, Reconfig};
 use zabra_wire::quorum::{Forwarded, Packet, Touch};
 use zabra_wire::txn::{Header, Record, Txn};
-use zabra_wire::{Dialect, ErrorCode, OpCode, Reader, ServerId, SessionId, Zxid};
+use zabra_wire::{Dialect, ErrorCode, OpCode, Put, Reader, SessionId, Zxid};
 use zabra_zab::{Learner, Peer};
 
+use super::reaper::Reaper;
 use super::relay::{Work, empty_write};
 use super::sessions::Sessions;
 use super::{Now, reconfig};
 use crate::Settings;
 
+const QUOTA_WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
 pub(super) struct Leading {
     settings: Arc<Settings>,
     pending: Pending,
     sessions: Sessions,
+    reaper: Reaper,
     /// Work in the order it came, with the learner that sent it. Each sender bounds its own share.
     backlog: VecDeque<(Option<Learner>, Work)>,
     /// A session is confirmed only behind this, or a client could go on in one that we have already ended.
     last_close: Zxid,
+    quota_warning_due: Duration,
     scratch: Vec<u8>,
 }
 
 impl Leading {
     pub fn new(settings: Arc<Settings>, tree: &Tree, now: Now) -> Self {
         Self {
-            pending: Pending::new(tree, settings.max_txn()),
+            pending: Pending::new(tree, settings.max_txn(), settings.features.rules),
+            reaper: Reaper::new(settings.features.reap_interval, now),
             sessions: Sessions::of(tree, now.monotonic),
             backlog: VecDeque::new(),
             last_close: Zxid::ZERO,
+            quota_warning_due: Duration::ZERO,
             scratch: Vec::new(),
             settings,
         }
@@ -69,15 +77,16 @@ impl Leading {
             let Some(zxid) = zab.next_zxid() else { return };
             info!(%session, "session expired");
             let close = Forwarded { op: OpCode::CLOSE_SESSION, body: Bytes::new(), ..empty_write(session, 0) };
-            self.write(zab, tree, self.settings.zab.id, &close, zxid, now);
+            self.write(zab, tree, None, &close, zxid, now);
         }
+        self.reap(zab, tree, now);
         while let Some(zxid) = zab.next_zxid()
             && let Some((from, work)) = self.backlog.pop_front()
         {
             let server = from.map_or(self.settings.zab.id, |learner| learner.id);
             let apache = from.filter(|learner| learner.dialect == Dialect::Apache);
             match (work, from) {
-                (Work::Write(request), _) => self.write(zab, tree, server, &request, zxid, now),
+                (Work::Write(request), _) => self.write(zab, tree, from, &request, zxid, now),
                 (Work::Sync, None) => zab.sync(self.last_close),
                 // Apache expects a sync's answer to come behind the commits of all that it forwarded before.
                 (Work::Sync, Some(learner)) => {
@@ -87,11 +96,24 @@ impl Leading {
                     let (session, valid) = (touch.session, self.sessions.move_to(touch, server, now.monotonic));
                     // A Zabra server follows this with the empty write that records the move. Apache does not.
                     if let Some(learner) = apache {
-                        self.write(zab, tree, server, &empty_write(session, i32::MIN), zxid, now);
+                        self.write(zab, tree, from, &empty_write(session, i32::MIN), zxid, now);
                         zab.reply_when_synced(learner, zxid, Packet::Revalidated { session, valid });
                     }
                 }
                 (Work::Touch(_), _) => {}
+            }
+        }
+        if let Some(path) = self.pending.take_over_soft_quota().filter(|_| now.monotonic >= self.quota_warning_due) {
+            warn!(%path, "a soft quota is exceeded");
+            self.quota_warning_due = now.monotonic + QUOTA_WARNING_INTERVAL;
+        }
+    }
+
+    fn reap(&mut self, zab: &mut Peer, tree: &Tree, now: Now) {
+        for _ in 0..Reaper::STRIDE {
+            let Some(zxid) = zab.next_zxid().filter(|_| self.reaper.is_due(now)) else { return };
+            if let Some(path) = self.reaper.advance(&self.pending, tree, now) {
+                self.propose_own(zab, tree, OpCode::DELETE_CONTAINER, Vec::new().put(path), zxid, now);
             }
         }
     }
@@ -105,15 +127,8 @@ impl Leading {
     ) -> Option<Result<(), ErrorCode>> {
         let zxid = zab.next_zxid()?;
         // A refusal goes straight back to the caller, and so needs no transaction.
-        Some(self.next_membership(zab, change, zxid).map(|text| {
-            let header = Header { session: SessionId::NONE, cxid: 0, zxid, time: now.unix_ms };
-            let identities = &[auth::SUPER_USER];
-            self.propose(
-                zab,
-                tree,
-                &Write { header, op: OpCode::RECONFIG, body: text.as_bytes(), identities, admitted: Ok(()) },
-            );
-        }))
+        let membership = self.next_membership(zab, change, zxid);
+        Some(membership.map(|text| self.propose_own(zab, tree, OpCode::RECONFIG, text.as_bytes(), zxid, now)))
     }
 
     fn next_membership(&self, zab: &Peer, change: &Reconfig<'_>, zxid: Zxid) -> Result<String, ErrorCode> {
@@ -123,7 +138,8 @@ impl Leading {
         reconfig::decide(zab, change, zxid).map(|next| next.to_string())
     }
 
-    fn write(&mut self, zab: &mut Peer, tree: &Tree, server: ServerId, request: &Forwarded, zxid: Zxid, now: Now) {
+    fn write(&mut self, zab: &mut Peer, tree: &Tree, from: Option<Learner>, request: &Forwarded, zxid: Zxid, now: Now) {
+        let server = from.map_or(self.settings.zab.id, |learner| learner.id);
         let (session, op, body) = (request.session, request.op, &request.body[..]);
         let mut admitted = match op {
             OpCode::CREATE_SESSION => (Reader::new(body).get().map_err(ErrorCode::from))
@@ -133,7 +149,10 @@ impl Leading {
                 self.last_close = zxid;
                 Ok(())
             }
-            _ => self.sessions.may_write(session, server),
+            _ => match self.sessions.may_write(session, server) {
+                Err(ErrorCode::SESSION_EXPIRED) if self.is_from_local_session(from, request) => Ok(()),
+                admitted => admitted,
+            },
         };
         let mut membership = None;
         if op == OpCode::RECONFIG {
@@ -145,9 +164,29 @@ impl Leading {
         self.propose(zab, tree, &Write { header, op, body, identities: &request.identities, admitted });
     }
 
+    /// An Apache server may keep a session to itself, until that is to own a node.
+    fn is_from_local_session(&self, from: Option<Learner>, request: &Forwarded) -> bool {
+        let is_home = |learner: Learner| learner.dialect == Dialect::Apache && request.session.0 >> 56 == learner.id.0;
+        self.settings.features.local_sessions && from.is_some_and(is_home) && !creates_ephemeral(request)
+    }
+
+    /// A write on the server's own authority.
+    fn propose_own(&mut self, zab: &mut Peer, tree: &Tree, op: OpCode, body: &[u8], zxid: Zxid, now: Now) {
+        let header = Header { session: SessionId::NONE, cxid: 0, zxid, time: now.unix_ms };
+        self.propose(zab, tree, &Write { header, op, body, identities: &[auth::SUPER_USER], admitted: Ok(()) });
+    }
+
     fn propose(&mut self, zab: &mut Peer, tree: &Tree, write: &Write<'_>) {
         self.pending.prepare(tree, write, &mut self.scratch);
         debug_assert!(Reader::new(&self.scratch).get::<Txn<'_>>().is_ok());
         zab.propose(Record { zxid: write.header.zxid, bytes: Bytes::copy_from_slice(&self.scratch) });
+    }
+}
+
+fn creates_ephemeral(request: &Forwarded) -> bool {
+    let input = &mut Reader::new(&request.body);
+    match request.op {
+        OpCode::MULTI => Operation::decode_multi(input).iter().flatten().any(|(_, step)| step.is_ephemeral_create()),
+        op => Operation::decode(op, input).is_ok_and(|operation| operation.is_ephemeral_create()),
     }
 }

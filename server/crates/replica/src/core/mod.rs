@@ -2,6 +2,7 @@
 
 mod leading;
 mod links;
+mod reaper;
 mod reconfig;
 mod relay;
 mod sessions;
@@ -199,7 +200,9 @@ impl Core {
             warn!("not part of a quorum: letting go of all clients");
             self.held_since = None;
             self.change_view(|core, view| {
-                view.service = Service::Closed;
+                let is_member = core.zab.activity() != Activity::StandingBy;
+                view.service =
+                    if core.settings.features.read_only && is_member { Service::ReadOnly } else { Service::Closed };
                 view.generation = core.relay.drop_all();
             });
         }

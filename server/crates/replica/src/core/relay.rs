@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use foldhash::HashMap;
 use zabra_tree::{Tree, put_write_reply};
-use zabra_wire::client::{MultiHeader, Request};
+use zabra_wire::client::{MultiHeader, Request, is_well_formed};
 use zabra_wire::quorum::{Forwarded, Touch};
 use zabra_wire::txn::Txn;
 use zabra_wire::{Dialect, ErrorCode, OpCode, Put, Reader, ServerId, SessionId, Stat, split_frame};
@@ -214,8 +214,11 @@ impl Relay {
             let cxid = (self.next_tag | 1 << 31) as i32;
             let request = match &errand {
                 Errand::Write(ClientWrite { session, identities, request, .. }) => {
-                    let op = decode(request).op;
-                    Forwarded { session: *session, cxid, op, body: request.slice(8..), identities: identities.clone() }
+                    let (op, body) = (decode(request).op, request.slice(8..));
+                    // An Apache leader gives a write that it cannot read a zxid that it has used, unless it is a multi.
+                    let is_safe = term.dialect == Dialect::Zabra || is_well_formed(op, &body);
+                    let (op, body) = if is_safe { (op, body) } else { (OpCode::MULTI, Bytes::new()) };
+                    Forwarded { session: *session, cxid, op, body, identities: identities.clone() }
                 }
                 Errand::Open(_, touch) => {
                     let body = Bytes::copy_from_slice(&touch.timeout_ms.to_be_bytes());

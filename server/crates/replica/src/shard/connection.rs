@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use tracing::debug;
+use tracing::{debug, warn};
 use zabra_tree::auth;
 use zabra_wire::client::Event;
 use zabra_wire::{Encode, Identity, SessionId, put_frame, split_frame};
 
 use super::Commons;
 use super::leases::Lease;
+use super::survey::LastRequest;
 use crate::board::{Service, View};
 use crate::messages::Submission;
 use crate::{ConnectionId, Traffic};
@@ -24,6 +25,8 @@ const LINGER_TIME: Duration = Duration::from_secs(2);
 const INPUT_LIMIT: usize = 64 << 10;
 /// Requests wait while this much is unsent.
 const OUTPUT_LIMIT: usize = 256 << 10;
+/// Events cannot wait, so a client that falls this far behind with them is cut off.
+const EVENT_BACKLOG_LIMIT: usize = 32 << 20;
 /// The most that an idle connection's output buffer keeps.
 const IDLE_CAPACITY: usize = 16 << 10;
 
@@ -46,7 +49,6 @@ pub(super) struct Session {
     pub lease: Lease,
     /// Oldest first.
     pub in_flight: VecDeque<InFlight>,
-    pub requests_in_flight: usize,
     /// Positions count the bytes of requests since the handshake.
     pub position: u64,
     /// A sync that ends at or before this position has been seen to.
@@ -67,18 +69,26 @@ pub(super) struct InFlight {
 pub(super) struct Connection {
     pub id: ConnectionId,
     pub address: IpAddr,
+    pub port: u16,
+    pub since: Duration,
     pub state: State,
+    /// Whether its handshake had the read-only flag, and so whether the answer has.
+    pub knows_read_only: bool,
     pub identities: Arc<[Identity]>,
     /// Also the queue of requests that wait their turn.
     pub input: BytesMut,
     pub output: Vec<u8>,
     output_sent: usize,
+    /// The bytes of events that have been added since the output last had room.
+    event_backlog: usize,
     input_ended: bool,
     /// When a drain lets this client go.
     pub leave_at: Option<Duration>,
     is_leaving: bool,
     pub is_active: bool,
     pub is_stalled: bool,
+    pub traffic: Traffic,
+    pub last: LastRequest,
 }
 
 impl Connection {
@@ -86,16 +96,22 @@ impl Connection {
         Self {
             id,
             address,
+            port: 0,
+            since: now,
             state: State::Greeting { since: now },
+            knows_read_only: true,
             identities: [auth::of_address(address)].into(),
             input: BytesMut::new(),
             output: Vec::new(),
             output_sent: 0,
+            event_backlog: 0,
             input_ended: false,
             leave_at: None,
             is_leaving: false,
             is_active: false,
             is_stalled: false,
+            traffic: Traffic::default(),
+            last: LastRequest::default(),
         }
     }
 
@@ -147,7 +163,10 @@ impl Connection {
     }
 
     pub fn put_event(&mut self, event: Event<'_>, traffic: &mut Traffic) {
+        let (start, was_full) = (self.output.len(), self.output_is_full());
         put_frame(&mut self.output, |out| event.encode(out));
+        self.event_backlog = if was_full { self.event_backlog + self.output.len() - start } else { 0 };
+        self.traffic.sent += 1;
         traffic.sent += 1;
     }
 
@@ -172,10 +191,19 @@ impl Connection {
             (self.output, self.output_sent) = (Vec::new(), 0);
             return self.close(commons);
         }
+        if self.event_backlog > EVENT_BACKLOG_LIMIT {
+            warn!(client = %self.address, "closing a connection that does not keep up with its watch events");
+            (self.output, self.output_sent, self.event_backlog) = (Vec::new(), 0, 0);
+            return self.close(commons);
+        }
         self.is_leaving |= self.leave_at.is_some_and(|at| at <= commons.now);
         let outcome = match (&self.state, view.service) {
             (State::Greeting { .. }, _) => self.greet(commons, view),
-            (State::Open(_), Service::Open(_)) => self.serve(commons, &view.tree),
+            // Once there is a quorum again, the client can have a real session.
+            (State::Open(session), service) if session.lease.is_local() && service != Service::ReadOnly => {
+                return self.close(commons);
+            }
+            (State::Open(_), Service::Open(_) | Service::ReadOnly) => self.serve(commons, &view.tree),
             _ => Ok(()),
         };
         let is_done = match &self.state {
@@ -206,7 +234,7 @@ impl Connection {
         match std::mem::replace(&mut self.state, State::Closing { since: commons.now }) {
             State::Open(mut session) => {
                 commons.bytes_in_flight -= session.in_flight.iter().map(|write| write.bytes).sum::<usize>();
-                commons.traffic.outstanding -= session.requests_in_flight;
+                commons.traffic.outstanding -= std::mem::take(&mut self.traffic.outstanding);
                 commons.watches.remove_watcher(self.id);
                 // The session's time runs from its last request, which the leader may not have heard of.
                 let last_touch = session.lease.take_unreported(session.id).map(|(touch, _)| touch);

@@ -24,35 +24,54 @@ impl Connection {
         }
         let Some((frame, rest)) = split_frame(&self.input, MAX_CONNECT_REQUEST)? else { return Ok(()) };
         let request: ConnectRequest<'_> = Reader::new(frame).get()?;
-        let epoch = match view.service {
-            Service::Open(epoch) if !commons.draining => epoch,
-            Service::Held if !commons.draining => return Ok(()),
-            _ => {
-                self.close(commons);
-                return Ok(());
-            }
+        let newest = match view.service {
+            _ if commons.draining => None,
+            // An Apache leader reports the start of its epoch until its first write.
+            Service::Open(epoch) => Some(view.tree.zxid().max(Zxid::new(epoch, 0))),
+            Service::Held => return Ok(()),
+            Service::ReadOnly => (request.read_only == Some(true)).then(|| view.tree.zxid()),
+            Service::Closed => None,
         };
-        commons.traffic.received += 1;
-        // An Apache leader reports the start of its epoch until its first write.
-        let has_seen_more = request.last_zxid_seen.0 as i64 > view.tree.zxid().max(Zxid::new(epoch, 0)).0 as i64;
-        let session = Some(request.session).filter(|session| *session != SessionId::NONE);
-        if has_seen_more {
+        if newest.is_none_or(|newest| request.last_zxid_seen.0 as i64 > newest.0 as i64) {
             self.close(commons);
-        } else if session.is_some_and(|session| request.password != session_password(session)) {
+            return Ok(());
+        }
+        commons.traffic.received += 1;
+        self.traffic.received += 1;
+        self.knows_read_only = request.read_only.is_some();
+        let session = Some(request.session).filter(|session| *session != SessionId::NONE);
+        let has_wrong_password = session.is_some_and(|session| request.password != session_password(session));
+        let bounds = commons.board.session_bounds();
+        let timeout_ms = request.timeout_ms.max(bounds.min_ms).min(bounds.max_ms);
+        self.input.advance(self.input.len() - rest.len());
+        if has_wrong_password {
             self.refuse_as_expired(commons);
+        } else if view.service == Service::ReadOnly {
+            self.greet_read_only(session, timeout_ms, commons, view);
         } else {
-            let bounds = commons.board.session_bounds();
-            let timeout_ms = request.timeout_ms.max(bounds.min_ms).min(bounds.max_ms);
             commons.submissions.push(Submission::Connect {
                 connection: self.id,
                 generation: view.generation,
                 session,
                 timeout_ms,
             });
-            self.input.advance(self.input.len() - rest.len());
             self.state = State::Admitting { since: commons.now };
         }
         Ok(())
+    }
+
+    /// A read-only session lasts as long as its connection.
+    fn greet_read_only(&mut self, resumed: Option<SessionId>, timeout_ms: i32, commons: &mut Commons, view: &View) {
+        match resumed {
+            // Only a leader can tell whether it still lives.
+            Some(session) if view.tree.session_timeout_ms(session).is_some() => self.close(commons),
+            Some(_) => self.refuse_as_expired(commons),
+            None => {
+                // Where a real session's id has the time, this one has next to nothing.
+                let id = SessionId(commons.settings.zab.id.0 << 56 | self.id.0);
+                self.open(id, Lease::local(timeout_ms, commons.now), commons);
+            }
+        }
     }
 
     pub(super) fn admit(&mut self, id: SessionId, timeout_ms: i32, commons: &mut Commons) {
@@ -60,17 +79,21 @@ impl Connection {
         // The leader started the session's clock after we asked, and the client starts its own when we answer.
         let mut lease = Lease::new(timeout_ms, since);
         lease.note_activity(commons.now);
+        self.open(id, lease, commons);
+    }
+
+    fn open(&mut self, id: SessionId, lease: Lease, commons: &mut Commons) {
+        let (timeout_ms, read_only) = (lease.timeout.as_millis() as i32, Some(lease.is_local()));
+        self.respond(ConnectResponse { timeout_ms, session: id, password: session_password(id), read_only }, commons);
         self.state = State::Open(Session {
             id,
             lease,
             in_flight: VecDeque::new(),
-            requests_in_flight: 0,
             position: 0,
             synced_through: 0,
             syncing_through: None,
             has_said_goodbye: false,
         });
-        self.respond(ConnectResponse { timeout_ms, session: id, password: session_password(id) }, commons);
     }
 
     pub(super) fn refuse_as_expired(&mut self, commons: &mut Commons) {
@@ -79,7 +102,9 @@ impl Connection {
     }
 
     fn respond(&mut self, response: ConnectResponse, commons: &mut Commons) {
+        let response = ConnectResponse { read_only: response.read_only.filter(|_| self.knows_read_only), ..response };
         put_frame(&mut self.output, |out| response.encode(out));
+        self.traffic.sent += 1;
         commons.traffic.sent += 1;
     }
 }

@@ -19,15 +19,29 @@ pub(super) struct Lease {
     pub timeout: Duration,
     confirmed: Duration,
     unreported: Option<Duration>,
+    /// A read-only session owns nothing, and no leader hears of it.
+    is_local: bool,
 }
 
 impl Lease {
     pub fn new(timeout_ms: i32, confirmed: Duration) -> Self {
-        Self { timeout: Duration::from_millis(timeout_ms as u64), confirmed, unreported: None }
+        Self { timeout: Duration::from_millis(timeout_ms as u64), confirmed, unreported: None, is_local: false }
+    }
+
+    pub fn local(timeout_ms: i32, now: Duration) -> Self {
+        Self { is_local: true, ..Self::new(timeout_ms, now) }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.is_local
     }
 
     pub fn note_activity(&mut self, now: Duration) {
-        self.unreported = Some(now);
+        if self.is_local {
+            self.confirmed = now;
+        } else {
+            self.unreported = Some(now);
+        }
     }
 
     pub fn end(&self) -> Duration {

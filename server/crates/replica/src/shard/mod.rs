@@ -1,9 +1,11 @@
 //! A share of the client connections, with their watches. It answers reads itself and passes writes to the core.
 
+mod answers;
 mod connection;
 mod handshake;
 mod leases;
 mod pipeline;
+mod survey;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -16,6 +18,7 @@ use zabra_wire::client::Event;
 
 use self::connection::{Connection, State};
 use self::leases::Leases;
+pub use self::survey::Client;
 use crate::board::{Service, View};
 use crate::messages::{Bulletin, Notice, Submission};
 use crate::{Board, ConnectionId, Settings, Traffic};
@@ -179,12 +182,16 @@ impl Shard {
             }
         }
         drop(view);
-        let Commons { traffic, watches, submissions, .. } = &mut self.commons;
+        self.report_traffic();
+        board.submit(&mut self.commons.submissions)
+    }
+
+    fn report_traffic(&self) {
+        let Commons { board, traffic, watches, .. } = &self.commons;
         board.report_traffic(
             self.index,
             Traffic { connections: self.connections.len(), watches: watches.count(), ..*traffic },
         );
-        board.submit(submissions)
     }
 
     fn update(&mut self, id: ConnectionId, update: impl FnOnce(&mut Connection, &mut Commons)) {

@@ -1,0 +1,136 @@
+//! The requests that a connection answers by itself, once all before them are done.
+
+use zabra_tree::{Tree, Watch, WatchKind, WatchKinds, auth, put_error_reply, put_reply};
+use zabra_wire::client::{Event, Request, SetWatches};
+use zabra_wire::{DecodeError, ErrorCode, OpCode, Put, Reader, SessionId, Zxid};
+
+use super::Commons;
+use super::connection::Connection;
+
+/// Every write carries the connection's identities to the leader.
+const MAX_IDENTITY_BYTES: usize = 16 << 10;
+
+/// What became of a request that was next in turn.
+pub(super) enum Turn {
+    Answered,
+    EndsConnection,
+}
+
+impl Connection {
+    pub(super) fn answer(
+        &mut self,
+        request: &Request<'_>,
+        session: SessionId,
+        commons: &mut Commons,
+        tree: &Tree,
+    ) -> Result<Turn, DecodeError> {
+        let (xid, zxid, body) = (request.xid, tree.zxid(), &mut Reader::new(request.body));
+        let (id, out, watches) = (self.id, &mut self.output, &mut commons.watches);
+        match request.op {
+            op if op.is_read() => {
+                if let Some(watch) = tree.read(request, &self.identities, out) {
+                    watches.add(id, watch);
+                }
+            }
+            OpCode::MULTI_READ => put_reply(out, xid, zxid, |out| tree.put_multi_read(body, &self.identities, out)),
+            OpCode::GET_EPHEMERALS => put_reply(out, xid, zxid, |out| {
+                tree.put_ephemerals(session, body.get()?, out);
+                Ok(())
+            }),
+            OpCode::SYNC => put_reply(out, xid, zxid, |out| {
+                out.put(body.get::<&str>()?);
+                Ok(())
+            }),
+            OpCode::WHO_AM_I => put_reply(out, xid, zxid, |out| {
+                out.put(self.identities.len() as i32);
+                for identity in &*self.identities {
+                    out.put(&*identity.scheme).put(auth::user_name(identity));
+                }
+                Ok(())
+            }),
+            OpCode::ADD_WATCH => put_reply(out, xid, zxid, |out| {
+                watches.add(id, Watch { path: body.get()?, kind: added_kind(body.get()?)? });
+                out.put(ErrorCode::OK);
+                Ok(())
+            }),
+            OpCode::CHECK_WATCHES | OpCode::REMOVE_WATCHES => put_reply(out, xid, zxid, |_| {
+                let (path, kinds) = (body.get()?, named_kinds(body.get()?)?);
+                let found = match request.op {
+                    OpCode::CHECK_WATCHES => watches.contains(id, path, kinds),
+                    _ => watches.remove(id, path, kinds),
+                };
+                found.then_some(()).ok_or(ErrorCode::NO_WATCHER)
+            }),
+            OpCode::SET_WATCHES | OpCode::SET_WATCHES2 => {
+                let set = SetWatches::decode(request.op, body).map(|held| self.set_watches(&held, commons, tree));
+                put_reply(&mut self.output, xid, zxid, |_| Ok(set?));
+            }
+            OpCode::AUTH => {
+                let _kind: i32 = body.get()?;
+                if !self.authenticate(body.get()?, body.get()?, commons) {
+                    put_error_reply(&mut self.output, xid, Zxid::ZERO, ErrorCode::AUTH_FAILED);
+                    return Ok(Turn::EndsConnection);
+                }
+                put_error_reply(&mut self.output, xid, Zxid::ZERO, ErrorCode::OK);
+            }
+            _ => {
+                put_error_reply(out, xid, zxid, ErrorCode::UNIMPLEMENTED);
+                return Ok(Turn::EndsConnection);
+            }
+        }
+        Ok(Turn::Answered)
+    }
+
+    /// The answer to a request that needs the leader, in a session that no leader knows of.
+    pub(super) fn answer_without_leader(&mut self, request: &Request<'_>, tree: &Tree) -> Turn {
+        let (error, turn) = match request.op {
+            OpCode::CLOSE_SESSION => (ErrorCode::OK, Turn::EndsConnection),
+            _ => (ErrorCode::NOT_READ_ONLY, Turn::Answered),
+        };
+        put_error_reply(&mut self.output, request.xid, tree.zxid(), error);
+        turn
+    }
+
+    fn set_watches(&mut self, held: &SetWatches<'_>, commons: &mut Commons, tree: &Tree) {
+        for (watch, missed) in tree.catch_up(held, &self.identities.clone()) {
+            match missed {
+                Some(kind) => self.put_event(Event { zxid: Zxid::NONE, kind, path: watch.path }, &mut commons.traffic),
+                None => commons.watches.add(self.id, watch),
+            }
+        }
+    }
+
+    fn authenticate(&mut self, scheme: &str, credential: &[u8], commons: &Commons) -> bool {
+        let Some(proved) = auth::authenticate(scheme, credential, self.address) else { return false };
+        let is_super = scheme == "digest" && commons.settings.super_digest.as_deref() == Some(&proved.id);
+        let mut identities = self.identities.to_vec();
+        for identity in [proved].into_iter().chain(is_super.then_some(auth::SUPER_USER)) {
+            if !identities.contains(&identity) {
+                identities.push(identity);
+            }
+        }
+        self.identities = identities.into();
+        self.identities.iter().map(|identity| identity.id.len() + 16).sum::<usize>() <= MAX_IDENTITY_BYTES
+    }
+}
+
+/// The mode of an addWatch.
+fn added_kind(mode: i32) -> Result<WatchKind, ErrorCode> {
+    match mode {
+        0 => Ok(WatchKind::Persistent),
+        1 => Ok(WatchKind::Recursive),
+        _ => Err(ErrorCode::MARSHALLING_ERROR),
+    }
+}
+
+/// The type in a checkWatches or a removeWatches.
+fn named_kinds(watcher_type: i32) -> Result<WatchKinds, ErrorCode> {
+    Ok(match watcher_type {
+        1 => WatchKind::Children.into(),
+        2 => WatchKind::Data.into(),
+        3 => WatchKinds::ANY,
+        4 => WatchKind::Persistent.into(),
+        5 => WatchKind::Recursive.into(),
+        _ => return Err(ErrorCode::MARSHALLING_ERROR),
+    })
+}
