@@ -108,10 +108,12 @@ async fn start(
     let (stored, written) = (mailbox.clone(), mailbox.clone());
     threads.spawn("log".into(), || disk::write_log(store, batches, stored))?;
     threads.spawn("snapshots".into(), || disk::write_snapshots(snapshot_directory, drafts, written))?;
+    server.shards.get_or_init(|| shards.clone());
     server.board.get_or_init(|| core.board().clone());
     let thread = CoreThread { core, inbox, dialler: Dialler::new(mailbox), shards: shards.clone(), disk, snapshots };
     threads.spawn("core".into(), || thread.run())?;
     tokio::spawn(net::accept_clients(clients, config.clone(), shards.clone()));
+    tokio::spawn(server.clone().keep_dynamic_file());
     info!("listening for clients on {}", config.client);
     Ok(shards)
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -12,7 +12,7 @@ use axum::{Json, Router};
 use constant_time_eq::constant_time_eq;
 use zabra_admin as api;
 
-use super::{Server, calls};
+use super::{Server, calls, commands};
 
 pub type Shared = State<Arc<Server>>;
 
@@ -27,6 +27,9 @@ pub fn router(server: Arc<Server>) -> Router {
         .route(api::LIVENESS_PATH, get(async |State(server): Shared| probe(server.is_live(), &server)))
         .route(api::READINESS_PATH, get(async |State(server): Shared| probe(server.is_ready(), &server)))
         .route(api::STATUS_PATH, get(async |State(server): Shared| Json(server.status())))
+        .route("/commands", get(commands::list))
+        .route("/commands/", get(commands::list))
+        .route("/commands/{name}", get(commands::run))
         .layer(DefaultBodyLimit::max(16 << 10))
         .with_state(server)
 }
@@ -35,12 +38,17 @@ fn probe(passes: bool, server: &Server) -> (StatusCode, String) {
     (if passes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{:?}\n", server.role()))
 }
 
+pub fn has_token(server: &Server, headers: &HeaderMap) -> bool {
+    let offered = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    offered
+        .zip(server.config.admin.token.as_ref())
+        .is_some_and(|(offered, token)| constant_time_eq(offered, token.as_bytes()))
+}
+
 async fn require_token(State(server): Shared, request: Request, next: Next) -> Response {
-    let Some(token) = &server.config.admin.token else {
-        return (StatusCode::FORBIDDEN, "this call needs zabra.adminTokenFile in zoo.cfg\n").into_response();
-    };
-    let offered = request.headers().get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    if offered.is_some_and(|offered| constant_time_eq(offered, token.as_bytes())) {
+    if server.config.admin.token.is_none() {
+        (StatusCode::FORBIDDEN, "this call needs zabra.adminTokenFile in zoo.cfg\n").into_response()
+    } else if has_token(&server, request.headers()) {
         next.run(request).await
     } else {
         (StatusCode::UNAUTHORIZED, "this call needs the admin token, as a bearer token\n").into_response()

@@ -1,6 +1,9 @@
 //! What people and tools can ask of a running server, over HTTP or by a four-letter word.
 
 mod calls;
+mod commands;
+mod dynamic_file;
+mod facts;
 mod http;
 mod words;
 
@@ -18,7 +21,7 @@ pub use self::http::router;
 use crate::clock;
 use crate::config::Config;
 use crate::mailbox::Mailbox;
-use crate::net::CoreMessage;
+use crate::net::{CoreMessage, ShardMessage};
 use crate::volume::Volume;
 
 /// The core reports many times a second, so this long without a word means that it is stuck.
@@ -30,15 +33,26 @@ pub struct Server {
     pub volume: Volume,
     /// Set once the data is loaded.
     pub board: OnceLock<Arc<Board>>,
+    pub shards: OnceLock<Vec<Mailbox<ShardMessage>>>,
     pub draining: AtomicBool,
     core: Mailbox<CoreMessage>,
     generation: Mutex<u64>,
+    report_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Server {
     pub fn new(config: Arc<Config>, volume: Volume, core: Mailbox<CoreMessage>) -> Self {
         let generation = Mutex::new(config.generation);
-        Self { config, volume, board: OnceLock::new(), draining: AtomicBool::new(false), core, generation }
+        Self {
+            config,
+            volume,
+            board: OnceLock::new(),
+            shards: OnceLock::new(),
+            report_turn: Arc::default(),
+            draining: AtomicBool::new(false),
+            core,
+            generation,
+        }
     }
 
     /// Runs `call` on the core's thread. `None` while the data is loading.

@@ -31,6 +31,7 @@ const REFUSED: &[(&str, &[&str], &str)] = &[
     ("DigestAuthenticationProvider.enabled", &["true"], "switching off the digest scheme"),
     ("DigestAuthenticationProvider.digestAlg", &["sha1", "sha-1"], "another hash for the digest scheme"),
     ("skipACL", OFF, "switching off ACLs"),
+    ("emulate353TTLNodes", OFF, "the TTL nodes of Apache 3.5.3"),
     ("audit.enable", OFF, "an audit log"),
 ];
 

@@ -1,5 +1,6 @@
 //! zoo.cfg.
 
+mod dynamic;
 mod leftovers;
 mod members;
 mod properties;
@@ -15,6 +16,7 @@ use zabra_tree::Rules;
 use zabra_wire::{Dialect, ServerId};
 use zabra_zab::{Address, Founding, Member};
 
+pub use self::dynamic::record as record_membership;
 use self::members::Members;
 pub use self::members::read_id;
 use self::properties::{Properties, read_text};
@@ -26,6 +28,9 @@ const ANY_HOST: &str = "0.0.0.0";
 const MAX_SHARDS: usize = 16;
 
 pub struct Config {
+    pub path: Option<PathBuf>,
+    /// The file as it was at the start.
+    pub text: String,
     pub replica: Settings,
     pub data_dir: PathBuf,
     pub log_dir: PathBuf,
@@ -51,27 +56,42 @@ pub struct Admin {
     pub is_required: bool,
     pub token: Option<String>,
     /// `None` allows every word.
-    pub four_letter_words: Option<Vec<String>>,
+    four_letter_words: Option<Vec<String>>,
+}
+
+impl Admin {
+    pub fn allows(&self, word: &str) -> bool {
+        self.four_letter_words.as_ref().is_none_or(|words| words.iter().any(|allowed| allowed == word))
+    }
 }
 
 pub fn load(path: Option<&Path>, ordinal: Option<u32>) -> Result<Config> {
-    let mut properties = match path {
-        Some(path) => Properties::read(path)?,
-        None => Properties::parse("the default configuration".as_ref(), WITHOUT_A_FILE)?,
-    };
-    let config = read(&mut properties, ordinal)?;
+    let text = path.map_or(Ok(WITHOUT_A_FILE.into()), read_text)?;
+    let mut properties = Properties::parse(path.unwrap_or("the default configuration".as_ref()), &text)?;
+    let config = read(&mut properties, ordinal, path, text)?;
     leftovers::settle(&mut properties)?;
     Ok(config)
 }
 
-fn read(properties: &mut Properties, ordinal: Option<u32>) -> Result<Config> {
+fn read(properties: &mut Properties, ordinal: Option<u32>, path: Option<&Path>, text: String) -> Result<Config> {
     let data_dir = PathBuf::from(properties.text("dataDir").ok_or_else(|| properties.error("dataDir", "is not set"))?);
+    let log_dir = properties.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from);
+    if properties.flag("datadir.autocreate")? == Some(false)
+        && let Some(missing) = [&data_dir, &log_dir].into_iter().find(|directory| !directory.is_dir())
+    {
+        return Err(
+            properties.error("datadir.autocreate", format!("is false, and {} does not exist", missing.display()))
+        );
+    }
     let members = members::read(properties, &data_dir, ordinal)?;
     let ensemble_id = properties.text("zabra.ensembleId");
     let zab = read_consensus(properties, &members, ensemble_id.is_some())?;
+    let features = read_features(properties, zab.id)?;
     let me = members.seed.members.get(&members.id);
     Ok(Config {
-        log_dir: properties.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from),
+        path: path.map(Into::into),
+        text,
+        log_dir,
         data_dir,
         id_from_ordinal: members.id_from_ordinal,
         ensemble_id,
@@ -80,7 +100,7 @@ fn read(properties: &mut Properties, ordinal: Option<u32>) -> Result<Config> {
         max_connections_per_address: properties.number("maxClientCnxns", 0, i32::MAX as usize)?.unwrap_or(60),
         max_connections: properties.number("maxCnxns", 0, i32::MAX as usize)?.unwrap_or(0),
         peer: read_peer_addresses(properties, me, zab.observer)?.filter(|_| !members.standalone),
-        admin: read_admin(properties)?,
+        admin: read_admin(properties, features.read_only)?,
         retained_snapshots: properties.number("autopurge.snapRetainCount", 0, i32::MAX as usize)?.unwrap_or(0).max(3),
         autopurge: properties.number("autopurge.purgeInterval", i32::MIN, i32::MAX)?.map(|hours| hours > 0),
         replica: Settings {
@@ -92,7 +112,7 @@ fn read(properties: &mut Properties, ordinal: Option<u32>) -> Result<Config> {
                 .number("snapCount", 2, u64::MAX)?
                 .map_or(SnapshotPolicy::Proportional, SnapshotPolicy::Count),
             shards: std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARDS),
-            features: read_features(properties, zab.id)?,
+            features,
             zab,
         },
     })
@@ -110,12 +130,13 @@ fn read_consensus(properties: &mut Properties, members: &Members, is_managed: bo
     if !(members.seed.members.contains_key(&members.id) || observer || reconfig) {
         return Err(properties.error(&format!("server.{}", members.id), "is missing, and that is this server's myid"));
     }
+    let awaits_file = properties.flag("db.autocreate")? == Some(false) && !members.standalone;
     Ok(zabra_zab::Settings {
         id: members.id,
         seed: members.seed.clone(),
         reconfig,
         observer,
-        founding: if is_managed { Founding::OnCall } else { Founding::Unanimous },
+        founding: if is_managed || awaits_file { Founding::OnCall } else { Founding::Unanimous },
         dialect: Dialect::Zabra,
         tick,
         init_limit: tick * properties.number("initLimit", 1, 1_000_000)?.unwrap_or(10),
@@ -192,7 +213,8 @@ fn read_peer_addresses(
     })
 }
 
-fn read_admin(properties: &mut Properties) -> Result<Admin> {
+/// Read-only clients ask `isro` to find a server that can write.
+fn read_admin(properties: &mut Properties, read_only: bool) -> Result<Admin> {
     let (host, port) =
         (read_host(properties, "admin.serverAddress"), properties.number("admin.serverPort", 0, u16::MAX)?);
     let address = Address { host: host.unwrap_or(ANY_HOST.into()), port: port.unwrap_or(8080) };
@@ -202,7 +224,8 @@ fn read_admin(properties: &mut Properties) -> Result<Admin> {
         return Err(properties.error("zabra.adminTokenFile", "the file is empty"));
     }
     let words = properties.text("4lw.commands.whitelist").unwrap_or("ruok,mntr,isro".into());
-    let words: Vec<String> = words.split(',').map(str::trim).chain(["srvr"]).map(Into::into).collect();
+    let words: Vec<String> =
+        words.split(',').map(str::trim).chain(["srvr"]).chain(read_only.then_some("isro")).map(Into::into).collect();
     Ok(Admin {
         address: properties.flag("admin.enableServer")?.unwrap_or(true).then_some(address),
         is_required: port.is_some(),

@@ -74,6 +74,8 @@ fn a_bad_value_gives_one_line_with_file_key_and_cause() {
         ("reconfigEnabled=yes", r#"reconfigEnabled: "yes" is not true or false"#),
         ("group.1=1:2", "group.1: Zabra does not support weighted quorums"),
         ("skipACL=yes", "skipACL: Zabra does not support switching off ACLs"),
+        ("datadir.autocreate=false\ndataLogDir=/no/such", "datadir.autocreate: is false, and /no/such does not exist"),
+        ("znode.container.checkIntervalMs=0", r#"znode.container.checkIntervalMs: "0" is not a whole number from 1"#),
         ("zabra.ensembleID=x", "zabra.ensembleID: there is no such key"),
     ] {
         let message = format!("{:#}", load_text(&format!("{ENSEMBLE}{line}")).err().expect(line));

@@ -7,6 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use mio::net::TcpStream;
 use mio::{Events, Interest, Token};
+use tokio::runtime::Handle;
 use zabra_replica::{ConnectionId, Shard};
 
 use super::CoreMessage;
@@ -21,6 +22,7 @@ const READ_SIZE: usize = 64 << 10;
 pub enum ShardMessage {
     Accepted(TcpStream, Permit),
     Drain,
+    Call(Box<dyn FnOnce(&mut Shard) + Send>),
 }
 
 struct Client {
@@ -36,13 +38,22 @@ pub struct ShardThread {
     inbox: Inbox<ShardMessage>,
     core: Mailbox<CoreMessage>,
     server: Arc<Server>,
+    runtime: Handle,
     clients: HashMap<ConnectionId, Client>,
     to_read: Vec<ConnectionId>,
 }
 
 impl ShardThread {
     pub fn new(shard: Shard, inbox: Inbox<ShardMessage>, core: Mailbox<CoreMessage>, server: Arc<Server>) -> Self {
-        Self { shard, inbox, core, server, clients: HashMap::default(), to_read: Vec::new() }
+        Self {
+            shard,
+            inbox,
+            core,
+            server,
+            runtime: Handle::current(),
+            clients: HashMap::default(),
+            to_read: Vec::new(),
+        }
     }
 
     pub fn run(mut self) -> anyhow::Result<()> {
@@ -55,6 +66,7 @@ impl ShardThread {
                 match message {
                     ShardMessage::Accepted(stream, permit) => self.accept(stream, permit, now),
                     ShardMessage::Drain => self.shard.drain(now),
+                    ShardMessage::Call(call) => call(&mut self.shard),
                 }
             }
             for event in &events {
@@ -72,7 +84,7 @@ impl ShardThread {
                 self.core.wake();
             }
             for (id, word) in self.shard.take_commands() {
-                self.shard.answer(id, &self.server.answer_word(&String::from_utf8_lossy(&word)));
+                self.runtime.spawn(self.server.clone().take_word(id, word));
             }
             for id in to_write.drain(..).chain(self.shard.take_changed()) {
                 if self.write(id).is_err() || self.shard.is_finished(id) {
@@ -86,6 +98,7 @@ impl ShardThread {
 
     fn accept(&mut self, mut stream: TcpStream, permit: Permit, now: Duration) {
         let id = self.shard.accept(permit.address, now);
+        self.shard.note_port(id, stream.peer_addr().map_or(0, |peer| peer.port()));
         match self.inbox.poll.registry().register(
             &mut stream,
             Token(id.0 as usize),

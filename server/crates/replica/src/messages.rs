@@ -20,7 +20,7 @@ impl ConnectionId {
         Self(serial * Self::MAX_SHARDS as u64 + shard as u64)
     }
 
-    pub(crate) fn shard(self) -> usize {
+    pub fn shard(self) -> usize {
         self.0 as usize % Self::MAX_SHARDS
     }
 }
