@@ -82,16 +82,21 @@ class Server:
         self.data = self.home / "data"
         self.config = self.home / "zoo.cfg"
         self.log = self.home / "log"
-        self.address = f"{HOST}:{self.client_port}"
+        self.host = HOST
+        self.launcher: list[str] = []
         self.process: subprocess.Popen[bytes] | None = None
         self.data.mkdir(parents=True)
         (self.data / "myid").write_text(f"{myid}\n")
         (self.home / "token").write_text(TOKEN)
 
     @property
+    def address(self) -> str:
+        return f"{self.host}:{self.client_port}"
+
+    @property
     def member(self) -> str:
         role = "observer" if self.observer else "participant"
-        return f"{HOST}:{self.quorum_port}:{self.election_port}:{role};{self.address}"
+        return f"{self.host}:{self.quorum_port}:{self.election_port}:{role};{self.address}"
 
     def configure(self, members: Sequence["Server"], settings: Mapping[str, str]) -> None:
         lines = {
@@ -114,7 +119,7 @@ class Server:
             main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
             command = [*java(), "-Dzookeeper.admin.enableServer=false", main]
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen([*command, self.config], stdout=log, stderr=log)
+            self.process = subprocess.Popen([*self.launcher, *command, self.config], stdout=log, stderr=log)
 
     def send(self, number: int) -> None:
         assert self.process
@@ -133,7 +138,7 @@ class Server:
     def word(self, word: str) -> str:
         """The answer to a four-letter word, or nothing."""
         try:
-            with socket.create_connection((HOST, self.client_port), 2) as connection:
+            with socket.create_connection((self.host, self.client_port), 2) as connection:
                 connection.sendall(word.encode())
                 return connection.makefile().read()
         except OSError:

@@ -115,3 +115,14 @@ def test_a_lone_server_with_a_damaged_log_stops_and_names_it(one):
     one[1].start()
     assert one[1].process.wait(60) == 1
     assert f"{log} is damaged at offset" in one[1].log.read_text().splitlines()[-1]
+
+
+def test_a_lost_log_disk_stops_the_start(make, tmp_path):
+    ensemble = make("zabra", dataLogDir=str(tmp_path / "logs"))
+    server = ensemble.start()
+    ensemble.client().create("/only-in-the-log")
+    server.stop()
+    (tmp_path / "logs").rename(tmp_path / "unmounted")
+    server.start()
+    assert server.process.wait(60) == 1
+    assert "does not hold this server's transaction logs" in server.log.read_text().splitlines()[-1]

@@ -11,6 +11,8 @@ use crate::config::{Config, read_id};
 
 /// Beside the history, so that whatever wipes one wipes the other.
 const LABEL: &str = "zabra.volume";
+/// Beside the log, which may be on another disk. It holds the volume's id.
+const LOG_LABEL: &str = "zabra.logs";
 const FORMAT: u32 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -66,6 +68,18 @@ impl Volume {
             Err(error) => return Err(error).with_context(|| path.display().to_string()),
         };
         check(&label, config)?;
+        if fs::read(logs.join(LOG_LABEL)).ok().as_deref() != Some(label.volume_id.as_bytes()) {
+            // Snapshots without their log look like a whole history, only an older one.
+            let were_moved_here = holds(&logs, "log.")? && !logs.join(LOG_LABEL).exists();
+            ensure!(
+                is_new || were_moved_here || !holds(&snapshots, "snapshot.")?,
+                "{} does not hold this server's transaction logs: mount or move them there, or empty both it and {} \
+                 to copy from the other servers",
+                logs.display(),
+                snapshots.display()
+            );
+            write_durably(&logs.join(LOG_LABEL), label.volume_id.as_bytes())?;
+        }
         if is_new {
             write_durably(&path, &serde_json::to_vec(&label)?)?;
         }

@@ -1,13 +1,14 @@
 //! Calling other servers. Each call has its own task, so a host that does not answer holds up no other.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use dns_lookup::LookupErrorKind;
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
@@ -19,14 +20,14 @@ use crate::mailbox::Mailbox;
 
 /// A new attempt does better than a repeated SYN, which a Service sends to the same dead pod.
 const CONNECT_TIME: Duration = Duration::from_millis(900);
-/// When DNS takes longer than this, its last answer is used.
+/// When DNS takes longer than this, or is out of order, its last answer is used.
 const LOOKUP_TIME: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Dialler {
     runtime: Handle,
     core: Mailbox<CoreMessage>,
-    last_answers: Arc<Mutex<HashMap<String, Vec<SocketAddr>>>>,
+    last_answers: Arc<Mutex<HashMap<String, Vec<IpAddr>>>>,
 }
 
 impl Dialler {
@@ -56,17 +57,27 @@ impl Dialler {
     }
 
     async fn resolve(&self, address: &Address) -> io::Result<Vec<SocketAddr>> {
-        let (name, answers) = (address.to_string(), self.last_answers.clone());
-        let last_answer = answers.lock().get(&name).cloned();
-        // A task of its own, so that a slow answer is there for the next call even if this one is given up.
-        let lookup = tokio::spawn(async move {
-            let found: Vec<_> = lookup_host(&name).await?.collect();
-            answers.lock().insert(name, found.clone());
-            Ok(found)
+        let (Address { host, port }, answers) = (address.clone(), self.last_answers.clone());
+        let last_answer = answers.lock().get(&host).cloned();
+        // Runs on if this call is given up, so that a slow answer is there for the next.
+        let lookup = tokio::task::spawn_blocking(move || {
+            let found = dns_lookup::lookup_host(&host).map(Vec::from_iter);
+            match &found {
+                Ok(addresses) => drop(answers.lock().insert(host, addresses.clone())),
+                Err(error) if matches!(error.kind(), LookupErrorKind::Again) => {}
+                // The name is gone, and its address may be someone else's by now.
+                Err(_) => drop(answers.lock().remove(&host)),
+            }
+            found
         });
-        match last_answer {
-            Some(last_answer) => timeout(LOOKUP_TIME, lookup).await.unwrap_or(Ok(Ok(last_answer)))?,
-            None => lookup.await?,
-        }
+        let addresses = match last_answer {
+            None => lookup.await??,
+            Some(last_answer) => match timeout(LOOKUP_TIME, lookup).await {
+                Ok(Ok(Err(error))) if matches!(error.kind(), LookupErrorKind::Again) => last_answer,
+                Ok(found) => found??,
+                Err(_) => last_answer,
+            },
+        };
+        Ok(addresses.into_iter().map(|ip| SocketAddr::new(ip, port)).collect())
     }
 }

@@ -42,7 +42,7 @@ impl Link {
     }
 
     pub fn queue_bytes(&mut self, bytes: Vec<u8>) {
-        self.queued_bytes += bytes.capacity();
+        self.queued_bytes += bytes.len();
         self.queue.push_back(Queued::Bytes(bytes));
     }
 
@@ -63,13 +63,13 @@ impl Link {
                 None => break,
                 Some(Queued::Stream(chunks)) => match chunks.next() {
                     Some(chunk) => {
-                        self.queued_bytes += chunk.capacity();
+                        self.queued_bytes += chunk.len();
                         self.queue.push_front(Queued::Bytes(chunk));
                     }
                     None => drop(self.queue.pop_front()),
                 },
                 Some(Queued::Bytes(bytes)) if self.written == bytes.len() => {
-                    self.queued_bytes -= bytes.capacity();
+                    self.queued_bytes -= bytes.len();
                     self.written = 0;
                     self.queue.pop_front();
                 }

@@ -21,7 +21,7 @@ use crate::mailbox::Mailbox;
 
 const BACKLOG: i32 = 4096;
 /// File descriptors that clients may not take: running out of them for the log would end the server.
-const RESERVED_FILES: u64 = 768;
+const RESERVED_FILES: u64 = 1280;
 
 /// A wildcard takes both IPv4 and IPv6. A name that does not resolve yet is waited for.
 pub async fn bind(address: &Address) -> Result<TcpListener> {

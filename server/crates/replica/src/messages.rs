@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use zabra_tree::{Acl, WatchKind};
-use zabra_wire::client::EventKind;
+use zabra_wire::client::{EventKind, Request};
 use zabra_wire::quorum::Touch;
-use zabra_wire::{Identity, SessionId, Zxid};
+use zabra_wire::{Identity, Reader, SessionId, Zxid, split_frame};
 
 /// One client connection. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -112,4 +112,13 @@ pub(crate) enum Notice {
         serial: u64,
     },
     Close(ConnectionId),
+}
+
+/// The requests in whole frames that a shard has already read once.
+pub(crate) fn frames(mut bytes: &[u8]) -> impl Iterator<Item = Request<'_>> {
+    std::iter::from_fn(move || {
+        let frame;
+        (frame, bytes) = split_frame(bytes, usize::MAX).ok()??;
+        Reader::new(frame).get().ok()
+    })
 }

@@ -22,7 +22,7 @@ pub struct Tally {
     pub expiries: u64,
     pub connections_lost: u64,
     pub epochs: u64,
-    pub snapshots_sent: u64,
+    pub catch_ups: u64,
     pub reconfigs: u64,
     pub crashes: u64,
     pub disks_lost: u64,
@@ -37,7 +37,7 @@ impl std::ops::AddAssign for Tally {
         self.expiries += other.expiries;
         self.connections_lost += other.connections_lost;
         self.epochs += other.epochs;
-        self.snapshots_sent += other.snapshots_sent;
+        self.catch_ups += other.catch_ups;
         self.reconfigs += other.reconfigs;
         self.crashes += other.crashes;
         self.disks_lost += other.disks_lost;

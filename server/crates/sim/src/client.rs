@@ -23,6 +23,7 @@ enum Asked {
     Read { watch: bool, floor: Zxid },
     Ephemeral,
     Close,
+    SetWatches,
     Other,
 }
 
@@ -49,6 +50,7 @@ pub(crate) struct Client {
     watching: Option<i32>,
     /// Writes whose connection was lost.
     in_doubt: Vec<WriteId>,
+    has_ephemeral: bool,
     xid: i32,
     writes: u32,
     acts_at: Duration,
@@ -71,6 +73,7 @@ impl Client {
             seen: Zxid::ZERO,
             watching: None,
             in_doubt: Vec::new(),
+            has_ephemeral: false,
             xid: 0,
             writes: 0,
             acts_at: Duration::ZERO,
@@ -216,7 +219,7 @@ impl Client {
 
     fn forget_session(&mut self, outside: &mut Outside) {
         self.disconnect(outside);
-        (self.session, self.watching) = (ConnectResponse::EXPIRED, None);
+        (self.session, self.watching, self.has_ephemeral) = (ConnectResponse::EXPIRED, None, false);
         self.in_doubt.clear();
     }
 
@@ -236,7 +239,7 @@ impl Client {
             self.ask(
                 OpCode::SET_WATCHES,
                 Vec::new().put(self.seen).put(&[COUNTER][..]).put(none).put(none),
-                Asked::Other,
+                Asked::SetWatches,
                 outside,
             );
         }
@@ -251,6 +254,8 @@ impl Client {
         let header: ReplyHeader = input.get().expect("a reply header");
         if header.xid == EVENT_XID {
             let version = self.watching.take().expect("an event came without a watch");
+            let next = self.connection.as_ref().and_then(|connection| connection.asked.front());
+            assert!(header.zxid != Zxid::NONE || matches!(next, Some((_, Asked::SetWatches))), "an event has no zxid");
             return outside.checker.watch_fired(version, header.zxid);
         }
         let (xid, asked) =
@@ -284,7 +289,11 @@ impl Client {
                 input.get::<&[u8]>().and_then(|_| input.get::<Stat>()).expect("data and a Stat").version
             }
             Asked::Close => return self.forget_session(outside),
-            Asked::Ephemeral | Asked::Other => return,
+            Asked::Ephemeral => {
+                let had = std::mem::replace(&mut self.has_ephemeral, true);
+                return assert!(!had || header.error == ErrorCode::NODE_EXISTS, "a live session lost its ephemeral");
+            }
+            Asked::SetWatches | Asked::Other => return,
         };
         checker.saw_version(header.zxid, version);
         assert!(self.watching.is_none_or(|watched| watched == version), "a change was shown before its event");

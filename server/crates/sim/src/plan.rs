@@ -74,14 +74,14 @@ impl Plan {
         let reconfig = rng.random_bool(0.4);
         let is_mixed = !reconfig && rng.random_bool(0.3);
         let observers = pick(rng, &[0, 0, 1, 2]);
-        // One voter has nobody to copy from, and a link to Apache outlives a wipe by more than we wait.
-        let may_lose_disks = if reconfig { voters >= 3 } else { voters >= 2 && !(is_mixed && voters > 3) };
+        // One voter has nobody to copy from.
+        let may_lose_disks = if reconfig { voters >= 3 } else { voters >= 2 };
         Self {
             spares: if reconfig { rng.random_range(0..=2).min(7 - voters) } else { 0 },
             observers,
             reconfig,
             apache: (1..=voters + observers).filter(|_| is_mixed && rng.random_bool(0.5)).collect(),
-            founding: pick(rng, &[Founding::Unanimous, Founding::OnCall]),
+            founding: if is_mixed || rng.random() { Founding::Unanimous } else { Founding::OnCall },
             loses_disks: may_lose_disks && rng.random_bool(0.5),
             clients: rng.random_range(1..=4),
             shards: rng.random_range(1..=2),
@@ -110,7 +110,7 @@ impl Plan {
         format!("server.{id}={id}:2888:3888:{}", if self.is_observer(id) { "observer" } else { "participant" })
     }
 
-    pub(crate) fn settings(&self, id: u64) -> Settings {
+    pub fn settings(&self, id: u64) -> Settings {
         let lines: Vec<_> = (1..=self.voters).chain([id]).map(|id| self.line(id)).collect();
         Settings {
             zab: zabra_zab::Settings {

@@ -215,7 +215,7 @@ impl Process {
                 }
             }
             LinkOp::Stream(link, chunks) => {
-                checker.tally.snapshots_sent += 1;
+                checker.tally.catch_ups += 1;
                 self.perform(LinkOp::Send(link, chunks.flatten().collect()), outside);
             }
             LinkOp::Close(link) => {

@@ -123,11 +123,27 @@ pub(crate) fn scan(
                 offset += length;
             }
             // A log that ends between two records was cut on a leader's orders, by us or by Apache.
-            (Found::EndOfFile, _) | (Found::Unfinished, None) => return Ok(offset),
+            (Found::EndOfFile, _) => return Ok(offset),
+            (Found::Unfinished, None) if !has_record_after(directory, name, offset).at(directory, name)? => {
+                return Ok(offset);
+            }
             (_, Some(synced)) if offset >= synced => return Ok(offset),
             _ => return Err(Error::damaged(directory, name, offset, "a record that was stored cannot be read")),
         }
     }
+}
+
+/// In a log of Apache's, this is what tells a rotten length from a torn one.
+fn has_record_after(directory: &impl Directory, name: &str, offset: u64) -> io::Result<bool> {
+    const SEARCHED: usize = 8 << 20;
+    let mut file = directory.open(name)?;
+    io::copy(&mut file.by_ref().take(offset + 1), &mut io::sink())?;
+    let rest = read_up_to(&mut file, SEARCHED)?;
+    Ok((0..rest.len()).any(|start| {
+        let input = &mut Reader::new(&rest[start..]);
+        let Ok(expected @ 1..=0xffff_ffff) = input.get() else { return false };
+        matches!((input.get::<&[u8]>(), input.get()), (Ok(bytes @ [_, ..]), Ok(END_OF_RECORD)) if checksum(bytes) == expected)
+    }))
 }
 
 fn read_record(input: &mut impl Read) -> io::Result<Found> {

@@ -44,7 +44,7 @@ impl Disk {
     fn append(&mut self, zxids: impl IntoIterator<Item = u64>) {
         for zxid in zxids.into_iter().map(Zxid) {
             let header = Header { session: SessionId(1), cxid: 1, zxid, time: 1 };
-            self.perform(Op::Append(Record::copy_from(Vec::new().put(header)).unwrap()));
+            self.perform(Op::Append(Record { zxid, bytes: Vec::new().put(header).clone().into() }));
         }
         self.1.flush().unwrap();
     }
@@ -121,6 +121,14 @@ fn in_apaches_log_a_bad_checksum_is_damage_and_a_partial_record_the_end() {
     assert_eq!(disk.damage().0, "log.1");
     disk.edit("log.1", |bytes| bytes.truncate(LOG_HEADER + 3 * RECORD - 1));
     assert_eq!(disk.history(), (0, vec![1, 2]));
+}
+
+#[test]
+fn in_apaches_log_a_bad_length_is_damage_if_records_follow() {
+    let disk = Disk::with_log(3);
+    disk.remove("zabra.synced.1");
+    disk.edit("log.1", |bytes| bytes[LOG_HEADER + RECORD + 9] ^= 1);
+    assert_eq!(disk.damage(), ("log.1".into(), LOG_HEADER + RECORD));
 }
 
 #[test]

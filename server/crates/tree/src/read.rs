@@ -17,6 +17,18 @@ impl Tree {
         watch
     }
 
+    /// Roughly how long the reply to a read would be now.
+    pub fn reply_size(&self, request: &Request<'_>) -> usize {
+        const USUAL_NAME: usize = 40;
+        let node = Reader::new(request.body).get().ok().and_then(|path| self.node(path));
+        node.map_or(0, |node| match request.op {
+            OpCode::GET_DATA => node.data_length(),
+            OpCode::GET_CHILDREN | OpCode::GET_CHILDREN2 => node.child_count() * USUAL_NAME,
+            OpCode::GET_ACL => node.acl.entries().len() * USUAL_NAME,
+            _ => 0,
+        })
+    }
+
     /// The body of the reply to a multiRead. Each item fails for itself, and sets no watch.
     pub fn put_multi_read(
         &self,

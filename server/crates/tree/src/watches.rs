@@ -77,10 +77,31 @@ impl Counts {
     }
 }
 
+/// The paths that one watcher watches.
+#[derive(Debug, Default)]
+struct Paths {
+    set: HashSet<SmolStr>,
+    bytes: usize,
+}
+
+impl Paths {
+    /// What the two tables spend on a watch, beyond its path.
+    const OVERHEAD: usize = 200;
+
+    fn insert(&mut self, path: SmolStr) {
+        let bytes = path.len() + Self::OVERHEAD;
+        self.bytes += if self.set.insert(path) { bytes } else { 0 };
+    }
+
+    fn remove(&mut self, path: &str) {
+        self.bytes -= if self.set.remove(path) { path.len() + Self::OVERHEAD } else { 0 };
+    }
+}
+
 #[derive(Debug)]
 pub struct Watches<W> {
     by_path: HashMap<SmolStr, BTreeMap<W, WatchKinds>>,
-    by_watcher: HashMap<W, HashSet<SmolStr>>,
+    by_watcher: HashMap<W, Paths>,
     counts: Counts,
 }
 
@@ -97,11 +118,16 @@ impl<W: Copy + Ord + Hash> Watches<W> {
 
     /// In no order.
     pub fn paths_of(&self, watcher: W) -> impl Iterator<Item = &str> {
-        self.by_watcher.get(&watcher).into_iter().flatten().map(SmolStr::as_str)
+        self.by_watcher.get(&watcher).into_iter().flat_map(|paths| &paths.set).map(SmolStr::as_str)
     }
 
     pub fn path_count_of(&self, watcher: W) -> usize {
-        self.by_watcher.get(&watcher).map_or(0, HashSet::len)
+        self.by_watcher.get(&watcher).map_or(0, |paths| paths.set.len())
+    }
+
+    /// Roughly the memory that this watcher's watches take.
+    pub fn bytes_of(&self, watcher: W) -> usize {
+        self.by_watcher.get(&watcher).map_or(0, |paths| paths.bytes)
     }
 
     pub fn add(&mut self, watcher: W, watch: Watch<'_>) {
@@ -129,13 +155,13 @@ impl<W: Copy + Ord + Hash> Watches<W> {
             if watchers.is_empty() {
                 self.by_path.remove(path);
             }
-            self.by_watcher.get_mut(&watcher).map(|paths| paths.remove(path));
+            self.by_watcher.entry(watcher).and_modify(|paths| paths.remove(path));
         }
         removed.0 != 0
     }
 
     pub fn remove_watcher(&mut self, watcher: W) {
-        for path in self.by_watcher.remove(&watcher).unwrap_or_default() {
+        for path in self.by_watcher.remove(&watcher).unwrap_or_default().set {
             self.remove(watcher, &path, WatchKinds::ANY);
         }
     }

@@ -12,6 +12,7 @@ use crate::{
 /// Follows the tree that follows [`Packet::Snap`].
 pub const SNAPSHOT_SIGNATURE: &str = "BenWasHere";
 
+const MAX_IDENTITIES: i32 = 2048;
 const PROTOCOL_VERSION: i32 = 0x10000;
 
 /// A learner's first packet.
@@ -190,7 +191,11 @@ impl Encode for Packet {
 
 impl Decode<'_> for Packet {
     fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        let (kind, zxid, data, identities) = (input.get()?, input.get()?, input.get()?, input.get()?);
+        let (kind, zxid, data) = (input.get()?, input.get()?, input.get()?);
+        if { *input }.get::<i32>()? > MAX_IDENTITIES {
+            return Err(DecodeError::Invalid("number of identities"));
+        }
+        let identities = input.get()?;
         // The packet is whole, so waiting for more bytes would not help.
         Self::interpret(kind, zxid, data, identities).map_err(|_| DecodeError::Invalid("quorum packet"))
     }

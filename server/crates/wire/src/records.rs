@@ -27,10 +27,14 @@ impl Encode for Identity {
 
 impl Decode<'_> for Identity {
     fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        Ok(match (input.get::<&str>()?, input.get::<&str>()?) {
+        Ok(match (input.get::<&[u8]>()?, input.get::<&[u8]>()?) {
             // Nearly every create carries this one.
-            ("world", "anyone") => Self::ANYONE,
-            (scheme, id) => Self { scheme: scheme.to_owned().into(), id: id.to_owned().into() },
+            (b"world", b"anyone") => Self::ANYONE,
+            // Apache writes characters beyond U+FFFF as invalid UTF-8, and reads them back as this does.
+            (scheme, id) => {
+                let text = |bytes| Cow::Owned(String::from_utf8_lossy(bytes).into_owned());
+                Self { scheme: text(scheme), id: text(id) }
+            }
         })
     }
 }

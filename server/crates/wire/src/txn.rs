@@ -16,8 +16,10 @@ pub struct Record {
 
 impl Record {
     /// Copies `bytes`, so that a record which lingers does not pin a socket's buffer.
+    ///
+    /// All of it must be readable: once logged, a transaction that cannot be applied would stop every restart.
     pub fn copy_from(bytes: &[u8]) -> Result<Self, DecodeError> {
-        let header: Header = Reader::new(bytes).get()?;
+        let Txn { header, .. } = Reader::new(bytes).get()?;
         Ok(Self { zxid: header.zxid, bytes: Bytes::copy_from_slice(bytes) })
     }
 

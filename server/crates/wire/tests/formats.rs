@@ -15,7 +15,7 @@ fn encoded(value: impl Encode) -> Vec<u8> {
 
 #[test]
 fn a_packet_reads_back_and_any_prefix_asks_for_more() {
-    let record = Record::copy_from(&encoded(HEADER)).unwrap();
+    let record = Record::copy_from(Vec::new().put(HEADER).put(OpCode::ERROR).put(ErrorCode::NO_NODE)).unwrap();
     let touch = Touch { session: SessionId(5), timeout_ms: 4000 };
     let info = LearnerInfo {
         id: ServerId(2),

@@ -3,7 +3,7 @@
 use zabra_wire::election::{Notification, Opening};
 use zabra_wire::quorum::Packet;
 use zabra_wire::txn::Record;
-use zabra_wire::{Dialect, Epoch, ServerId, Zxid};
+use zabra_wire::{Dialect, Epoch, ServerId, SessionId, Zxid};
 
 use crate::Address;
 
@@ -71,6 +71,8 @@ pub enum Action {
         address: Address,
     },
     Send(LinkId, Message),
+    /// Packets that may be too many to hold twice: encode each only when the link can take it.
+    SendMany(LinkId, Vec<Packet>),
     /// Send the tree as it is now, which is as of the [`Packet::Snap`] just sent.
     SendSnapshot(LinkId),
     /// Close the link after what was sent on it.
@@ -82,6 +84,8 @@ pub enum Action {
     Serve(Option<Term>),
     /// For the leader's owner: a request, a revalidation, or a ping that lists sessions.
     Forwarded(Learner, Packet),
+    /// The leader refuses a [`crate::Peer::revalidate`]: the session has ended, or soon will.
+    SessionIsEnding(SessionId),
     /// The oldest [`crate::Peer::sync`] of this term is done.
     Synced,
 }

@@ -33,6 +33,8 @@ pub(crate) struct Context {
     pub current_epoch: Epoch,
     /// The tree holds a transaction that a leader has told us to drop. Only Apache's snapshots bring that about.
     pub tree_is_tainted: bool,
+    /// Voters that have shown, since we started, that they are Zabra.
+    pub heard_in_our_dialect: BTreeSet<ServerId>,
     pub term: Option<Term>,
     last_link: u64,
 }
@@ -57,6 +59,7 @@ impl Context {
             accepted_epoch: stored.accepted_epoch,
             current_epoch: stored.current_epoch,
             tree_is_tainted: false,
+            heard_in_our_dialect: BTreeSet::new(),
             term: None,
             last_link: 0,
         };

@@ -137,7 +137,6 @@ impl Election {
         }
         let electorate = context.electorate();
         self.heard.retain(|id, _| electorate.contains(id));
-        mesh.forget_strangers(&electorate);
         let takes_part = electorate.contains(&context.id());
         if let Some(choice) = self.sitting_leader(context, takes_part) {
             return Some(choice);
@@ -212,12 +211,13 @@ impl Election {
 
     /// A candidate that is in every quorum holds all that was committed, so even a server without data may back it.
     fn sole_survivor(&self, context: &Context) -> Option<&Notification> {
-        let is_indispensable =
-            |survivor| {
-                context.quorums.all().chain(&context.rumoured).all(|membership| {
-                    !Quorums::of(membership).agree(|id| id != survivor)
-                })
-            };
+        let is_indispensable = |survivor| {
+            context
+                .quorums
+                .all()
+                .chain(&context.rumoured)
+                .all(|membership| !Quorums::of(membership).agree(|id| id != survivor))
+        };
         let mut candidates = self.heard.iter().filter(|(id, heard)| heard.vote.leader == **id && heard.vote.zxid >= 0);
         let survivor = candidates.find(|(id, _)| is_indispensable(**id)).map(|(_, heard)| heard);
         survivor.filter(|_| context.standing != Standing::Whole && context.electorate().contains(&context.id()))

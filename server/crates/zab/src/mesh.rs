@@ -9,6 +9,7 @@ use zabra_wire::ServerId;
 use zabra_wire::election::{Notification, Opening};
 
 use crate::context::Context;
+use crate::peer::MAX_PEERS;
 use crate::{Action, Address, LinkId, Message, Port};
 
 /// A link that has been asked something and has not answered for this long may lead to a host that is gone.
@@ -60,6 +61,9 @@ impl Mesh {
 
     pub fn opened(&mut self, context: &mut Context, link: LinkId, opening: &Opening) {
         let caller = opening.caller;
+        if self.lines.len() >= MAX_PEERS && !self.lines.contains_key(&caller) && context.member(caller).is_none() {
+            return context.close(link);
+        }
         if caller > context.id() {
             return self.replace(context, caller, Line { link, is_knock: false, unanswered_since: None });
         }
@@ -79,17 +83,12 @@ impl Mesh {
     }
 
     /// Who was on a link that has closed.
-    pub fn closed(&mut self, link: LinkId) -> Option<ServerId> {
+    pub fn closed(&mut self, context: &Context, link: LinkId) -> Option<ServerId> {
         let (id, line) = self.lines.extract_if(.., |_, line| line.link == link).next()?;
         (!line.is_knock).then(|| {
-            self.down.insert(id);
+            self.down.extend(context.member(id).map(|_| id));
             id
         })
-    }
-
-    /// Keeps the set of those presumed down as small as the electorate.
-    pub fn forget_strangers(&mut self, electorate: &BTreeSet<ServerId>) {
-        self.down.retain(|id| electorate.contains(id));
     }
 
     fn call(&mut self, context: &mut Context, to: ServerId, address: Address) {

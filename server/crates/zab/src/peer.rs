@@ -20,7 +20,9 @@ use crate::{
 
 /// How long a caller may take to say who it is, and wait for this server to lead.
 const LOBBY_TIME: Duration = Duration::from_secs(2);
-const LOBBY_SIZE: usize = 512;
+const LOBBY_SIZE: usize = 2 * MAX_PEERS;
+/// Beyond this many links to one port, only listed members are taken.
+pub(crate) const MAX_PEERS: usize = 256;
 /// Keeps a server that is refused again and again from spinning.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
@@ -130,7 +132,7 @@ impl Peer {
 
     pub fn closed(&mut self, link: LinkId) {
         self.lobby.remove(&link);
-        let caller = self.mesh.closed(link);
+        let caller = self.mesh.closed(&self.context, link);
         let outcome = match &mut self.role {
             Role::Looking(election) => {
                 caller.into_iter().for_each(|id| election.forget(id));
@@ -202,6 +204,9 @@ impl Peer {
 
     fn hear(&mut self, link: LinkId, notification: Notification) -> Result<(), Exit> {
         let Some(from) = self.mesh.heard(link) else { return Ok(()) };
+        if notification.dialect == Dialect::Zabra && self.context.member(from).is_some() {
+            self.context.heard_in_our_dialect.insert(from);
+        }
         let outcome = match &mut self.role {
             Role::Looking(election) => {
                 election.hear(&mut self.context, from, notification);
@@ -296,6 +301,11 @@ impl Peer {
     /// The zxid for the next [`Self::propose`], if this server leads and can take a write now.
     pub fn next_zxid(&self) -> Option<Zxid> {
         self.leader()?.next_zxid(&self.context)
+    }
+
+    /// Whether a learner can join only once something, anything, is proposed.
+    pub fn wants_a_write(&self) -> bool {
+        self.leader().is_some_and(|leader| leader.wants_a_write)
     }
 
     pub fn propose(&mut self, record: Record) {

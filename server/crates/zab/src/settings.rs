@@ -61,7 +61,7 @@ impl Settings {
 pub enum Founding {
     /// Once every other voter has said that it is empty too.
     Unanimous,
-    /// Only by [`crate::Peer::found`].
+    /// Only by [`crate::Peer::found`]. Such an ensemble has no Apache members.
     OnCall,
 }
 

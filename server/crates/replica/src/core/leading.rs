@@ -79,6 +79,9 @@ impl Leading {
             let close = Forwarded { op: OpCode::CLOSE_SESSION, body: Bytes::new(), ..empty_write(session, 0) };
             self.write(zab, tree, None, &close, zxid, now);
         }
+        if let Some(zxid) = zab.next_zxid().filter(|_| zab.wants_a_write()) {
+            self.propose_own(zab, tree, OpCode::MULTI, &empty_write(SessionId::NONE, 0).body, zxid, now);
+        }
         self.reap(zab, tree, now);
         while let Some(zxid) = zab.next_zxid()
             && let Some((from, work)) = self.backlog.pop_front()

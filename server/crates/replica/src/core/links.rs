@@ -31,6 +31,7 @@ pub(super) enum Arrival {
 enum Expect {
     Opening,
     Notification,
+    Introduction,
     PacketFromLearner,
     PacketFromLeader,
     Image(Box<ImageReader>),
@@ -54,7 +55,7 @@ impl Links {
     }
 
     pub fn accepted(&mut self, link: LinkId, port: Port) {
-        self.open(link, if port == Port::Election { Expect::Opening } else { Expect::PacketFromLearner });
+        self.open(link, if port == Port::Election { Expect::Opening } else { Expect::Introduction });
     }
 
     pub fn dial(&mut self, link: LinkId, port: Port, address: Address, ops: &mut Vec<LinkOp>) {
@@ -95,6 +96,20 @@ impl Links {
         }
     }
 
+    pub fn send_many(&mut self, link: LinkId, packets: Vec<Packet>, ops: &mut Vec<LinkOp>) {
+        const CHUNK: usize = 256 << 10;
+        let mut packets = packets.into_iter();
+        let chunks = std::iter::from_fn(move || {
+            let mut chunk = Vec::new();
+            packets.find(|packet| chunk.put(packet).len() >= CHUNK);
+            Some(chunk).filter(|chunk| !chunk.is_empty())
+        });
+        if let Some(state) = self.links.get_mut(&link) {
+            ops.extend(state.take_output(link));
+            ops.push(LinkOp::Stream(link, Box::new(chunks)));
+        }
+    }
+
     pub fn flush(&mut self, ops: &mut Vec<LinkOp>) {
         ops.extend(self.links.iter_mut().filter_map(|(link, state)| state.take_output(*link)));
     }
@@ -130,6 +145,11 @@ impl Link {
                 }
                 Expect::Notification => {
                     return Ok(Arrival::Message(Message::Notification(take(input, MAX_NOTIFICATION)?)));
+                }
+                Expect::Introduction => {
+                    let packet = take(input, PACKET_OVERHEAD)?;
+                    self.expect = Expect::PacketFromLearner;
+                    return Ok(Arrival::Message(Message::Packet(packet)));
                 }
                 Expect::PacketFromLearner => return Ok(Arrival::Message(Message::Packet(take(input, max_field)?))),
                 Expect::PacketFromLeader => match take(input, max_field)? {

@@ -241,6 +241,8 @@ impl Core {
         match action {
             Action::Dial { link, port, address } => self.links.dial(link, port, address, &mut self.output.links),
             Action::Send(link, message) => self.links.send(link, &message),
+            Action::SendMany(link, packets) => self.links.send_many(link, packets, &mut self.output.links),
+            Action::SessionIsEnding(session) => self.relay.doom(session),
             Action::Close(link) => self.links.close(link, &mut self.output.links),
             Action::Commit(record) => self.commits.push(record),
             Action::Store(write) => self.store(write),

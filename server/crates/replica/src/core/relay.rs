@@ -11,11 +11,14 @@ use zabra_tree::{Tree, put_write_reply};
 use zabra_wire::client::{MultiHeader, Request, is_well_formed};
 use zabra_wire::quorum::{Forwarded, Touch};
 use zabra_wire::txn::Txn;
-use zabra_wire::{Dialect, ErrorCode, OpCode, Put, Reader, ServerId, SessionId, Stat, split_frame};
+use zabra_wire::{Dialect, ErrorCode, OpCode, Put, Reader, ServerId, SessionId, Stat};
 use zabra_zab::{Peer, Term};
 
 use super::Now;
-use crate::messages::{Bulletin, ClientWrite, ConnectionId, Notice, Submission};
+use crate::messages::{Bulletin, ClientWrite, ConnectionId, Notice, Submission, frames};
+
+/// The shard expected far less for the reads before one write. Only nodes that grew meanwhile bring it this far.
+const MAX_REPLIES: usize = 16 << 20;
 
 /// What a server asks of the leader.
 pub(super) enum Work {
@@ -80,6 +83,8 @@ impl Errand {
 struct Seat {
     connection: ConnectionId,
     admitted: bool,
+    /// An Apache leader has decided to end the session, and may not have proposed that yet.
+    doomed: bool,
 }
 
 pub(super) struct Relay {
@@ -129,7 +134,7 @@ impl Relay {
                     self.next_session
                 });
                 self.evict(session, bulletin);
-                self.seats.insert(session, Seat { connection, admitted: false });
+                self.seats.insert(session, Seat { connection, admitted: false, doomed: false });
                 self.sessions.insert(connection, session);
                 let errand = if resumed.is_some() { Errand::Resume } else { Errand::Open };
                 self.unsent.push_back(errand(connection, Touch { session, timeout_ms }));
@@ -146,6 +151,10 @@ impl Relay {
                 }
             }
         }
+    }
+
+    pub fn doom(&mut self, session: SessionId) {
+        self.seats.entry(session).and_modify(|seat| seat.doomed = true);
     }
 
     fn evict(&mut self, session: SessionId, bulletin: &mut Bulletin) {
@@ -249,15 +258,16 @@ impl Relay {
             self.sent.pop_front_if(|(tag, errand)| (*tag, errand.session()) == (header.cxid, header.session))?;
         let errand = Some(errand).filter(|errand| self.is_current(errand))?;
         if let Errand::Write(ClientWrite { connection, identities, reads, .. }) = &errand {
-            let mut rest = &reads[..];
-            while let Ok(Some((frame, after))) = split_frame(rest, usize::MAX) {
-                if let Some(watch) =
-                    bulletin.reply(*connection, false, |out| tree.read(&decode(frame), identities, out))
-                {
+            let start = bulletin.replies.len();
+            for read in frames(reads) {
+                if bulletin.replies.len() - start > MAX_REPLIES {
+                    self.evict(header.session, bulletin);
+                    return None;
+                }
+                if let Some(watch) = bulletin.reply(*connection, false, |out| tree.read(&read, identities, out)) {
                     let path = bulletin.path(watch.path);
                     bulletin.notices.push(Notice::Watch { connection: *connection, kind: watch.kind, path });
                 }
-                rest = after;
             }
         }
         Some(errand)
@@ -283,13 +293,13 @@ impl Relay {
             Some(Errand::Open(connection, touch) | Errand::Resume(connection, touch)) => {
                 match (tree.session_timeout_ms(session), failure) {
                     // A new leader's clock runs by the timeout in the tree, so a session's timeout never grows.
-                    (Some(recorded), None) => {
-                        self.seats.insert(session, Seat { connection, admitted: true });
+                    (Some(recorded), None) if self.seats.get(&session).is_some_and(|seat| !seat.doomed) => {
+                        self.seats.insert(session, Seat { connection, admitted: true, doomed: false });
                         let timeout_ms = touch.timeout_ms.min(recorded);
                         return bulletin.notices.push(Notice::Admitted { connection, session, timeout_ms });
                     }
                     (None, _) => bulletin.notices.push(Notice::Expired(connection)),
-                    (Some(_), Some(_)) => {}
+                    (Some(_), _) => {}
                 }
                 true
             }

@@ -27,6 +27,8 @@ const INPUT_LIMIT: usize = 64 << 10;
 const OUTPUT_LIMIT: usize = 256 << 10;
 /// Events cannot wait, so a client that falls this far behind with them is cut off.
 const EVENT_BACKLOG_LIMIT: usize = 32 << 20;
+/// Room for a million watches.
+const WATCH_BYTES_LIMIT: usize = 256 << 20;
 /// The most that an idle connection's output buffer keeps.
 const IDLE_CAPACITY: usize = 16 << 10;
 
@@ -49,6 +51,7 @@ pub(super) struct Session {
     pub lease: Lease,
     /// Oldest first.
     pub in_flight: VecDeque<InFlight>,
+    pub replies_in_flight: usize,
     /// Positions count the bytes of requests since the handshake.
     pub position: u64,
     /// A sync that ends at or before this position has been seen to.
@@ -63,6 +66,10 @@ pub(super) struct Session {
 pub(super) struct InFlight {
     pub requests: usize,
     pub bytes: usize,
+    /// The expected size of the replies to the reads.
+    pub replies: usize,
+    /// The longest write up to this one, since there was last none in flight.
+    pub longest: usize,
     pub since: Duration,
 }
 
@@ -194,6 +201,10 @@ impl Connection {
         if self.event_backlog > EVENT_BACKLOG_LIMIT {
             warn!(client = %self.address, "closing a connection that does not keep up with its watch events");
             (self.output, self.output_sent, self.event_backlog) = (Vec::new(), 0, 0);
+            return self.close(commons);
+        }
+        if commons.watches.bytes_of(self.id) > WATCH_BYTES_LIMIT {
+            warn!(client = %self.address, "closing a connection that has set too many watches");
             return self.close(commons);
         }
         self.is_leaving |= self.leave_at.is_some_and(|at| at <= commons.now);

@@ -89,6 +89,7 @@ impl Connection {
             id,
             lease,
             in_flight: VecDeque::new(),
+            replies_in_flight: 0,
             position: 0,
             synced_through: 0,
             syncing_through: None,

@@ -122,6 +122,10 @@ impl Shard {
         if let Some(mut connection) = self.connections.remove(&id) {
             connection.close(&mut self.commons);
         }
+        // An empty shard hears no answers.
+        if self.connections.is_empty() {
+            self.leases.forget_reports();
+        }
     }
 
     /// Connections that opened with a four-letter word. Each needs an [answer](Self::answer).

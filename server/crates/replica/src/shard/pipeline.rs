@@ -14,9 +14,11 @@ use zabra_wire::{DecodeError, OpCode, Reader, split_frame};
 use super::answers::Turn;
 use super::connection::{Connection, InFlight, State};
 use super::{Commons, MAX_BYTES_IN_FLIGHT};
-use crate::messages::{ClientWrite, Submission};
+use crate::messages::{ClientWrite, Submission, frames};
 
 const MAX_REQUESTS_IN_FLIGHT: usize = 256;
+/// Reads go along with a write only while their replies are expected to stay below this. Otherwise the write waits.
+const MAX_REPLIES_IN_FLIGHT: usize = 1 << 20;
 
 impl Connection {
     pub(super) fn serve(&mut self, commons: &mut Commons, tree: &Tree) -> Result<(), DecodeError> {
@@ -63,6 +65,14 @@ impl Connection {
                 commons.stalled.extend((!std::mem::replace(&mut self.is_stalled, true)).then_some(self.id));
                 return Ok(false);
             }
+            // A read may see what a write in flight has stored.
+            let at_least = session.in_flight.back().map_or(0, |write| write.longest);
+            let reads = frames(&input[..length]).take(requests - 1);
+            let replies: usize = reads.map(|read| tree.reply_size(&read).max(at_least)).sum();
+            if session.replies_in_flight + replies > MAX_REPLIES_IN_FLIGHT {
+                return Ok(false);
+            }
+            session.replies_in_flight += replies;
             session.has_said_goodbye = request.op == OpCode::CLOSE_SESSION;
             (self.last.op, self.last.xid) = (request.op, request.xid);
             let mut reads = input.split_to(length).freeze();
@@ -76,7 +86,13 @@ impl Connection {
                 reads,
                 request,
             }));
-            session.in_flight.push_back(InFlight { requests, bytes: length, since: commons.now });
+            session.in_flight.push_back(InFlight {
+                requests,
+                bytes: length,
+                replies,
+                longest: at_least.max(frame_length),
+                since: commons.now,
+            });
             self.traffic.outstanding += requests;
             session.position += length as u64;
             commons.bytes_in_flight += length;
@@ -115,6 +131,7 @@ impl Connection {
             && let Some(write) = session.in_flight.pop_front_if(|_| ends_write)
         {
             self.traffic.outstanding -= write.requests;
+            session.replies_in_flight -= write.replies;
             commons.bytes_in_flight -= write.bytes;
             commons.traffic.outstanding -= write.requests;
             self.note_answers(write.requests, commons.now.saturating_sub(write.since), commons);

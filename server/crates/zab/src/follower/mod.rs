@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::election::Choice;
 use crate::leader::GATHER_TIME;
 use crate::peer::Exit;
-use crate::{Action, LinkId, Port, Standing, Term};
+use crate::{Action, Founding, LinkId, Port, Standing, Term};
 
 /// An Apache leader opens its port only once it has decided, which may be after we have.
 const REDIAL_TIME: Duration = Duration::from_secs(1);
@@ -157,6 +157,10 @@ impl Follower {
         if !self.heard(context, link) {
             return Ok(());
         }
+        let designated = match &packet {
+            Packet::CommitAndActivate { leader, .. } | Packet::InformAndActivate { leader, .. } => *leader,
+            _ => self.leader,
+        };
         match (packet, &mut self.phase) {
             (Packet::Ping { nonce, .. }, phase) => {
                 // Apache takes anything but an ACK for a failed synchronisation.
@@ -180,11 +184,14 @@ impl Follower {
                 info!(%successor, "the leader hands over");
                 return Err(Exit::To(successor, Dialect::Zabra));
             }
-            // The transaction that follows our REVALIDATE says all that its answer does.
+            (Packet::Revalidated { session, valid: false }, _) => {
+                context.actions.push(Action::SessionIsEnding(session))
+            }
             (Packet::Revalidated { .. } | Packet::Unknown(_), _) => {}
             (_, _) => return self.unexpected(),
         }
-        Ok(())
+        // An Apache leader that a reconfig has displaced commits nothing more, and stays for as long as we do.
+        if designated == self.leader { Ok(()) } else { Err(Exit::To(designated, Dialect::Apache)) }
     }
 
     fn unexpected(&self) -> Result<(), Exit> {
@@ -227,6 +234,9 @@ impl Follower {
         if let Phase::InStep(epoch) = self.phase {
             if self.observes != context.observes() {
                 return Err(Exit::To(self.leader, self.dialect));
+            }
+            if self.dialect == Dialect::Apache && !context.quorums.committed.is_voter(self.leader) {
+                return Exit::because(format!("leader {} is no longer a voter", self.leader));
             }
             let is_member = self.observes || context.quorums.committed.is_voter(context.id());
             context.serve(is_member.then_some(Term { epoch, leader: self.leader, dialect: self.dialect }));
@@ -272,11 +282,16 @@ impl Follower {
     }
 }
 
-/// Before it lost its data this server may have backed a candidate, which counts that for as long as the link
-/// seems alive. With up to three voters, the proof that the leader is current came from that candidate too.
+/// Before it lost its data this server may have backed a candidate. A Zabra one counts that for as long as the link
+/// seems alive, and an Apache one through all three of its steps. With up to three voters, the proof that the leader
+/// is current came from that candidate too.
 fn has_outwaited_old_links(context: &Context) -> bool {
-    let voters = context.quorums.voters();
-    voters.len() <= 3
-        || !voters.contains(&context.id())
-        || context.since(context.started_at) > context.settings.failure_timeout
+    let (voters, settings) = (context.quorums.voters(), &context.settings);
+    let all_ours = voters.iter().all(|id| *id == context.id() || context.heard_in_our_dialect.contains(id));
+    let memory = if all_ours || settings.founding == Founding::OnCall {
+        settings.failure_timeout
+    } else {
+        3 * settings.init_limit
+    };
+    voters.len() <= 3 || !voters.contains(&context.id()) || context.since(context.started_at) > memory
 }

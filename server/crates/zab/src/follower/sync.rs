@@ -30,6 +30,8 @@ pub(super) struct Copying {
     epoch: Epoch,
     /// The end of the leader's history. It counts as committed only once the leader has a quorum.
     inherited: Zxid,
+    /// How far our log is known to be the leader's. What we hold beyond it is kept until it is seen to differ.
+    matched: Zxid,
     config: String,
     step: Step,
 }
@@ -45,6 +47,18 @@ enum Step {
 /// A server whose own history is not to be trusted claims none, which gets it a snapshot.
 fn needs_snapshot(context: &Context) -> bool {
     context.tree_is_tainted || context.standing != Standing::Whole
+}
+
+fn cut_back(context: &mut Context, through: Zxid) -> Result<(), Exit> {
+    if through < context.history.committed() {
+        context.tree_is_tainted = true;
+        return Exit::because("only a snapshot can bring this server level with the leader");
+    }
+    if through < context.history.last() {
+        info!(%through, "dropping transactions that were never committed");
+        context.truncate(through);
+    }
+    Ok(())
 }
 
 impl Follower {
@@ -69,6 +83,7 @@ impl Follower {
                 self.logged(context, zxid).map(drop)
             }
             (Joining::Copying(copying), Packet::NewLeader { epoch, config }) if epoch == copying.epoch => {
+                cut_back(context, copying.matched)?;
                 context.enter_epoch(epoch);
                 (copying.config, copying.step) = (config, Step::Storing(context.disk.ticket()));
                 Ok(())
@@ -100,17 +115,11 @@ impl Follower {
     }
 
     fn keep_history(&mut self, context: &mut Context, epoch: Epoch, through: Zxid) -> Result<(), Exit> {
-        if through < context.history.committed() {
-            context.tree_is_tainted = true;
-        }
+        cut_back(context, through)?;
         if needs_snapshot(context) && context.history.last() != Zxid::ZERO {
-            return Exit::because(format!("only a snapshot can bring this server level with leader {}", self.leader));
+            return Exit::because(format!("leader {} sent no snapshot", self.leader));
         }
-        if through < context.history.last() {
-            info!(%through, "dropping transactions that were never committed");
-            context.truncate(through);
-        }
-        self.begin_copying(context, epoch);
+        self.begin_copying(epoch, context.history.last());
         Ok(())
     }
 
@@ -125,23 +134,37 @@ impl Follower {
             return Ok(());
         }
         let Phase::Joining(Joining::Promised(epoch)) = self.phase else { return self.unexpected() };
-        info!(%zxid, "received a snapshot");
-        // First: a history that is past a change of membership must never be counted by the old one.
-        context.learn(config);
-        context.install_snapshot(zxid);
-        self.begin_copying(context, epoch);
+        // A history that goes past the snapshot passes through it, and may hold more that we have acknowledged.
+        if zxid > context.history.last() || needs_snapshot(context) {
+            info!(%zxid, "received a snapshot");
+            // First: a history that is past a change of membership must never be counted by the old one.
+            context.learn(config);
+            context.install_snapshot(zxid);
+        }
+        self.begin_copying(epoch, zxid);
         Ok(())
     }
 
-    fn begin_copying(&mut self, context: &Context, epoch: Epoch) {
-        let copying =
-            Copying { epoch, inherited: context.history.last(), config: String::new(), step: Step::Receiving };
+    fn begin_copying(&mut self, epoch: Epoch, matched: Zxid) {
+        let copying = Copying { epoch, inherited: matched, matched, config: String::new(), step: Step::Receiving };
         self.phase = Phase::Joining(Joining::Copying(copying));
     }
 
     fn copy(&mut self, context: &mut Context, record: Record) -> Result<(), Exit> {
+        let Phase::Joining(Joining::Copying(Copying { matched, .. })) = &mut self.phase else {
+            return self.unexpected();
+        };
         // Apache picks what to send before it takes the snapshot, which may then include some of it.
-        if record.zxid <= context.history.committed() { Ok(()) } else { self.log(context, record, true) }
+        if record.zxid <= *matched {
+            return Ok(());
+        }
+        let previous = std::mem::replace(matched, record.zxid);
+        if context.history.latest_through(record.zxid).is_none_or(|held| held == record.zxid) {
+            self.unacknowledged.extend((!self.observes).then_some(record.zxid));
+            return Ok(());
+        }
+        cut_back(context, previous)?;
+        self.log(context, record, true)
     }
 
     pub(super) fn poll_joining(&mut self, context: &mut Context) {

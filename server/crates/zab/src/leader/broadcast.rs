@@ -185,8 +185,7 @@ impl Leader {
     }
 
     pub fn has_majority_of(&self, context: &Context, next: &Membership) -> bool {
-        Quorums::of(next)
-            .agree(|id| id == context.id() || self.stream_of(id).is_some())
+        Quorums::of(next).agree(|id| id == context.id() || self.stream_of(id).is_some())
     }
 
     pub fn lags(&self, context: &Context) -> Vec<Lag> {

@@ -8,7 +8,7 @@ use super::{Leader, Phase, Seat, Stage, Stream};
 use crate::context::Context;
 use crate::history::History;
 use crate::peer::Exit;
-use crate::{Action, LinkId, Message};
+use crate::{Action, LinkId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Method {
@@ -16,29 +16,33 @@ enum Method {
     Diff(Zxid),
     /// Cut back to this zxid, and send what follows.
     Trunc(Zxid),
-    /// Cut back and hang up. The learner returns for a DIFF.
-    TruncOnly(Zxid),
     Snap,
+    /// Nothing until our history has passed the learner's.
+    Wait,
 }
 
 /// How to give our history through `target` to a learner whose own ends at `last`.
 ///
 /// Our latest zxid not after `last` is one that the learner has too: it has all that the leader of its last
 /// epoch inherited, and every later leader's history starts with that.
-fn choose(history: &History, target: Zxid, last: Zxid, dialect: Dialect) -> Method {
+fn choose(history: &History, target: Zxid, last: Zxid, dialect: Dialect, established: bool) -> Method {
     let Some(common) = history.latest_through(last.min(target)).filter(|_| last != Zxid::ZERO) else {
         return Method::Snap;
     };
     // A former Apache leader reports the start of its epoch, which is in no log.
     if common == last || last.counter() == 0 {
         Method::Diff(common)
-    } else if common == target || dialect == Dialect::Zabra {
+    } else if dialect == Dialect::Zabra {
         Method::Trunc(common)
-    } else if history.committed() >= last {
-        // Apache acknowledges what follows a TRUNC without having made it durable.
+    // Apache keeps one transaction too many if told to cut back to one that it has only in a snapshot, and does
+    // not sync what follows a TRUNC. A snapshot is safe once it is later than all in the learner's log.
+    } else if target > last {
         Method::Snap
+    } else if established {
+        Method::Wait
     } else {
-        Method::TruncOnly(common)
+        // We need this vote to write anything, so we do as an Apache leader would. Nothing follows the cut.
+        Method::Trunc(common)
     }
 }
 
@@ -52,19 +56,15 @@ impl Leader {
             Phase::Broadcasting(epoch) => (epoch, true, true),
         };
         let mut dismissed = Vec::new();
+        self.wants_a_write = false;
         for (&link, seat) in &mut self.seats {
             match seat.stage {
                 Stage::Introduced if established || !seat.info.observer => offer(context, link, seat, epoch)?,
                 Stage::Promised { counts, last } if established || (syncing && counts) => {
                     let target = if established { context.history.committed() } else { context.history.last() };
-                    let method = choose(&context.history, target, last, seat.info.dialect);
-                    info!(server = %seat.info.id, ?method, "bringing a learner level");
-                    if let Method::TruncOnly(common) = method {
-                        context.send(link, Packet::Trunc(common));
-                        dismissed.push((link, "it must first drop what was never committed"));
-                    } else {
-                        send_history(context, link, seat, method, target, epoch);
-                    }
+                    let method = choose(&context.history, target, last, seat.info.dialect, established);
+                    self.wants_a_write |= method == Method::Wait && context.history.last() < Zxid::new(epoch, 1);
+                    send_history(context, link, seat, method, target, epoch);
                 }
                 Stage::Syncing(through) | Stage::Synced(through)
                     if context.history.latest_through(through).is_none() =>
@@ -99,14 +99,17 @@ fn send_history(context: &mut Context, link: LinkId, seat: &mut Seat, method: Me
     let committed = context.history.committed();
     let (opening, after) = match method {
         Method::Diff(common) => (Packet::Diff(target), common),
-        Method::Trunc(common) | Method::TruncOnly(common) => (Packet::Trunc(common), common),
+        Method::Trunc(common) => (Packet::Trunc(common), common),
         Method::Snap => (Packet::Snap(committed), committed),
+        Method::Wait => return,
     };
+    info!(server = %seat.info.id, ?method, "bringing a learner level");
     context.send(link, opening);
     if method == Method::Snap {
         context.actions.push(Action::SendSnapshot(link));
     }
-    let mut send = |packet| context.actions.push(Action::Send(link, Message::Packet(packet)));
+    let mut packets = Vec::new();
+    let mut send = |packet| packets.push(packet);
     for record in context.history.range(after, target) {
         send(Packet::Proposal(record.clone()));
         if seat.info.dialect == Dialect::Apache || record.zxid == target {
@@ -117,6 +120,7 @@ fn send_history(context: &mut Context, link: LinkId, seat: &mut Seat, method: Me
     let quorums = &context.quorums;
     let membership = quorums.pending.as_ref().filter(|pending| pending.version <= target).unwrap_or(&quorums.committed);
     send(Packet::NewLeader { epoch, config: membership.to_string() });
+    context.actions.push(Action::SendMany(link, packets));
     (seat.stage, seat.heard_at) = (Stage::Syncing(target), context.now);
 }
 
@@ -143,12 +147,12 @@ mod tests {
             (zxid(1, 5), Method::Diff(zxid(1, 5)), Method::Diff(zxid(1, 5))),
             (zxid(3, 0), Method::Diff(zxid(1, 7)), Method::Diff(zxid(1, 7))),
             (zxid(2, 4), Method::Trunc(zxid(1, 7)), Method::Snap),
-            (zxid(3, 9), Method::Trunc(zxid(3, 2)), Method::TruncOnly(zxid(3, 2))),
+            (zxid(3, 9), Method::Trunc(zxid(3, 2)), Method::Snap),
             (zxid(5, 1), Method::Diff(zxid(5, 1)), Method::Diff(zxid(5, 1))),
-            (zxid(5, 3), Method::Trunc(zxid(5, 1)), Method::Trunc(zxid(5, 1))),
+            (zxid(5, 3), Method::Trunc(zxid(5, 1)), Method::Wait),
         ] {
-            assert_eq!(choose(&history, zxid(5, 1), last, Dialect::Zabra), ours, "{last}");
-            assert_eq!(choose(&history, zxid(5, 1), last, Dialect::Apache), apache, "{last}");
+            assert_eq!(choose(&history, zxid(5, 1), last, Dialect::Zabra, true), ours, "{last}");
+            assert_eq!(choose(&history, zxid(5, 1), last, Dialect::Apache, true), apache, "{last}");
         }
     }
 }

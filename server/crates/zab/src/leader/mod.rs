@@ -19,8 +19,11 @@ pub(crate) use self::establish::GATHER_TIME;
 use self::handover::Handover;
 pub use self::handover::HandoverError;
 use crate::context::Context;
-use crate::peer::Exit;
+use crate::peer::{Exit, MAX_PEERS};
 use crate::{Action, Learner, LinkId, Ticket};
+
+/// Epochs never go back, so one bad number taken on trust could use them all up.
+const MAX_EPOCH_LEAD: u32 = 1 << 16;
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
@@ -78,6 +81,8 @@ pub(crate) struct Leader {
     wants_echoes: bool,
     own_barriers: VecDeque<Barrier>,
     handover: Option<Handover>,
+    /// A learner waits for this epoch's first transaction.
+    pub wants_a_write: bool,
 }
 
 impl Leader {
@@ -92,6 +97,7 @@ impl Leader {
             wants_echoes: false,
             own_barriers: VecDeque::new(),
             handover: None,
+            wants_a_write: false,
         }
     }
 
@@ -115,6 +121,10 @@ impl Leader {
         self.defectors.remove(&info.id);
         if info.id == context.id() {
             self.dismiss(context, link, "it has our own id");
+        } else if info.accepted_epoch.0.saturating_sub(context.accepted_epoch.0) > MAX_EPOCH_LEAD {
+            self.dismiss(context, link, "its epoch is too far ahead to be this ensemble's");
+        } else if self.seats.len() > MAX_PEERS && context.member(info.id).is_none() {
+            self.dismiss(context, link, "there are too many learners");
         } else if context.settings.reconfig && info.config_version > context.quorums.committed.version {
             if self.established().is_none() {
                 return Exit::because(format!("server {} knows a later membership", info.id));

@@ -1,0 +1,125 @@
+"""Clients and peers that ask too much. Each server runs under a memory cap, so unbounded growth kills it."""
+
+import contextlib
+import resource
+import signal
+import socket
+import struct
+
+import pytest
+
+from . import raw
+from .ensemble import HOST, eventually
+from .raw import Raw
+
+MEGABYTE = b"x" * 1_000_000
+MULTI, MULTI_READ, CLOSE_SESSION, SEQUENTIAL_EPHEMERAL = 14, 22, -11, 3
+END_OF_MULTI = struct.pack(">i?i", -1, True, -1)
+
+
+@pytest.fixture
+def capped(make):
+    def capped(servers, mebibytes):
+        ensemble = make(*["zabra"] * servers)
+        for server in ensemble.servers:
+            server.launcher = ["prlimit", f"--data={mebibytes << 20}"]
+        ensemble.start()
+        return ensemble
+
+    return capped
+
+
+def multi(xid, kind, op, bodies):
+    return raw.request(xid, kind, b"".join(struct.pack(">i?i", op, False, -1) + body for body in bodies) + END_OF_MULTI)
+
+
+def assert_still_serves(server):
+    assert Raw(server).ask(raw.create(1, "/still-", flags=2)).error == 0
+
+
+GET_BIG = raw.read(2, raw.GET_DATA, "/big")
+SET = raw.set_data(3, "/", b"")
+GREEDY = {
+    "reads": GET_BIG * 2000,
+    "reads between writes": (SET + GET_BIG * 250) * 8,
+    "multiRead": multi(4, MULTI_READ, raw.GET_DATA, [raw.buffer("/big") + b"\0"] * 2000) * 4,
+}
+
+
+@pytest.mark.parametrize("requests", GREEDY)
+def test_clients_that_never_read_cost_bounded_memory(capped, requests):
+    server = capped(1, 200)[1]
+    Raw(server).ask(raw.create(1, "/big", MEGABYTE))
+    greedy = [Raw(server) for _ in range(4)]
+    for client in greedy:
+        client.send(GREEDY[requests])
+    for _ in range(20):
+        assert_still_serves(server)
+
+
+def test_a_client_that_reads_late_gets_every_reply(capped):
+    client = Raw(capped(1, 200)[1])
+    client.ask(raw.create(1, "/big", MEGABYTE))
+    client.send(SET + GET_BIG * 250 + SET)
+    assert [len(client.reply().body) // len(MEGABYTE) for _ in range(252)] == [0] + [1] * 250 + [0]
+
+
+def test_endless_watches_end_the_connection(capped):
+    server = capped(1, 450)[1]
+    client = Raw(server)
+    with pytest.raises((OSError, struct.error)):
+        for number in range(600):
+            client.ask(raw.read(1, raw.EXISTS, f"/{number}" + "x" * 1_000_000, watch=True))
+    assert_still_serves(server)
+
+
+def test_a_frame_past_the_limit_is_refused_by_its_length_alone(one):
+    client = Raw(one[1])
+    client.send(struct.pack(">i", 1 << 20))
+    assert client.frame() == b""
+
+
+def test_a_flood_of_unfinished_handshakes_costs_bounded_memory(capped):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    ensemble = capped(3, 200)
+    leader = ensemble.leader()
+    epoch = leader.status()["epoch"]
+    with contextlib.ExitStack() as flood:
+        for port in [leader.client_port, leader.quorum_port, leader.election_port] * 1000:
+            flood.enter_context(socket.create_connection((HOST, port), 60)).sendall(b"\0\0\0\x40\0")
+        assert_still_serves(leader)
+    assert leader.status()["epoch"] == epoch
+
+
+def test_one_address_gets_only_its_share_of_connections(make):
+    server = make("zabra", maxClientCnxns="3").start()
+    clients = [eventually(lambda: (client := Raw(server)).timeout and client) for _ in range(3)]
+    assert Raw(server).timeout is None
+    clients[0].close()
+    eventually(lambda: Raw(server).timeout)
+
+
+def test_a_stalled_follower_costs_the_leader_bounded_memory(capped):
+    ensemble = capped(3, 800)
+    leader, stalled = ensemble.leader(), ensemble.followers()[0]
+    client = Raw(leader)
+    stalled.send(signal.SIGSTOP)
+    for _ in range(1000):
+        assert client.ask(raw.set_data(1, "/", MEGABYTE)).error == 0
+    stalled.send(signal.SIGCONT)
+    eventually(lambda: stalled.status().get("zxid") == leader.status()["zxid"])
+
+
+def test_a_session_with_200000_ephemerals_closes(make):
+    # An unoptimised build takes seconds over this one transaction.
+    ensemble = make("zabra", "zabra", "zabra", syncLimit="120", **{"zabra.failureTimeout": "60000"})
+    leader = ensemble.start()
+    client = Raw(leader, 30000)
+    create = raw.create(0, "/ephemeral-", flags=SEQUENTIAL_EPHEMERAL)[12:]
+    for _ in range(40):
+        assert client.ask(multi(1, MULTI, raw.CREATE, [create] * 5000)).error == 0
+    assert leader.metrics()["zk_ephemerals_count"] == "200000"
+    client.send(raw.request(2, CLOSE_SESSION))
+    for server in ensemble.servers:
+        eventually(lambda server=server: server.status()["nodes"] == 4)
+        assert server.status()["digestMismatches"] == 0

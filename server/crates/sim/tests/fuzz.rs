@@ -1,0 +1,320 @@
+//! Every parser, fed with valid bytes that are then mangled. None may panic, or allocate by a length it was told.
+//!
+//! `FUZZ_ROUNDS` sets how many inputs each gets.
+
+use std::alloc::System;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cap::Cap;
+use rand::rngs::Xoshiro256PlusPlus as Rng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use tempfile::TempDir;
+use zabra_replica::{Core, LinkOp, Now, Shard, boot};
+use zabra_sim::Plan;
+use zabra_storage::{Op, OsDirectory, Snapshot, Store};
+use zabra_tree::{ImageWriter, Tree};
+use zabra_wire::client::{ConnectRequest, MultiHeader, Operation};
+use zabra_wire::election::{Notification, Opening, PeerState, Vote};
+use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet, SNAPSHOT_SIGNATURE, Touch};
+use zabra_wire::txn::{Body, Create, Header, Lifetime, Record, Txn};
+use zabra_wire::*;
+use zabra_zab::{Activity, LinkId, Port};
+
+/// An allocation past this aborts the test.
+#[global_allocator]
+static MEMORY: Cap<System> = Cap::new(System, 96 << 20);
+
+/// The first round gets the bytes as they are, and `feed` must say that they were understood.
+fn fuzz(valid: &[u8], feed: impl Fn(&[u8]) -> bool) {
+    assert!(feed(valid), "the valid input was refused, so mangling it tests little");
+    let rounds = std::env::var("FUZZ_ROUNDS").map_or(1500, |rounds| rounds.parse().unwrap());
+    for round in 0..rounds {
+        let (rng, mut bytes) = (&mut Rng::seed_from_u64(round), valid.to_vec());
+        for _ in 0..rng.random_range(1..4) {
+            let (at, other) = (rng.random_range(0..bytes.len()), rng.random_range(0..valid.len()));
+            let edge = [0, 1, -1, -2, i32::MAX, i32::MIN, 200 << 20, rng.random_range(-12..110)]
+                .choose(rng)
+                .unwrap()
+                .to_be_bytes();
+            match rng.random_range(0..10) {
+                0 => bytes.truncate(at + 1),
+                1 => drop(bytes.splice(at..at, valid[other..].iter().take(40).copied())),
+                2..5 => bytes[at] = rng.random(),
+                _ => drop(bytes.splice(at..(at + 4).min(bytes.len()), edge)),
+            }
+        }
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| feed(&bytes)));
+        assert!(outcome.is_ok(), "round {round} panicked");
+    }
+}
+
+/// One server whose disk finishes at once.
+struct Server {
+    core: Core,
+    shard: Shard,
+    time: Duration,
+    dialled: Vec<(LinkId, u16)>,
+}
+
+impl Server {
+    fn start(voters: u64, id: u64) -> Self {
+        thread_local!(static EMPTY: TempDir = TempDir::new().unwrap());
+        let settings = Arc::new(Plan { reconfig: true, shards: 1, ..Plan::plain(0, voters) }.settings(id));
+        let booted = EMPTY.with(|directory| boot(&store(directory), &settings)).unwrap();
+        let mut core = Core::new(settings.clone(), booted, 0, Now { monotonic: Duration::ZERO, unix_ms: 0 });
+        core.found();
+        let shard = Shard::new(settings, core.board().clone(), 0);
+        let mut server = Self { core, shard, time: Duration::ZERO, dialled: Vec::new() };
+        server.run();
+        server
+    }
+
+    fn run(&mut self) {
+        for _ in 0..4 {
+            self.time += Duration::from_millis(20);
+            self.shard.step(self.time);
+            self.core.begin(Now { monotonic: self.time, unix_ms: 0 });
+            let output = self.core.finish();
+            output.ticket.into_iter().for_each(|ticket| self.core.stored(ticket));
+            for op in output.links {
+                match op {
+                    LinkOp::Dial(link, address) => self.dialled.push((link, address.port)),
+                    LinkOp::Stream(_, chunks) => chunks.for_each(drop),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// In pieces that end where the valid input's messages did, so that each finds the server ready for it.
+    fn receive(&mut self, link: LinkId, mut bytes: &[u8], script: &[Vec<u8>]) {
+        for length in script.iter().map(Vec::len).chain([usize::MAX]) {
+            self.core.receive(link, bytes.split_off(..length.min(bytes.len())).unwrap());
+            self.run();
+        }
+    }
+
+    fn hear(&mut self, bytes: &[u8]) {
+        let link = self.core.accept(Port::Election);
+        self.receive(link, bytes, &[]);
+    }
+
+    fn activity(&self) -> Activity {
+        self.core.board().consensus().unwrap().activity
+    }
+}
+
+fn store(directory: &TempDir) -> Store<OsDirectory> {
+    let directory = OsDirectory(directory.path().into());
+    Store::new(directory.clone(), directory, None)
+}
+
+fn bytes(value: impl Encode) -> Vec<u8> {
+    Vec::new().put(value).clone()
+}
+
+fn create(path: &str) -> Operation<'_> {
+    let acl = vec![AclEntry::OPEN, AclEntry { perms: Perms::READ, identity: Identity::new("ip", "10.0.0.0/8") }];
+    Operation::Create { path, data: Some(b"data"), acl, flags: 0 }
+}
+
+fn multi() -> Vec<u8> {
+    let mut body = Vec::new();
+    for operation in
+        [create("/m"), Operation::Check { path: "/m", version: 0 }, Operation::Delete { path: "/m", version: -1 }]
+    {
+        body.put(MultiHeader::new(operation.op(), ErrorCode(-1))).put(operation);
+    }
+    body.put(MultiHeader::END).clone()
+}
+
+fn records() -> Vec<Record> {
+    let created = |path: &'static str, lifetime| {
+        Body::Create(Create {
+            path: path.into(),
+            data: Some(b"data"),
+            acl: vec![AclEntry { perms: Perms::READ, ..AclEntry::OPEN }],
+            lifetime,
+            parent_cversion: 1,
+        })
+    };
+    let members = b"server.1=1:2888:3888\nserver.2=2:2888:3888\nversion=100000005";
+    let bodies = [
+        (OpCode::CREATE_SESSION, Body::CreateSession { timeout_ms: 4000 }),
+        (OpCode::CREATE_TTL, created("/a", Lifetime::Ttl { millis: 5 })),
+        (OpCode::MULTI, Body::Multi(vec![(OpCode::CREATE, created("/a/e", Lifetime::Ephemeral))])),
+        (OpCode::SET_ACL, Body::SetAcl { path: "/a", acl: vec![AclEntry::OPEN], version: 1 }),
+        (OpCode::RECONFIG, Body::SetData { path: "/zookeeper/config", data: Some(members), version: -1 }),
+        (OpCode::CLOSE_SESSION, Body::CloseSession { ephemerals: vec!["/a/e"] }),
+    ];
+    let record = |(counter, (op, body))| {
+        let header = Header { session: SessionId(9), cxid: 1, zxid: Zxid::new(Epoch(1), counter), time: 1 };
+        Record::copy_from(&bytes(Txn { header, op, body, digest: Some(1) })).unwrap()
+    };
+    (1..).zip(bodies).map(record).collect()
+}
+
+/// The tree after the first three records.
+fn tree() -> Tree {
+    let mut tree = Tree::default();
+    for record in &records()[..3] {
+        tree.apply(&Reader::new(&record.bytes).get().unwrap(), &mut Vec::new(), |_| ());
+    }
+    tree
+}
+
+/// Server 2 calls, and says that it leads.
+fn election() -> Vec<u8> {
+    let notification = Notification {
+        state: PeerState::Leading,
+        vote: Vote { epoch: 1, zxid: 5, leader: ServerId(2) },
+        round: 1,
+        config: "server.1=1:2888:3888\nserver.2=2:2888:3888;[::]:2181\nversion=100000000".into(),
+        dialect: Dialect::Zabra,
+        pending_config: "server.2=2:2888:3888\nserver.3=3:2888:3888\nversion=100000009".into(),
+    };
+    [bytes(Opening { caller: ServerId(2), address: "2:3888".into() }), bytes(notification)].concat()
+}
+
+#[test]
+fn the_client_port() {
+    let mut input = Vec::new();
+    let connect = ConnectRequest {
+        last_zxid_seen: Zxid::ZERO,
+        timeout_ms: 8000,
+        session: SessionId::NONE,
+        password: &[0; 16],
+        read_only: None,
+    };
+    put_frame(&mut input, |out| connect.encode(out));
+    let watched = Vec::new().put("/a").put(true).clone();
+    let paths = &["/a", "/b"][..];
+    for (op, body) in [
+        (100, Vec::new().put(0).put("digest").put("user:password").clone()),
+        (1, bytes(create("/a"))),
+        (4, watched.clone()),
+        (14, multi()),
+        (12, watched.clone()),
+        (7, Vec::new().put("/a").put(&[AclEntry::OPEN][..]).put(0).clone()),
+        (6, bytes("/a")),
+        (105, Vec::new().put(0_i64).put(paths).put(paths).put(paths).put(paths).put(paths).clone()),
+        (106, Vec::new().put("/").put(1).clone()),
+        (22, [bytes(MultiHeader::new(OpCode::GET_DATA, ErrorCode(-1))), watched, bytes(MultiHeader::END)].concat()),
+        (16, Vec::new().put("server.2=b:1:2:observer;3").put("7").put("").put(-1_i64).clone()),
+        (9, bytes("/")),
+        (1, bytes(create("/last"))),
+    ] {
+        put_frame(&mut input, |out| out.put(1).put(op).extend_from_slice(&body));
+    }
+    fuzz(&input, |bytes| {
+        let mut server = Server::start(1, 1);
+        let id = server.shard.accept([127, 0, 0, 1].into(), server.time);
+        server.shard.receive(id, bytes, server.time);
+        (0..3).for_each(|_| server.run());
+        server.core.board().tree().stat("/last").is_some()
+    });
+}
+
+#[test]
+fn the_election_port() {
+    fuzz(&election(), |bytes| {
+        let mut server = Server::start(2, 1);
+        server.hear(bytes);
+        server.activity() == Activity::Syncing
+    });
+}
+
+#[test]
+fn the_quorum_port_of_a_leader() {
+    let (epoch, dialect, session) = (Epoch(1), Dialect::Apache, SessionId(9));
+    let request = |op, body: Vec<u8>| {
+        Packet::Request(Forwarded {
+            session,
+            cxid: 1,
+            op,
+            body: body.into(),
+            identities: [Identity::new("ip", "::1")].into(),
+        })
+    };
+    let touch = Touch { session, timeout_ms: 4000 };
+    let script = [
+        Packet::LearnerInfo(LearnerInfo {
+            id: ServerId(2),
+            observer: false,
+            accepted_epoch: Epoch(0),
+            config_version: Zxid::ZERO,
+            dialect,
+        }),
+        Packet::AckEpoch { current_epoch: Some(Epoch(0)), last: Zxid::ZERO },
+        Packet::Ack(Zxid::new(epoch, 0)),
+        request(OpCode::CREATE_SESSION, bytes(4000)),
+        Packet::Ping { nonce: 0, touches: vec![touch] },
+        Packet::Revalidate(touch),
+        request(OpCode::MULTI, multi()),
+        request(OpCode::SYNC, bytes("/")),
+        Packet::Ack(Zxid::new(epoch, 2)),
+        request(OpCode::CREATE, bytes(create("/last"))),
+    ]
+    .map(bytes);
+    fuzz(&script.concat(), |bytes| {
+        let mut server = Server::start(1, 1);
+        let link = server.core.accept(Port::Quorum);
+        server.receive(link, bytes, &script);
+        server.core.board().tree().stat("/last").is_some()
+    });
+}
+
+#[test]
+fn the_link_to_a_leader() {
+    let (epoch, records) = (Epoch(1), records());
+    let script = [
+        bytes(Packet::LeaderInfo { epoch, dialect: Dialect::Zabra }),
+        [bytes(Packet::Snap(records[2].zxid)), ImageWriter::new(tree()).flatten().collect(), bytes(SNAPSHOT_SIGNATURE)]
+            .concat(),
+        bytes(Packet::Proposal(records[3].clone())),
+        bytes(Packet::Commit(records[3].zxid)),
+        bytes(Packet::NewLeader {
+            epoch,
+            config: "server.1=1:2888:3888\nserver.2=2:2888:3888\nversion=100000000".into(),
+        }),
+        bytes(Packet::UpToDate),
+        bytes(Packet::Proposal(records[4].clone())),
+        bytes(Packet::CommitAndActivate { zxid: records[4].zxid, leader: ServerId(2) }),
+        bytes(Packet::Inform(records[5].clone())),
+        bytes(Packet::Handover(ServerId(1))),
+    ];
+    fuzz(&script.concat(), |bytes| {
+        let mut server = Server::start(2, 1);
+        server.hear(&election());
+        let (link, _) = *server.dialled.iter().find(|(_, port)| *port == 2888).unwrap();
+        server.receive(link, bytes, &script);
+        server.core.board().tree().zxid() == records[5].zxid
+    });
+}
+
+fn fuzz_file(name: &str) {
+    let (directory, tree) = (TempDir::new().unwrap(), tree());
+    let mut writer = store(&directory);
+    writer
+        .perform(Op::Install(Snapshot { zxid: tree.zxid(), digest: 0, image: Box::new(ImageWriter::new(tree)) }))
+        .unwrap();
+    records().into_iter().skip(3).for_each(|record| writer.perform(Op::Append(record)).unwrap());
+    writer.flush().unwrap();
+    let (path, settings) = (directory.path().join(name), Plan::plain(0, 1).settings(1));
+    fuzz(&std::fs::read(&path).unwrap().into_iter().take(700).collect::<Vec<_>>(), |bytes| {
+        std::fs::write(&path, bytes).unwrap();
+        boot(&store(&directory), &settings).is_ok()
+    });
+}
+
+#[test]
+fn a_log() {
+    fuzz_file("log.100000004");
+}
+
+#[test]
+fn a_snapshot() {
+    fuzz_file("snapshot.100000003");
+}
