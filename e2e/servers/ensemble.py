@@ -30,7 +30,7 @@ SETTINGS = {
     "DigestAuthenticationProvider.superDigest": "super:D/InIHSb7yEEbrWz8b9l71RjZJU=",
 }
 
-Kind = Literal["zabra", "apache"]
+Kind = Literal["zabra", "apache", "apache-3.8"]
 T = TypeVar("T")
 
 
@@ -54,9 +54,11 @@ def zabra_binary() -> str:
 
 
 @functools.cache
-def java() -> list[str]:
+def java(release: str = "3.9") -> list[str]:
     """Starts a JVM that has Apache ZooKeeper's classes."""
-    class_path = subprocess.run([E2E / "apache-zookeeper"], check=True, stdout=subprocess.PIPE, text=True).stdout
+    class_path = subprocess.run(
+        [E2E / "apache-zookeeper", release], check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
     return ["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", class_path.strip()]
 
 
@@ -117,9 +119,14 @@ class Server:
             command = [zabra_binary(), "serve"]
         else:
             main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
-            command = [*java(), "-Dzookeeper.admin.enableServer=false", main]
+            release = "3.8" if self.kind == "apache-3.8" else "3.9"
+            command = [*java(release), "-Dzookeeper.admin.enableServer=false", *self.java_properties(), main]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen([*self.launcher, *command, self.config], stdout=log, stderr=log)
+
+    def java_properties(self) -> list[str]:
+        """The settings that Apache takes only from its command line."""
+        return [f"-D{line}" for line in self.config.read_text().splitlines() if line.startswith("znode.")]
 
     def send(self, number: int) -> None:
         assert self.process

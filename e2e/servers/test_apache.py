@@ -1,12 +1,14 @@
 """Zabra and Apache ZooKeeper in one ensemble. Apache checks our digest after every write, and we check its."""
 
 import signal
-import subprocess
 
 import pytest
 
-from .ensemble import eventually, java
+from . import protocol
+from .ensemble import SUPER_USER, eventually
 from .load import write_one_of_everything, writing
+from .protocol import Call, Op, pack
+from .raw import Raw, request
 
 pytestmark = pytest.mark.apache
 
@@ -71,17 +73,19 @@ def test_catches_up_from_a_busy_apache_leader(make):
     ensemble.assert_identical()
 
 
-def test_a_live_ensemble_is_swapped_there_and_back(make):
-    ensemble = make("apache", "apache", "apache", snapCount="200")
+@pytest.mark.parametrize("apache", ["apache", "apache-3.8"])
+def test_a_live_ensemble_is_swapped_there_and_back(make, apache):
+    ensemble = make(apache, apache, apache, snapCount="200")
     ensemble.start()
     write_one_of_everything(ensemble.client(timeout=30), "/before")
     with writing(ensemble.client(timeout=30)) as writer:
-        for kind in ("zabra", "apache"):
+        for kind in ("zabra", apache):
             for server in ensemble.servers:
                 server.stop(signal.SIGTERM)
                 server.start(kind)
                 ensemble.leader()
                 writer.await_progress()
+                write_one_of_everything(ensemble.client(server), f"/{kind}-{server.myid}")
     assert any(path.startswith("/before/ephemeral-") for path in ensemble.assert_identical())
     for server in ensemble.servers:
         assert "igests are not matching" not in server.log.read_text()
@@ -103,10 +107,60 @@ def test_each_kind_starts_on_the_others_directory(make, compression):
     assert any(server.data.glob(f"version-2/snapshot.*{compression}"))
 
 
-def test_zkcli_reads_writes_and_watches(three):
-    script = "create /cli one\nget -w /cli\nset /cli two\nsync /cli\nget -s /cli\nls /\ndeleteall /cli\nquit\n"
-    command = [*java(), "org.apache.zookeeper.ZooKeeperMain", "-server", three[1].address, "-waitforconnection"]
-    output = subprocess.run(command, input=script, capture_output=True, text=True, timeout=120).stdout
-    for expected in ("\none\n", "type:NodeDataChanged path:/cli", "two\n", "dataVersion = 1", "[cli, zookeeper]"):
-        assert expected in output
-    assert three.client(three[1]).exists("/cli") is None
+@pytest.mark.parametrize("leader_kind", ["apache", "zabra"])
+def test_containers_ttls_and_unreadable_writes_pass_between_the_kinds(make, leader_kind):
+    follower_kind = "zabra" if leader_kind == "apache" else "apache"
+    settings = {"extendedTypesEnabled": "true", "znode.container.checkIntervalMs": "100"}
+    ensemble = make(follower_kind, leader_kind, leader_kind, **settings)
+    ensemble.start()
+    depose_until(ensemble, leader_kind)
+    session = Raw(ensemble[1])
+    special = [protocol.create_container("/box"), protocol.create("/box/a"), protocol.create_ttl("/short", 50)]
+    for call, error in [
+        (protocol.multi(Op.MULTI, special), 0),
+        (protocol.create_ttl("/long", 3_600_000), 0),
+        (Call(Op.SET_DATA, pack("/long")), -5),
+        (Call(Op.SET_ACL, b"x"), -5),
+        (Call(Op.DELETE, pack("/box/a", -1)), 0),
+    ]:
+        assert session.ask(request(1, *call)).error == error
+    client = ensemble.client()
+    eventually(lambda: client.sync("/") and sorted(client.get_children("/")) == ["long", "zookeeper"])
+    ensemble.assert_identical()
+
+
+def test_a_local_session_of_an_apache_follower_writes_and_is_upgraded(make):
+    ensemble = make("apache", "zabra", "zabra", localSessionsEnabled="true", localSessionsUpgradingEnabled="true")
+    ensemble.start()
+    leader = depose_until(ensemble, "zabra")
+    client = ensemble.client(ensemble[1])
+    client.create("/written")
+    assert leader.metrics()["zk_global_sessions"] == "0"
+    client.create("/owned", ephemeral=True)
+    assert ensemble.assert_identical()["/owned"][0][1].ephemeralOwner == client.client_id[0]
+
+
+def test_both_kinds_show_the_same_membership(make):
+    ensemble = make("apache", "zabra", "zabra", observers=["zabra"])
+    ensemble.start()
+    (theirs, their_stat), (ours, our_stat) = (ensemble.client(ensemble[n]).get("/zookeeper/config") for n in (1, 2))
+    assert ours == theirs and f";{ensemble[3].address}".encode() in ours
+    assert our_stat._replace(mtime=0) == their_stat._replace(mtime=0)
+
+
+def test_apache_takes_over_a_membership_that_changed_under_zabra(make):
+    ensemble = make("zabra", "zabra", "zabra", "zabra", reconfigEnabled="true")
+    ensemble.start()
+    ensemble[4].stop()
+    ensemble.leader()
+    members, _ = ensemble.client(auth_data=[("digest", SUPER_USER)]).reconfig(None, "4", None)
+    for server in ensemble.running():
+        eventually(lambda server=server: "dynamicConfigFile=" in server.config.read_text())
+    for server in ensemble.running():
+        server.stop()
+
+    # Two are a majority of the new membership only.
+    for myid in (1, 2):
+        ensemble[myid].start("apache")
+    ensemble.leader()
+    assert ensemble.client(ensemble[1]).get("/zookeeper/config")[0].split()[:-1] == members.split()[:-1]

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use zabra_replica::{Client, Traffic};
 use zabra_wire::txn::DIGEST_VERSION;
 use zabra_wire::{SessionId, Zxid};
-use zabra_zab::Member;
+use zabra_zab::{Address, Member};
 
 use super::facts::{Errand, Facts, NOT_SERVING, VERSION, abbreviation, environment, latency_ms, millis, unix_ms};
 use super::http::{Shared, has_token};
@@ -259,12 +259,14 @@ fn zab_state(facts: &Facts) -> Value {
     if facts.is_standalone() || facts.read_only {
         return json!({ "voting": false, "zabstate": "" });
     }
+    // Apache lets a server have several addresses.
+    let several = |one: &Address| json!({ "one": one.to_string(), "all_addresses": [one.to_string()], "empty": false });
     let (zxid, own) = (facts.tree.zxid(), facts.own_member());
     json!({
         "myid": facts.id(),
         "is_leader": facts.is_leader(),
-        "quorum_address": own.map(|own| own.quorum.to_string()),
-        "election_address": own.map(|own| own.election().to_string()),
+        "quorum_address": own.map(|own| several(&own.quorum)),
+        "election_address": own.map(|own| several(&own.election())),
         "client_address": facts.server.config.client.to_string(),
         "voting": own.is_some_and(|own| !own.observer),
         "last_zxid": zxid.to_string(),

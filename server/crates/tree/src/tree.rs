@@ -36,7 +36,7 @@ impl Default for Tree {
         for path in [path::SYSTEM, path::QUOTA] {
             tree.insert(path, Node::new(path, Some(b""), Acl::OPEN, Meta::default()));
         }
-        tree.set_config("", Zxid::ZERO, 0);
+        tree.add_config_node();
         tree
     }
 }
@@ -111,16 +111,20 @@ impl Tree {
 
     /// Shows the membership in `/zookeeper/config`. Each server does this for itself, outside the digest.
     pub fn set_config(&mut self, text: &str, version: Zxid, time: i64) {
-        let readable = Acl::new(&[AclEntry { perms: Perms::READ, identity: Identity::ANYONE }]);
         if self.node(path::CONFIG).is_none() {
-            self.insert(
-                path::CONFIG,
-                Node::new(path::CONFIG, None, readable, Meta { aversion: -1, ..Meta::default() }),
-            );
+            self.add_config_node();
         }
         self.set_data(path::CONFIG, Some(text.as_bytes()), |meta| {
             (meta.version, meta.mzxid, meta.mtime) = (-1, version, time);
         });
+    }
+
+    fn add_config_node(&mut self) {
+        let readable = Acl::new(&[AclEntry { perms: Perms::READ, identity: Identity::ANYONE }]);
+        self.insert(
+            path::CONFIG,
+            Node::new(path::CONFIG, Some(b""), readable, Meta { aversion: -1, ..Meta::default() }),
+        );
     }
 
     pub(crate) fn ephemerals(&self, session: SessionId) -> OrdSet<SmolStr> {

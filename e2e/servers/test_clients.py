@@ -1,0 +1,74 @@
+"""Clients in other languages, across the death of the leader.
+
+Each program prints `ready` when it has set itself up, and goes on when it gets a line.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from .ensemble import java
+
+pytestmark = pytest.mark.apache
+
+PROGRAMS = Path(__file__).parent / "clients"
+
+
+def install(package):
+    if subprocess.run(["dpkg", "--status", package], capture_output=True).returncode:
+        environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+        subprocess.run(["apt-get", "update", "-qq"], check=True)
+        subprocess.run(["apt-get", "install", "-yqq", "--no-install-recommends", package], check=True, env=environment)
+
+
+def across_a_leader_change(ensemble, command, before="", after="\n"):
+    """Returns what the program printed once the leader had gone."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["timeout", "120", *command], **pipes) as program:
+        print(before, end="", file=program.stdin, flush=True)
+        assert any(line.strip() == "ready" for line in program.stdout)
+        ensemble.leader().stop()
+        ensemble.leader()
+        print(after, end="", file=program.stdin, flush=True)
+        program.stdin.close()
+        output = program.stdout.read()
+    assert program.returncode == 0, output
+    return output
+
+
+def test_curator_recipes(make):
+    install("libcurator-recipes-java")
+    settings = {"extendedTypesEnabled": "true", "znode.container.checkIntervalMs": "100"}
+    ensemble = make("zabra", "zabra", "zabra", **settings)
+    leader = ensemble.start()
+    *options, class_path = java()
+    jars = [
+        f"/usr/share/java/{name}.jar" for name in ("curator-recipes", "curator-framework", "curator-client", "guava")
+    ]
+    # Curator is told only of the server that will die, and must learn of the others from /zookeeper/config.
+    command = [*options, ":".join([class_path, *jars]), PROGRAMS / "Recipes.java", leader.address]
+    assert across_a_leader_change(ensemble, command).split() == ["done"]
+
+
+def test_the_c_client(three, tmp_path):
+    install("libzookeeper-mt-dev")
+    subprocess.run(["cc", "-DTHREADED", PROGRAMS / "client.c", "-lzookeeper_mt", "-o", tmp_path / "client"], check=True)
+    in_order = [three.leader(), *three.followers()]
+    command = [tmp_path / "client", ",".join(server.address for server in in_order)]
+    assert across_a_leader_change(three, command).split() == ["done"]
+
+
+def test_zkcli(three):
+    follower = three.followers()[0]
+    command = [*java(), "org.apache.zookeeper.ZooKeeperMain", "-server", follower.address, "-waitforconnection"]
+    before = "create /cli one\nsetquota -n 5 /cli\naddWatch /cli\ncreate -e /cli/mine ready\nget /cli/mine\n"
+    after = (
+        "set /cli two\nsync /cli\nget -s /cli\nls /\ngetEphemerals /\nlistquota /cli\nwhoami\ndeleteall /cli\nquit\n"
+    )
+    output = across_a_leader_change(three, command, before, after)
+    for expected in ("NodeDataChanged path:/cli", "two\n", "dataVersion = 1", "[cli, zookeeper]", "[/cli/mine]"):
+        assert expected in output
+    assert "count=2,bytes=8" in output and "ip: 127.0.0.1" in output
+    assert three.client(follower).exists("/cli") is None

@@ -1,0 +1,68 @@
+"""Apache and Zabra get the same requests, and every reply, error, Stat and event must agree."""
+
+import os
+from collections import Counter
+
+import pytest
+
+from .differential import SESSIONS, Side, Stream, authenticate
+from .protocol import Op
+
+pytestmark = pytest.mark.apache
+
+SEEDS = int(os.environ.get("ZABRA_DIFFERENTIAL_SEEDS", 4))
+STEPS = 2000
+SETTINGS = {
+    "extendedTypesEnabled": "true",
+    "enforceQuota": "true",
+    "znode.container.checkIntervalMs": "3600000",
+    "forceSync": "no",
+    # Apache's cache of replies does not notice that a quota's usage has changed.
+    "maxResponseCacheSize": "0",
+}
+# No node, no permission, bad version, ephemeral parent, exists, not empty, bad ACL, no watcher, bad arguments.
+ERRORS = {-101, -102, -103, -108, -110, -111, -114, -121, -8}
+QUOTA_EXCEEDED = -125
+
+
+def draw_step(stream):
+    random = stream.random
+    session = random.randrange(SESSIONS)
+    match random.randrange(60):
+        case 0:
+            return Side.replace, session
+        case 1:
+            return Side.reconnect, session
+        case 2:
+            return Side.perform, session, [authenticate(random.choice(["alice:secret", "bob:other"]))]
+        case 3:
+            lists = [stream.some(lambda: random.choice(stream.paths)) for _ in range(random.choice([3, 5]))]
+            return Side.set_watches, random.randrange(40), lists
+        case 4:
+            return Side.prune, random.choice(stream.paths)
+    return Side.perform, session, stream.burst()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_requests_get_the_same_answers(make, seed):
+    ensembles = [make(kind, **SETTINGS) for kind in ("apache", "zabra")]
+    apache, zabra = (Side(ensemble.start()) for ensemble in ensembles)
+    stream = Stream(seed, quotas=seed % 2 == 1)
+    succeeded, errors, events = Counter(), Counter(), 0
+    for number in range(STEPS):
+        action, *arguments = draw_step(stream)
+        expected = action(apache, *arguments)
+        actual = action(zabra, *arguments)
+        assert actual == expected, f"step {number}, {action.__name__}{arguments}:\n{actual}\nis not\n{expected}"
+        replies = [heard for heard in expected[0] if heard[0] != "event"]
+        events += len(expected[0]) - len(replies) + sum(map(len, expected[1]))
+        for op, _, error, result in replies:
+            (errors if error else succeeded)[error or op] += 1
+            if op in (Op.CREATE, Op.CREATE2, Op.CREATE_TTL) and not error:
+                stream.learn(result if op == Op.CREATE else result[0])
+
+    # A stream that only ever failed, or never did, would prove little.
+    print(f"{succeeded.total()} successes, {errors.total()} errors and {events} events agree")
+    assert set(succeeded) >= set(Op) - {Op.ERROR, Op.CHECK, Op.PING}
+    assert set(errors) >= ERRORS | ({QUOTA_EXCEEDED} if stream.quotas else set())
+    assert events > 100
