@@ -91,12 +91,19 @@ def test_a_live_ensemble_is_swapped_there_and_back(make, apache):
         assert "igests are not matching" not in server.log.read_text()
 
 
-@pytest.mark.parametrize("compression", ["", "gz", "snappy"])
-def test_each_kind_starts_on_the_others_directory(make, compression):
-    ensemble = make("apache", snapCount="10", **{"snapshot.compression.method": compression})
+# Switches off all that Apache has added to its files since 3.5.
+AS_IN_3_5 = {"digest.enabled": "false", "closeSessionTxn.enabled": "false"}
+
+
+@pytest.mark.parametrize(
+    ("apache", "compression", "settings"),
+    [("apache", "", {}), ("apache", "gz", {}), ("apache", "snappy", {}), ("apache-3.8", "", AS_IN_3_5)],
+)
+def test_each_kind_starts_on_the_others_directory(make, apache, compression, settings):
+    ensemble = make(apache, snapCount="10", **{"snapshot.compression.method": compression}, **settings)
     server = ensemble.start()
     owner = ensemble.client(timeout=30)
-    for step, kind in enumerate(("zabra", "apache", "zabra")):
+    for step, kind in enumerate(("zabra", apache, "zabra")):
         eventually(lambda: owner.connected)
         write_one_of_everything(owner, f"/{step}")
         before = ensemble.dump(server)

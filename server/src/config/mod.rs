@@ -74,7 +74,7 @@ pub fn load(path: Option<&Path>, ordinal: Option<u32>) -> Result<Config> {
 }
 
 fn read(properties: &mut Properties, ordinal: Option<u32>, path: Option<&Path>, text: String) -> Result<Config> {
-    let data_dir = PathBuf::from(properties.text("dataDir").ok_or_else(|| properties.error("dataDir", "is not set"))?);
+    let data_dir = PathBuf::from(properties.text("dataDir").ok_or_else(|| properties.missing("dataDir"))?);
     let log_dir = properties.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from);
     if properties.flag("datadir.autocreate")? == Some(false)
         && let Some(missing) = [&data_dir, &log_dir].into_iter().find(|directory| !directory.is_dir())
@@ -194,7 +194,7 @@ fn read_client_address(properties: &mut Properties, me: Option<&Member>) -> Resu
             .error("clientPort", format!("{port} differs from the {} in this server's server.N line", listed.port))),
         (Some(listed), _) => Ok(Address { host: host.unwrap_or(listed.host), port: listed.port }),
         (None, Some(port)) => Ok(Address { host: host.unwrap_or(ANY_HOST.into()), port }),
-        (None, None) => Err(properties.error("clientPort", "is not set")),
+        (None, None) => Err(properties.missing("clientPort")),
     }
 }
 

@@ -39,6 +39,14 @@ impl Properties {
         anyhow!("{}: {key}: {cause}", self.path.display())
     }
 
+    /// The error for a key that must be set.
+    pub fn missing(&self, key: &str) -> Error {
+        match self.values.keys().find(|other| other.eq_ignore_ascii_case(key)) {
+            Some(other) => self.error(key, format!("is not set, and {other} is another key, since case matters")),
+            None => self.error(key, "is not set"),
+        }
+    }
+
     pub fn text(&mut self, key: &str) -> Option<String> {
         self.values.remove(key).filter(|value| !value.is_empty())
     }

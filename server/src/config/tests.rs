@@ -84,6 +84,18 @@ fn a_bad_value_gives_one_line_with_file_key_and_cause() {
 }
 
 #[test]
+fn a_required_key_in_the_wrong_case_is_pointed_out() {
+    let message = load_text("clientport=2181").err().unwrap().to_string();
+    assert!(message.contains("clientPort: is not set, and clientport is another key"), "{message}");
+}
+
+#[test]
+fn the_autocreate_key_makes_founding_wait_for_its_file() {
+    let founding = |line| load_text(&format!("{ENSEMBLE}{line}")).unwrap().replica.zab.founding;
+    assert_eq!((founding(""), founding("db.autocreate=false")), (Founding::Unanimous, Founding::OnCall));
+}
+
+#[test]
 fn keys_that_only_tune_java_or_are_switched_off_do_no_harm() {
     assert!(
         load_text(&format!("{ENSEMBLE}serverCnxnFactory=x\npreAllocSize=1\nsslQuorum=False\nelectionAlg=3")).is_ok()

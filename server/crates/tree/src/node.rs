@@ -196,3 +196,11 @@ impl ContentHash {
         crc.finalize().into()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_node_stays_small() {
+        assert!(size_of::<super::Node>() <= 104);
+    }
+}
