@@ -1,5 +1,7 @@
 //! Reads.
 
+use std::ops::Bound;
+
 use zabra_wire::client::{EventKind, MultiHeader, Request, SetWatches};
 use zabra_wire::{AclEntry, ErrorCode, Identity, OpCode, Perms, Put, Reader, SessionId};
 
@@ -58,7 +60,8 @@ impl Tree {
     pub fn put_ephemerals(&self, session: SessionId, prefix: &str, out: &mut Vec<u8>) {
         let prefix = if matches!(prefix.trim(), "" | "/") { "" } else { prefix };
         let all = self.ephemerals(session);
-        let paths: Vec<_> = all.iter().map(|path| path.as_str()).filter(|path| path.starts_with(prefix)).collect();
+        let from_prefix = all.range::<_, str>((Bound::Included(prefix), Bound::Unbounded)).map(|path| path.as_str());
+        let paths: Vec<_> = from_prefix.take_while(|path| path.starts_with(prefix)).collect();
         out.put(&paths[..]);
     }
 
