@@ -228,7 +228,8 @@ impl World {
         self.run_until("every server is in step", |world| world.processes.keys().all(|id| world.is_in_step(*id)));
         let before: Vec<_> = self.clients.iter().map(|client| client.acknowledged).collect();
         self.run_until("every client writes", |world| {
-            world.clients.iter().zip(&before).all(|(client, before)| client.acknowledged > *before)
+            world.leader().is_some()
+                && world.clients.iter().zip(&before).all(|(client, before)| client.acknowledged > *before)
         });
     }
 
