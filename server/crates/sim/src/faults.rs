@@ -58,6 +58,7 @@ impl World {
         debug!(at = ?self.now(), "FAULT rot on server {id}");
         self.stall_disk(id, Duration::from_secs(1));
         self.crash(id, Crash::Kill);
+        self.rotten.insert(id);
         self.disks[&id].rot(&mut self.outside.timeline.rng);
         self.note_lost_disk(id);
     }

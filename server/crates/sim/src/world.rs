@@ -64,6 +64,7 @@ pub struct World {
     pub(crate) clients: Vec<Client>,
     /// Servers not yet known to have all their data on disk: at first everyone, later those that lost it.
     pub(crate) unproven: BTreeSet<u64>,
+    pub(crate) rotten: BTreeSet<u64>,
     /// Founders that the operator has yet to see founded.
     uncalled: BTreeSet<u64>,
 }
@@ -84,6 +85,7 @@ impl World {
             processes: BTreeMap::new(),
             clients: (0..plan.clients).map(|index| Client::new(index, &plan, &mut outside)).collect(),
             unproven: (1..=plan.servers()).collect(),
+            rotten: BTreeSet::new(),
             uncalled: (1..=plan.voters).filter(|_| plan.founding == Founding::OnCall).collect(),
             outside,
             plan,
@@ -123,10 +125,12 @@ impl World {
     }
 
     fn disk_failed(&mut self, id: u64, error: Error) {
-        assert!(
-            matches!(&error, Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::StorageFull),
-            "server {id}: {error}"
-        );
+        let is_ours = match &error {
+            Error::Io { cause, .. } => cause.kind() == std::io::ErrorKind::StorageFull,
+            // Rot in an old log shows only when a truncation reads it.
+            Error::Damaged { .. } => self.processes.contains_key(&id) && self.rotten.contains(&id),
+        };
+        assert!(is_ours, "server {id}: {error}");
         debug!("{error}");
         let how = self.pick(&[Crash::Kill, Crash::PowerCut]);
         self.crash(id, how);
