@@ -184,7 +184,7 @@ impl World {
         let victim = leader.filter(|_| rng.random_bool(0.4)).unwrap_or_else(|| rng.random_range(1..=servers));
         let (client, time) = (rng.random_range(0..self.clients.len()), between(rng, 0..5000));
         let how = if rng.random() { Crash::Kill } else { Crash::PowerCut };
-        match rng.random_range(0..22) {
+        match rng.random_range(0..25) {
             0..=3 => self.crash_for_a_while(victim, how),
             4 => (1..=servers).for_each(|id| self.crash_for_a_while(id, Crash::PowerCut)),
             5 | 6 => self.isolate(&[victim], time),
@@ -216,9 +216,28 @@ impl World {
                 .filter(|id| *id != other)
                 .for_each(|id| self.cut_hosts(Host::Client(client), Host::Server(id), time)),
             17 => self.hand_over(victim),
-            18 | 19 if self.plan.loses_disks => self.lose_a_disk(victim, how),
+            18..=20 => self.ambush(victim, how),
+            21 | 22 if self.plan.loses_disks => self.lose_a_disk(victim, how),
             _ if self.plan.reconfig => self.change_members(),
             _ => {}
+        }
+    }
+
+    /// Leaves a server alone with what it has logged, then cuts power just as the next change of leader completes.
+    fn ambush(&mut self, id: u64, how: Crash) {
+        let others: Vec<_> = (1..=self.plan.servers()).filter(|other| *other != id).collect();
+        let (epoch, step) = (self.consensus(id).map(|report| report.epoch), Duration::from_millis(2));
+        self.isolate(&[id], step * 150);
+        self.run_for(step * 150);
+        others.iter().for_each(|other| self.crash_for_a_while(*other, how));
+        for _ in 0..1000 {
+            self.run_for(step);
+            if self.leader().and_then(|leader| self.consensus(leader)).is_some_and(|report| Some(report.epoch) > epoch)
+            {
+                let delay = between(&mut self.outside.timeline.rng, 0..self.plan.disk_ms);
+                self.run_for(delay);
+                return (1..=self.plan.servers()).for_each(|id| self.crash_for_a_while(id, Crash::PowerCut));
+            }
         }
     }
 

@@ -74,6 +74,27 @@ fn history_then_epoch_are_stored_before_a_new_leader_is_acknowledged() {
     sweep(|seed| Plan { disk_ms: 40, ..three(seed) }, lose_power_during_sync);
 }
 
+/// 4785, 3023
+#[test]
+fn what_only_the_leader_had_is_on_a_quorum_before_it_is_shown() {
+    sweep(
+        |seed| Plan { disk_ms: 100, ..three(seed) },
+        |world, Cast { leader, a, b }, _| {
+            let before = epoch(world);
+            world.isolate(&[leader], ms(400));
+            world.run_for(ms(400));
+            [a, b].into_iter().for_each(|id| world.crash(id, Crash::Kill));
+            world.start(a);
+            world.run_until("the leader leads again", |world| world.leader().is_some() && epoch(world) > before);
+            world.stall_disk(a, ms(1000));
+            world.run_for(ms(50));
+            [leader, a].into_iter().for_each(|id| world.crash(id, Crash::PowerCut));
+            [a, b].into_iter().for_each(|id| world.start(id));
+            world.settle();
+        },
+    );
+}
+
 /// 3104, 3642
 #[test]
 fn a_received_snapshot_is_history_only_once_it_is_stored() {
