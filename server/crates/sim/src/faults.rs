@@ -186,7 +186,7 @@ impl World {
         let how = if rng.random() { Crash::Kill } else { Crash::PowerCut };
         match rng.random_range(0..25) {
             0..=3 => self.crash_for_a_while(victim, how),
-            4 => (1..=servers).for_each(|id| self.crash_for_a_while(id, Crash::PowerCut)),
+            4 => self.black_out(victim, time / 10),
             5 | 6 => self.isolate(&[victim], time),
             7 => self.isolate(&[victim, other], time),
             8 => self.cut(victim, other, time),
@@ -236,9 +236,16 @@ impl World {
             {
                 let delay = between(&mut self.outside.timeline.rng, 0..self.plan.disk_ms);
                 self.run_for(delay);
-                return (1..=self.plan.servers()).for_each(|id| self.crash_for_a_while(id, Crash::PowerCut));
+                return self.black_out(id, Duration::ZERO);
             }
         }
+    }
+
+    /// Cuts all power, after a time in which only one server's disk has worked.
+    fn black_out(&mut self, spared: u64, time: Duration) {
+        (1..=self.plan.servers()).filter(|id| *id != spared).for_each(|id| self.stall_disk(id, time * 2));
+        self.run_for(time);
+        (1..=self.plan.servers()).for_each(|id| self.crash_for_a_while(id, Crash::PowerCut));
     }
 
     fn crash_for_a_while(&mut self, id: u64, how: Crash) {

@@ -95,6 +95,17 @@ fn what_only_the_leader_had_is_on_a_quorum_before_it_is_shown() {
     );
 }
 
+#[test]
+fn only_a_finished_fsync_is_acknowledged() {
+    sweep(three, |world, Cast { leader, a, b }, _| {
+        [a, b].into_iter().for_each(|id| world.stall_disk(id, ms(1000)));
+        world.run_for(ms(500));
+        [leader, a, b].into_iter().for_each(|id| world.crash(id, Crash::PowerCut));
+        [a, b].into_iter().for_each(|id| world.start(id));
+        world.settle();
+    });
+}
+
 /// 3104, 3642
 #[test]
 fn a_received_snapshot_is_history_only_once_it_is_stored() {
