@@ -36,10 +36,10 @@ impl World {
             }
         }
         disk.fail_after(None);
-        let sockets: Vec<_> = outside.network.open_sockets().filter(|(_, host)| *host == Host::Server(id)).collect();
+        let sockets: Vec<_> = outside.network.open_sockets().filter(|(_, host, _)| *host == Host::Server(id)).collect();
         sockets
             .into_iter()
-            .for_each(|(socket, _)| outside.network.close(&mut outside.timeline, socket, how == Crash::Kill));
+            .for_each(|(socket, ..)| outside.network.close(&mut outside.timeline, socket, how == Crash::Kill));
         if how == Crash::PowerCut {
             outside.network.unpowered.insert(Host::Server(id));
             disk.lose_power(&mut outside.timeline.rng);
@@ -115,7 +115,17 @@ impl World {
 
     /// Every client loses its connection, and no server is told.
     pub fn reset_clients(&mut self) {
-        for (socket, _) in self.outside.network.open_sockets().filter(|(_, host)| matches!(host, Host::Client(_))) {
+        self.reset(|host, _| matches!(host, Host::Client(_)));
+    }
+
+    /// A server loses its connections to the other servers, which are not told.
+    pub fn reset_peers_of(&mut self, id: u64) {
+        debug!(at = ?self.now(), "FAULT the links of server {id} are reset");
+        self.reset(|host, peer| host == Host::Server(id) && matches!(peer, Host::Server(_)));
+    }
+
+    fn reset(&mut self, is_hit: impl Fn(Host, Host) -> bool) {
+        for (socket, ..) in self.outside.network.open_sockets().filter(|(_, host, peer)| is_hit(*host, *peer)) {
             self.outside.timeline.after(Duration::ZERO, Event::Reset(socket));
         }
     }
@@ -184,7 +194,7 @@ impl World {
         let victim = leader.filter(|_| rng.random_bool(0.4)).unwrap_or_else(|| rng.random_range(1..=servers));
         let (client, time) = (rng.random_range(0..self.clients.len()), between(rng, 0..5000));
         let how = if rng.random() { Crash::Kill } else { Crash::PowerCut };
-        match rng.random_range(0..25) {
+        match rng.random_range(0..26) {
             0..=3 => self.crash_for_a_while(victim, how),
             4 => self.black_out(victim, time / 10),
             5 | 6 => self.isolate(&[victim], time),
@@ -198,7 +208,7 @@ impl World {
                 self.fill_disk(victim, calls);
             }
             13 => {
-                for (socket, _) in self.outside.network.open_sockets().sample(rng, 3) {
+                for (socket, ..) in self.outside.network.open_sockets().sample(rng, 3) {
                     self.outside.timeline.after(Duration::ZERO, Event::Reset(socket));
                 }
             }
@@ -217,6 +227,7 @@ impl World {
                 .for_each(|id| self.cut_hosts(Host::Client(client), Host::Server(id), time)),
             17 => self.hand_over(victim),
             18..=20 => self.ambush(victim, how),
+            23 => self.reset_peers_of(victim),
             21 | 22 if self.plan.loses_disks => self.lose_a_disk(victim, how),
             _ if self.plan.reconfig => self.change_members(),
             _ => {}

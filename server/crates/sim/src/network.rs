@@ -109,8 +109,8 @@ impl Network {
         self.ends.get(&socket).filter(|end| end.is_open).map(|end| end.host)
     }
 
-    pub fn open_sockets(&self) -> impl Iterator<Item = (Socket, Host)> {
-        self.ends.iter().filter(|(_, end)| end.is_open).map(|(socket, end)| (*socket, end.host))
+    pub fn open_sockets(&self) -> impl Iterator<Item = (Socket, Host, Host)> {
+        self.ends.iter().filter(|(_, end)| end.is_open).map(|(socket, end)| (*socket, end.host, end.peer))
     }
 
     fn delay(&self, rng: &mut Rng, end: &End) -> Duration {

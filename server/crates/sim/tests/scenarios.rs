@@ -84,6 +84,7 @@ fn what_only_the_leader_had_is_on_a_quorum_before_it_is_shown() {
             world.isolate(&[leader], ms(400));
             world.run_for(ms(400));
             [a, b].into_iter().for_each(|id| world.crash(id, Crash::Kill));
+            world.run_for(ms(300));
             world.start(a);
             world.run_until("the leader leads again", |world| world.leader().is_some() && epoch(world) > before);
             world.stall_disk(a, ms(1000));
@@ -340,5 +341,18 @@ fn a_write_left_with_a_cut_off_server_never_follows_its_session_elsewhere() {
         world.run_for(ms(300 + 10 * step));
         world.crash(leader, Crash::Kill);
         world.run_for(ms(3000));
+    });
+}
+
+#[test]
+fn a_write_is_not_sent_again_to_a_leader_that_may_have_it() {
+    sweep(three, |world, Cast { leader, a, b }, _| {
+        (0..4).for_each(|client| world.pin_client(client, Some(a)));
+        world.reset_clients();
+        world.settle();
+        [leader, b].into_iter().for_each(|id| world.stall_disk(id, ms(600)));
+        world.run_for(ms(200));
+        world.reset_peers_of(a);
+        world.run_for(ms(1000));
     });
 }
