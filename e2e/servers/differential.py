@@ -99,7 +99,9 @@ class Stream:
             (4, lambda: Call(Op.SET_ACL, pack(self.path(), self.acl(0.4), self.version()))),
             (25, lambda: self.read(Op.EXISTS, Op.GET_DATA, Op.GET_CHILDREN, Op.GET_CHILDREN2)),
             (3, lambda: multi(Op.MULTI_READ, self.some(lambda: self.read(Op.GET_DATA, Op.GET_CHILDREN)))),
-            (7, lambda: Call(choose([Op.GET_ACL, Op.GET_ALL_CHILDREN_NUMBER, Op.SYNC]), pack(self.path()))),
+            (6, lambda: Call(choose([Op.GET_ACL, Op.GET_ALL_CHILDREN_NUMBER]), pack(self.path()))),
+            # No odd paths: Apache would echo an emoji as something that is not UTF-8.
+            (1, lambda: Call(Op.SYNC, pack(choose(self.paths)))),
             (2, lambda: Call(Op.GET_EPHEMERALS, pack(choose(["", "/", " ", "/a", "/a/", "/b", "x"])))),
             (3, lambda: Call(Op.ADD_WATCH, pack(self.path(), self.rarely([2], choose([0, 1]))))),
             (3, lambda: Call(choose([Op.CHECK_WATCHES, Op.REMOVE_WATCHES]), pack(self.path(), choose(range(6))))),
@@ -120,6 +122,8 @@ class Stream:
     def burst(self) -> list[Call]:
         if self.random.random() < 0.04:
             return self.second_thoughts()
+        if self.random.random() < 0.02:
+            return [protocol.create(parent := self.path(), flags=1), protocol.create(f"{parent}/a")]
         # A quota is checked against what has committed, so with writes in flight the outcome is a race.
         calls = [self.call() for _ in range(1 if self.quotas else self.random.choice([1, 1, 2, 6]))]
         # So it is after a setACL, which Apache does not hold against later writes until it has committed.
