@@ -86,7 +86,7 @@ fn server(cluster: &Cluster, group: Group, ordinal: u16, role: Role, leader: Opt
         node: Some(format!("node{myid}")),
         revision: Some(REVISION.into()),
         is_ready: role.is_serving(),
-        state: ServerState::Reporting { address: ADDRESS, report },
+        state: ServerState::Reporting { address: ADDRESS, report: Box::new(report) },
     }
 }
 

@@ -83,7 +83,7 @@ async fn examine(admin: &AdminClient, names: &Names, record: Option<&Record>, po
     let myid = group.myid(ordinal);
     let state = match pod::address(pod) {
         Ok(address) => ask(admin, address, myid, record).await,
-        Err(state) => *state,
+        Err(state) => state,
     };
     Some(Server {
         name,

@@ -67,7 +67,7 @@ pub enum ServerState {
     Silent(String),
     Reporting {
         address: IpAddr,
-        report: Status,
+        report: Box<Status>,
     },
 }
 
@@ -98,7 +98,7 @@ impl ServerState {
         } else if record.is_some_and(|record| report.ensemble_id.as_ref() != Some(&record.ensemble_id)) {
             Self::Silent("answers for another ensemble".into())
         } else {
-            Self::Reporting { address, report }
+            Self::Reporting { address, report: Box::new(report) }
         }
     }
 }

@@ -13,8 +13,8 @@ pub fn is_ready(pod: &Pod) -> bool {
 }
 
 /// Where to ask the pod for its report, or else what keeps it from running.
-pub fn address(pod: &Pod) -> Result<IpAddr, Box<ServerState>> {
-    let waiting = |why: &str| Box::new(ServerState::Waiting(why.to_owned()));
+pub fn address(pod: &Pod) -> Result<IpAddr, ServerState> {
+    let waiting = |why: &str| ServerState::Waiting(why.to_owned());
     if pod.metadata.deletion_timestamp.is_some() {
         return Err(waiting("is being deleted"));
     }
@@ -24,7 +24,7 @@ pub fn address(pod: &Pod) -> Result<IpAddr, Box<ServerState>> {
     let status = pod.status.as_ref();
     let containers = status.and_then(|status| status.container_statuses.as_deref()).unwrap_or_default();
     if let Some(why) = containers.iter().find_map(failure) {
-        return Err(Box::new(ServerState::Failing(why)));
+        return Err(ServerState::Failing(why));
     }
     status.and_then(|status| status.pod_ip.as_ref()?.parse().ok()).ok_or_else(|| waiting("is starting"))
 }
@@ -61,7 +61,7 @@ mod tests {
 
     use super::*;
 
-    fn address_with(mut container: Value) -> Result<IpAddr, Box<ServerState>> {
+    fn address_with(mut container: Value) -> Result<IpAddr, ServerState> {
         container["image"] = "zabra:9".into();
         address(
             &serde_json::from_value(json!({"status": {"podIP": "fd00::7", "containerStatuses": [container]}})).unwrap(),
@@ -69,7 +69,7 @@ mod tests {
     }
 
     fn failure_of(container: Value) -> String {
-        match *address_with(container).unwrap_err() {
+        match address_with(container).unwrap_err() {
             ServerState::Failing(why) => why,
             other => panic!("{other:?}"),
         }
