@@ -28,7 +28,7 @@ def test_words_probes_and_status_agree(three):
 
 def test_a_call_that_changes_anything_needs_the_token(one, make):
     tokenless = make("zabra", **{"zabra.adminTokenFile": ""}).start()
-    for path in ("/found", "/members", "/handover", "/session-bounds"):
+    for path in ("/found", "/members", "/handover", "/session-bounds", "/restore", "/rebuild"):
         assert [one[1].http(path, {}, token)[0] for token in (None, "wrong")] == [401, 401]
         assert tokenless.http(path, {})[0] == 403
 

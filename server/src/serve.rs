@@ -19,7 +19,7 @@ use crate::config::Config;
 use crate::mailbox::{Inbox, Mailbox, mailbox};
 use crate::net::{self, CoreMessage, CoreThread, Dialler, ShardMessage, ShardThread};
 use crate::volume::Volume;
-use crate::{clock, disk};
+use crate::{clock, disk, refound};
 
 const HANDOVER_TIME: Duration = Duration::from_secs(2);
 const DRAIN_TIME: Duration = Duration::from_secs(8);
@@ -84,8 +84,11 @@ async fn start(
     let snapshot_directory = OsDirectory(volume.snapshots.clone());
     let store = Store::new(snapshot_directory.clone(), OsDirectory(volume.logs.clone()), retain);
     let (store, booted) = tokio::task::spawn_blocking({
-        let settings = settings.clone();
-        move || zabra_replica::boot(&store, &settings).map(|booted| (store, booted))
+        let (settings, server) = (settings.clone(), server.clone());
+        move || {
+            refound::obey_order(&server.config, &server.volume)?;
+            anyhow::Ok(zabra_replica::boot(&store, &settings).map(|booted| (store, booted))?)
+        }
     })
     .await??;
     let mut core = Core::new(settings.clone(), booted, rand::random(), clock::now());

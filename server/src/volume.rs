@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, read_id};
 
+/// Below `dataDir` and `dataLogDir`.
+pub const HISTORY: &str = "version-2";
 /// Beside the history, so that whatever wipes one wipes the other.
 const LABEL: &str = "zabra.volume";
 /// Beside the log, which may be on another disk. It holds the volume's id.
@@ -25,6 +27,19 @@ pub struct Label {
     pub from_apache: bool,
 }
 
+impl Label {
+    pub fn read(snapshots: &Path) -> Result<Option<Self>> {
+        let path = snapshots.join(LABEL);
+        match fs::read(&path) {
+            Ok(bytes) => {
+                serde_json::from_slice(&bytes).map(Some).with_context(|| format!("{} is unreadable", path.display()))
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error).with_context(|| path.display().to_string()),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Volume {
     pub label: Label,
@@ -35,7 +50,7 @@ pub struct Volume {
 
 impl Volume {
     pub fn claim(config: &Config) -> Result<Self> {
-        let [snapshots, logs] = [&config.data_dir, &config.log_dir].map(|directory| directory.join("version-2"));
+        let [snapshots, logs] = [&config.data_dir, &config.log_dir].map(|directory| directory.join(HISTORY));
         let mut locks = vec![lock(&snapshots)?];
         create(&logs)?;
         if fs::canonicalize(&logs)? != fs::canonicalize(&snapshots)? {
@@ -47,25 +62,14 @@ impl Volume {
                 logs.display()
             );
         }
-        let path = snapshots.join(LABEL);
-        let (label, is_new) = match fs::read(&path) {
-            Ok(bytes) => {
-                (serde_json::from_slice(&bytes).with_context(|| format!("{} is unreadable", path.display()))?, false)
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+        let (label, is_new) = match Label::read(&snapshots)? {
+            Some(label) => (label, false),
+            None => {
                 let from_apache = holds(&snapshots, "snapshot.")? || holds(&logs, "log.")?;
                 let ensemble_id = config.ensemble_id.clone().filter(|_| !from_apache);
-                (
-                    Label {
-                        format: FORMAT,
-                        volume_id: format!("{:032x}", rand::random::<u128>()),
-                        ensemble_id,
-                        from_apache,
-                    },
-                    true,
-                )
+                let volume_id = format!("{:032x}", rand::random::<u128>());
+                (Label { format: FORMAT, volume_id, ensemble_id, from_apache }, true)
             }
-            Err(error) => return Err(error).with_context(|| path.display().to_string()),
         };
         check(&label, config)?;
         if fs::read(logs.join(LOG_LABEL)).ok().as_deref() != Some(label.volume_id.as_bytes()) {
@@ -81,7 +85,7 @@ impl Volume {
             write_durably(&logs.join(LOG_LABEL), label.volume_id.as_bytes())?;
         }
         if is_new {
-            write_durably(&path, &serde_json::to_vec(&label)?)?;
+            write_durably(&snapshots.join(LABEL), &serde_json::to_vec(&label)?)?;
         }
         Ok(Self { label, snapshots, logs, _locks: locks })
     }

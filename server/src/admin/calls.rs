@@ -11,19 +11,19 @@ use zabra_zab::Member;
 
 use super::http::Shared;
 
-type Outcome = Result<StatusCode, (StatusCode, String)>;
+pub type Outcome = Result<StatusCode, (StatusCode, String)>;
 
-const DONE: Outcome = Ok(StatusCode::NO_CONTENT);
+pub const DONE: Outcome = Ok(StatusCode::NO_CONTENT);
 
-fn refuse(status: StatusCode, reason: impl std::fmt::Display) -> (StatusCode, String) {
+pub fn refuse(status: StatusCode, reason: impl std::fmt::Display) -> (StatusCode, String) {
     (status, format!("{reason}\n"))
 }
 
-fn conflict(reason: impl std::fmt::Display) -> (StatusCode, String) {
+pub fn conflict(reason: impl std::fmt::Display) -> (StatusCode, String) {
     refuse(StatusCode::CONFLICT, reason)
 }
 
-fn loading() -> (StatusCode, String) {
+pub fn loading() -> (StatusCode, String) {
     refuse(StatusCode::SERVICE_UNAVAILABLE, "the data is still loading")
 }
 

@@ -1,4 +1,4 @@
-//! The HTTP port's routes, and the credential that guards those that change something.
+//! The HTTP port's routes, and the credential that guards those that change something or reveal data.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use axum::{Json, Router};
 use constant_time_eq::constant_time_eq;
 use zabra_admin as api;
 
-use super::{Server, calls, commands};
+use super::{Server, backup, calls, commands};
 
 pub type Shared = State<Arc<Server>>;
 
@@ -22,6 +22,11 @@ pub fn router(server: Arc<Server>) -> Router {
         .route(api::MEMBERS_PATH, post(calls::change_members))
         .route(api::HANDOVER_PATH, post(calls::hand_over))
         .route(api::SESSION_BOUNDS_PATH, post(calls::set_session_bounds))
+        .route(api::BACKUP_PATH, get(backup::download))
+        .route(api::RESTORE_PATH, post(backup::restore))
+        .route(api::REBUILD_PATH, post(backup::rebuild))
+        .route("/commands/snapshot", get(backup::download))
+        .route("/commands/snap", get(backup::download))
         // Covers the routes above it.
         .route_layer(from_fn_with_state(server.clone(), require_token))
         .route(api::LIVENESS_PATH, get(async |State(server): Shared| probe(server.is_live(), &server)))

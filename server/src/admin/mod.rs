@@ -1,5 +1,6 @@
 //! What people and tools can ask of a running server, over HTTP or by a four-letter word.
 
+mod backup;
 mod calls;
 mod commands;
 mod dynamic_file;
@@ -13,8 +14,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use zabra_admin::{Learner, Role, Status};
+use zabra_admin::{Learner, Member, Role, Status};
 use zabra_replica::{Board, Consensus, Core};
+use zabra_wire::ServerId;
 use zabra_zab::{Activity, Standing};
 
 pub use self::http::router;
@@ -38,6 +40,7 @@ pub struct Server {
     core: Mailbox<CoreMessage>,
     generation: Mutex<u64>,
     report_turn: Arc<tokio::sync::Mutex<()>>,
+    refounding_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Server {
@@ -49,6 +52,7 @@ impl Server {
             board: OnceLock::new(),
             shards: OnceLock::new(),
             report_turn: Arc::default(),
+            refounding_turn: Arc::default(),
             draining: AtomicBool::new(false),
             core,
             generation,
@@ -101,12 +105,15 @@ impl Server {
         let Some((board, consensus)) = self.board.get().zip(self.consensus()) else { return loading };
         let tree = board.tree();
         let learner = |lag: &zabra_zab::Lag| Learner { id: lag.id.0, observer: lag.observer, lag: lag.transactions };
+        let member = |(id, line): (&ServerId, &zabra_zab::Member)| Member { id: id.0, address: line.to_string() };
         Status {
             role: role_of(&consensus),
             leader: consensus.leader.map(|id| id.0),
             epoch: consensus.epoch.0,
             zxid: tree.zxid().0,
             voters: consensus.membership.voters().map(|id| id.0).collect(),
+            last_logged: consensus.last_logged.0,
+            members: consensus.membership.members.iter().map(member).collect(),
             membership_version: consensus.membership.version.0,
             reconfiguring: !consensus.membership_is_settled,
             learners: consensus.lags.iter().map(learner).collect(),

@@ -18,6 +18,14 @@ pub const MEMBERS_PATH: &str = "/members";
 pub const HANDOVER_PATH: &str = "/handover";
 /// `POST` a [`SessionBounds`] with the bearer token. 204 if it or a later one is in force.
 pub const SESSION_BOUNDS_PATH: &str = "/session-bounds";
+/// `GET` with the bearer token: a snapshot file, exact as of one zxid. 503 unless the server serves.
+pub const BACKUP_PATH: &str = "/backup";
+/// `POST` a backup with the bearer token. 204 as the server restarts to found on it, 400 if it is damaged, 409 unless
+/// the server is a voter without data and without a leader.
+pub const RESTORE_PATH: &str = "/restore";
+/// `POST` a [`Rebuild`] with the bearer token. 204 as the server restarts to found on its own data, 409 if it has
+/// none, or has a leader.
+pub const REBUILD_PATH: &str = "/rebuild";
 
 /// One server's report on itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,8 +44,14 @@ pub struct Status {
     pub epoch: u32,
     /// The last transaction applied.
     pub zxid: u64,
+    /// The last transaction in its log. Without a quorum this may be far ahead of `zxid`.
+    #[serde(default)]
+    pub last_logged: u64,
     /// The myids of the voters in the latest committed membership that this server knows of.
     pub voters: Vec<u64>,
+    /// All that this membership lists, observers too.
+    #[serde(default)]
+    pub members: Vec<Member>,
     /// That membership's version. It only rises. Zero means that only zoo.cfg vouches for it.
     #[serde(default)]
     pub membership_version: u64,
@@ -92,6 +106,14 @@ pub enum Role {
     Standby,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub id: u64,
+    /// The value of its `server.N` line.
+    pub address: String,
+}
+
 /// A server as its leader sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -116,6 +138,15 @@ impl Role {
 pub struct Found {
     /// The call holds for this volume only, so a late or repeated one cannot found a wiped voter again.
     pub volume_id: String,
+}
+
+/// Founds the ensemble again on this server's data, giving up whatever only the other voters held.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rebuild {
+    /// The call holds for this [`Status::volume_id`] and [`Status::last_logged`] only.
+    pub volume_id: String,
+    pub last_logged: u64,
 }
 
 /// Adds or removes one voter. It commits only if a majority of the new voters is in step with the leader.

@@ -3,17 +3,21 @@
 //! [`Store::recover`] reads it, and [`Store::perform`] changes it. A crash at any point leaves the effect of
 //! some prefix of the operations, and at least of all that preceded the last [`Store::flush`].
 
+mod backup;
 mod compression;
 mod directory;
 mod error;
 mod log;
 mod names;
+mod read_only;
 mod recovery;
 mod snapshot;
 mod store;
 
+pub use backup::{Seal, copy_backup};
 pub use directory::{Directory, File, OsDirectory};
 pub use error::Error;
+pub use read_only::ReadOnly;
 pub use recovery::{Recovered, State};
-pub use snapshot::Snapshot;
+pub use snapshot::{Snapshot, read as read_snapshot};
 pub use store::{Op, Store};

@@ -4,13 +4,13 @@ use std::io::{self, Read};
 
 use simd_adler32::Adler32;
 use zabra_wire::txn::DIGEST_VERSION;
-use zabra_wire::{Put, Unframed, Zxid};
+use zabra_wire::{DecodeError, Put, Reader, Unframed, Zxid};
 
 use crate::compression::decompress;
 use crate::error::At;
 use crate::{Directory, Error, File, names};
 
-const HEADER: [u8; 16] = *b"ZKSN\0\0\0\x02\xff\xff\xff\xff\xff\xff\xff\xff";
+pub(crate) const HEADER: [u8; 16] = *b"ZKSN\0\0\0\x02\xff\xff\xff\xff\xff\xff\xff\xff";
 /// Syncing as it goes keeps a large snapshot from holding up the log's syncs at its end.
 const SYNC_EVERY: u64 = 4 << 20;
 const READ_SIZE: u64 = 256 << 10;
@@ -31,46 +31,72 @@ impl Snapshot {
 
     pub(crate) fn write(self, directory: &impl Directory, name: &str) -> Result<(), Error> {
         let write = || {
-            let mut out = Sealer { file: directory.create(name)?, checksum: Adler32::new(), length: 0 };
-            out.write(&HEADER)?;
-            for chunk in self.image {
-                out.write(&chunk)?;
+            let (mut file, mut length) = (directory.create(name)?, 0);
+            for chunk in self.into_chunks() {
+                let start = length;
+                file.write_at(start, &chunk)?;
+                length += chunk.len() as u64;
+                if start / SYNC_EVERY != length / SYNC_EVERY {
+                    file.sync()?;
+                }
             }
-            out.seal()?;
-            out.write(Vec::new().put(self.zxid).put(DIGEST_VERSION).put(self.digest))?;
-            out.seal()?;
-            out.write(Vec::new().put(self.zxid))?;
-            out.seal()?;
-            out.file.sync()
+            file.sync()
         };
         write().at(directory, name)
     }
+
+    /// The bytes of the file, made as they are asked for.
+    pub fn into_chunks(self) -> impl Iterator<Item = Vec<u8>> + Send {
+        let Self { zxid, digest, image } = self;
+        let (mut body, mut checksum) = ([HEADER.to_vec()].into_iter().chain(image), Some(Adler32::new()));
+        std::iter::from_fn(move || {
+            let running = checksum.as_mut()?;
+            let chunk = body.next().inspect(|chunk| running.write(chunk));
+            chunk.or_else(|| Some(Trailer { zxid, digest: (zxid, DIGEST_VERSION, digest) }.sealed(checksum.take()?)))
+        })
+    }
 }
 
-struct Sealer<F> {
-    file: F,
-    checksum: Adler32,
-    length: u64,
+/// What follows the tree.
+pub(crate) struct Trailer {
+    pub zxid: Zxid,
+    /// The zxid that it was taken at, its version and its value.
+    pub digest: (Zxid, i32, u64),
 }
 
-impl<F: File> Sealer<F> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let start = self.length;
-        self.file.write_at(start, bytes)?;
-        self.checksum.write(bytes);
-        self.length += bytes.len() as u64;
-        if start / SYNC_EVERY == self.length / SYNC_EVERY { Ok(()) } else { self.file.sync() }
+impl Trailer {
+    const SEAL: usize = 13;
+    pub const LENGTH: usize = 3 * Self::SEAL + 28;
+
+    /// Takes the fields, and checks nothing.
+    pub fn read(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let input = &mut Reader::new(bytes);
+        input.take(Self::SEAL)?;
+        let digest = (input.get()?, input.get()?, input.get()?);
+        input.take(Self::SEAL)?;
+        Ok(Self { zxid: input.get()?, digest })
     }
 
-    fn seal(&mut self) -> io::Result<()> {
-        self.write(Vec::new().put(u64::from(self.checksum.finish())).put("/"))
+    /// `checksum` covers all that comes before.
+    pub fn sealed(&self, mut checksum: Adler32) -> Vec<u8> {
+        let mut out = Vec::new();
+        let mut covered = 0;
+        let mut seal = |out: &mut Vec<u8>| {
+            checksum.write(&out[covered..]);
+            covered = out.len();
+            out.put(u64::from(checksum.finish())).put("/");
+        };
+        seal(&mut out);
+        seal(out.put(self.digest.0).put(self.digest.1).put(self.digest.2));
+        seal(out.put(self.zxid));
+        out
     }
 }
 
 pub(crate) const UNFINISHED: &str = "the file ends early";
 
 /// Feeds a snapshot's tree to `image`, and checks its seal. Nothing after that is needed.
-pub(crate) fn read(directory: &impl Directory, name: &str, image: &mut impl Unframed) -> Result<(), Error> {
+pub fn read(directory: &impl Directory, name: &str, image: &mut impl Unframed) -> Result<(), Error> {
     let mut file = decompress(name, directory.open(name).at(directory, name)?);
     let (mut buffer, mut offset, mut checksum) = (Vec::new(), 0, Adler32::new());
     let damaged = |offset: u64, cause: &str| Error::damaged(directory, name, offset, cause);

@@ -1,0 +1,200 @@
+"""Backup, restore and rebuild."""
+
+import itertools
+import threading
+import urllib.request
+
+import pytest
+from kazoo.security import make_digest_acl
+
+from .cli import files, zabra
+from .ensemble import HOST, eventually
+from .raw import Raw, create
+from .test_admin import change
+
+MANAGED = {"zabra.ensembleId": "new", "standaloneEnabled": "false", "reconfigEnabled": "true"}
+
+
+def waiting(make, voters=3):
+    """Empty voters, as the operator starts them."""
+    ensemble = make(*["zabra"] * voters, **MANAGED)
+    for server in ensemble.servers:
+        server.start()
+    eventually(lambda: all(server.role() == "empty" for server in ensemble.servers))
+    return ensemble
+
+
+def grow(ensemble, founder):
+    """What the operator does after a restore or a rebuild."""
+    assert {"role": "leader", "voters": [founder.myid]}.items() <= founder.status().items()
+    voters = [founder.myid]
+    for server in ensemble.servers:
+        if server is not founder:
+            eventually(lambda server=server: server.role() == "standby")
+            voters = sorted([*voters, server.myid])
+            change(ensemble, {"add": {"id": server.myid, "address": server.member}}, voters)
+    ensemble.leader()
+
+
+def assert_is_told_of_expiry_and_let_in(server, session, seen):
+    assert Raw(server, resume=session, seen=seen).timeout == 0
+    assert Raw(server, seen=seen).ask(create(1, f"/back-{session.session}")).zxid > seen
+
+
+def test_a_restored_ensemble_has_the_data_and_takes_clients_that_saw_later_writes(make, one):
+    client, early = one.client(), Raw(one[1])
+    client.create("/big", bytes(range(256)) * 3000)
+    client.create("/private", b"x", acl=[make_digest_acl("a", "b", all=True)])
+    assert early.ask(create(1, "/lock", flags=1)).error == 0
+    before = one.dump(one[1])
+    backup = zabra(one[1], "backup").stdout
+    for _ in range(2):
+        one[1].stop()
+        one.start()
+    late = Raw(one[1])
+    seen = late.ask(create(1, "/lost")).zxid
+
+    ensemble = waiting(make)
+    process = ensemble[2].process
+    zabra(ensemble[2], "restore", stdin=backup)
+    assert process.poll() is None
+    grow(ensemble, ensemble[2])
+    after = ensemble.assert_identical()
+    assert after.keys() == before.keys() - {"/lock"}
+    assert all(after[path] == before[path] for path in ("/big", "/private"))
+    for session in (early, late):
+        assert_is_told_of_expiry_and_let_in(ensemble[3], session, seen)
+
+    for server in ensemble.servers:
+        server.stop()
+    assert ensemble.start().status()["voters"] == [1, 2, 3]
+
+
+def test_a_backup_under_load_is_exact(make, tmp_path):
+    source = make("zabra")
+    source.start()
+    client, done = source.client(), threading.Event()
+    for name in ("/a", "/z"):
+        client.create(name)
+    for number in range(8):
+        client.create(f"/m{number}", bytes(500_000))
+
+    def write_both():
+        for number in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
+            with client.transaction() as both:
+                both.set_data("/a", b"%d" % number)
+                both.set_data("/z", b"%d" % number)
+
+    writer = threading.Thread(target=write_both)
+    writer.start()
+    try:
+        acknowledged = eventually(lambda: client.get("/z")[1].version)
+        zabra(source[1], "backup", tmp_path / "backup")
+    finally:
+        done.set()
+        writer.join()
+    assert (tmp_path / "backup").stat().st_mode & 0o777 == 0o600
+
+    copy = make("zabra")
+    zabra(copy[1], "restore", "--offline", tmp_path / "backup")
+    copy.start()
+    (first, stat), (last, _) = map(copy.client().get, ("/a", "/z"))
+    assert first == last and stat.version >= acknowledged
+
+
+def test_a_bad_backup_or_a_server_with_data_is_refused_and_nothing_changes(make, one, tmp_path):
+    one.client().create("/n", bytes(600_000))
+    whole = zabra(one[1], "backup").stdout
+    flipped = whole[:5000] + b"\1" + whole[5001:]
+    running, stopped = waiting(make, 1)[1], make("zabra")[1]
+    zabra(stopped, "restore", "--offline", code=7)
+    untouched = files(running), files(stopped)
+    for bad in (b"", b"text\n" * 1_000_000, whole[:-1], whole[:300_000], flipped, whole + b"\n"):
+        zabra(running, "restore", stdin=bad, code=7)
+        zabra(stopped, "restore", "--offline", stdin=bad, code=7)
+    assert b"another server is using" in zabra(running, "restore", "--offline", stdin=whole, code=1).stderr
+    zabra(running, "rebuild", "--accept-data-loss", code=6)
+    assert (files(running), files(stopped)) == untouched and running.role() == "empty"
+
+    (tmp_path / "kept").write_bytes(whole)
+    zabra(running, "backup", tmp_path / "kept", code=3)
+    zabra(one[1], "backup", tmp_path / "kept", "--admin", f"{HOST}:{one[1].admin_port}", code=4)
+    assert (tmp_path / "kept").read_bytes() == whole
+
+    zabra(running, "restore", "--admin", f"{HOST}:{running.admin_port}", stdin=whole * 20, code=4)
+    zabra(running, "restore", stdin=whole)
+    zabra(running, "restore", stdin=whole, code=6)
+    status = running.status()
+    assert running.http("/restore", {})[0] == 409
+    assert running.http("/rebuild", {name: status[name] for name in ("volumeId", "lastLogged")})[0] == 409
+    running.stop()
+    assert b"this server has data" in zabra(running, "restore", "--offline", stdin=whole, code=6).stderr
+
+
+def test_one_survivor_rebuilds_the_ensemble_and_a_voter_that_returns_follows_it(make):
+    ensemble = waiting(make)
+    for server in ensemble.servers:
+        server.http("/found", {"volumeId": server.status()["volumeId"]})
+    survivor, wiped, returning = *ensemble.followers(), ensemble.leader()
+    session = Raw(survivor)
+    kept = session.ask(create(1, "/kept")).zxid
+    assert b"has a quorum" in zabra(survivor, "rebuild", "--accept-data-loss", code=6).stderr
+    survivor.stop()
+    seen = ensemble.client(wiped).create("/lost", include_data=True)[1].czxid
+    for server in (wiped, returning):
+        server.stop()
+    wiped.wipe()
+    for server in (wiped, survivor):
+        server.start()
+    eventually(lambda: survivor.role() == "electing")
+    assert f"up to zxid {kept:#x}".encode() in zabra(survivor, "rebuild", code=2).stderr
+    stale = {"volumeId": survivor.status()["volumeId"], "lastLogged": kept - 1}
+    assert survivor.http("/rebuild", stale)[0] == 409
+
+    zabra(survivor, "rebuild", "--accept-data-loss")
+    returning.start()
+    grow(ensemble, survivor)
+    nodes = ensemble.assert_identical()
+    assert "/kept" in nodes and "/lost" not in nodes
+    assert_is_told_of_expiry_and_let_in(returning, session, seen)
+
+
+def test_a_stopped_ensemble_without_reconfig_is_rebuilt_or_backed_up_from_one_directory(three, make):
+    three.client(three[1]).create("/kept", b"data")
+    for server in three.servers:
+        server.stop()
+    untouched = files(three[1])
+    backup = zabra(three[1], "backup", "--offline").stdout
+    assert files(three[1]) == untouched
+
+    assert b"exactly 1 of them" in zabra(three[1], "rebuild", "--offline", "--accept-data-loss").stderr
+    three[2].wipe()
+    three[3].wipe()
+    (three[2].data / "initialize").touch()
+    three.start()
+    assert three.assert_identical()["/kept"][0][0] == b"data"
+
+    three[3].stop()
+    three[3].wipe()
+    assert b"has a quorum" in zabra(three[3], "restore", "--offline", stdin=backup, code=6).stderr
+    copy = make("zabra")
+    zabra(copy[1], "restore", "--offline", stdin=backup)
+    copy.start()
+    assert copy.client().get("/kept")[0] == b"data"
+
+
+@pytest.mark.apache
+def test_apaches_snapshot_is_a_backup_and_apache_starts_on_a_restored_directory(make):
+    source = make("apache", **{"admin.enableServer": "true"})
+    source.start()
+    source.client().create("/n", b"data")
+    url = f"http://{HOST}:{source[1].admin_port}/commands/snapshot"
+    eventually(lambda: source[1].http("/commands")[0] == 200)
+    request = urllib.request.Request(url, headers={"Authorization": "digest super:test"})
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
+        backup = response.read()
+
+    copy = make("apache")
+    zabra(copy[1], "restore", "--offline", stdin=backup)
+    copy.start()
+    assert copy.client().get("/n")[0] == b"data"

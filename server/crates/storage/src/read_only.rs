@@ -1,0 +1,56 @@
+//! Looking at a directory without touching it.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use crate::{Directory, File};
+
+/// Drops every change, so that [`crate::Store::recover`] reads a history and mends nothing.
+#[derive(Clone, Debug)]
+pub struct ReadOnly<D>(pub D);
+
+impl<D: Directory> Directory for ReadOnly<D> {
+    type File = io::Sink;
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        self.0.list()
+    }
+
+    fn open(&self, name: &str) -> io::Result<impl Read> {
+        self.0.open(name)
+    }
+
+    fn create(&self, _: &str) -> io::Result<io::Sink> {
+        Ok(io::sink())
+    }
+
+    fn truncate(&self, _: &str, _: u64) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn rename(&self, _: &str, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn remove(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn path_of(&self, name: &str) -> PathBuf {
+        self.0.path_of(name)
+    }
+}
+
+impl File for io::Sink {
+    fn write_at(&mut self, _: u64, _: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! The admin calls that move a whole tree: backup, restore and rebuild.
+
+use std::convert::Infallible;
+use std::io::{self, Read};
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::{Body, BodyDataStream, Bytes};
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use tokio::runtime::Handle;
+use tokio::sync::OwnedMutexGuard;
+use tokio::task::spawn_blocking;
+use tracing::{error, info, warn};
+use zabra_admin::Rebuild;
+use zabra_zab::Activity;
+
+use super::Server;
+use super::calls::{DONE, Outcome, conflict, loading, refuse};
+use super::facts::NOT_SERVING;
+use super::http::Shared;
+use crate::history::snapshot_of;
+use crate::refound::{self, Order};
+
+type Refusal = (StatusCode, String);
+
+/// An upload that pauses for this long gives way to the next.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Lets the answer go out before the restart.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+
+/// Straight from a clone of the tree: it takes no room on the disk, and holds up no write.
+pub async fn download(State(server): Shared) -> Result<Response, Refusal> {
+    let board = server.board.get().filter(|_| server.role().is_serving());
+    let tree = board.ok_or_else(|| refuse(StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING))?.tree();
+    let zxid = tree.zxid();
+    info!(%zxid, "sending a backup");
+    let chunks = stream::unfold(snapshot_of(tree).into_chunks(), async |mut chunks| {
+        spawn_blocking(|| chunks.next().map(|chunk| (Ok::<_, Infallible>(chunk), chunks))).await.ok()?
+    });
+    let headers = [("content-type", "application/octet-stream".into()), ("last_zxid", zxid.to_string())];
+    Ok((headers, Body::from_stream(chunks)).into_response())
+}
+
+pub async fn restore(State(server): Shared, body: Body) -> Outcome {
+    let turn = take_turn(&server)?;
+    may_refound(&server, Order::Restore)?;
+    let mut upload = Upload { chunks: body.into_data_stream(), chunk: Bytes::new(), runtime: Handle::current() };
+    // All in one task, which runs to its end even if the caller hangs up.
+    let work = spawn_blocking(move || {
+        let received = refound::receive(&server.volume, &mut upload);
+        // A caller that is still sending would see a broken pipe in place of the reason.
+        let _ = io::copy(&mut upload, &mut io::sink());
+        received.map_err(|cause| refuse(StatusCode::BAD_REQUEST, format!("{cause:#}")))?;
+        may_refound(&server, Order::Restore).inspect_err(|_| refound::discard(&server.volume))?;
+        restart(Order::Restore, turn)
+    });
+    work.await.map_err(|cause| refuse(StatusCode::INTERNAL_SERVER_ERROR, cause))?
+}
+
+pub async fn rebuild(State(server): Shared, Json(call): Json<Rebuild>) -> Outcome {
+    if call.volume_id != server.volume.label.volume_id {
+        return Err(conflict("this server has another volume"));
+    }
+    let (turn, order) = (take_turn(&server)?, Order::Rebuild { last_logged: call.last_logged });
+    may_refound(&server, order)?;
+    restart(order, turn)
+}
+
+fn take_turn(server: &Server) -> Result<OwnedMutexGuard<()>, Refusal> {
+    server.refounding_turn.clone().try_lock_owned().map_err(|_| conflict("another restore or rebuild is under way"))
+}
+
+fn may_refound(server: &Server, order: Order) -> Result<(), Refusal> {
+    let consensus = server.consensus().ok_or_else(loading)?;
+    refound::check(order, consensus.last_logged).map_err(conflict)?;
+    if consensus.activity != Activity::Electing {
+        return Err(conflict("this server is part of an ensemble that has a leader"));
+    }
+    if consensus.takes_clients {
+        return Err(conflict("this server had a leader a moment ago, and may be about to have another"));
+    }
+    refound::own_line(&server.config, Some(&consensus.membership)).map(drop).map_err(conflict)
+}
+
+fn restart(order: Order, turn: OwnedMutexGuard<()>) -> Outcome {
+    warn!(?order, "restarting to found the ensemble again");
+    tokio::spawn(async move {
+        tokio::time::sleep(LAST_WORDS).await;
+        error!("cannot restart: {}", refound::restart_with(order));
+        drop(turn);
+    });
+    DONE
+}
+
+/// A request's body, for a thread that may block.
+struct Upload {
+    chunks: BodyDataStream,
+    chunk: Bytes,
+    runtime: Handle,
+}
+
+impl Read for Upload {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while self.chunk.is_empty() {
+            match self.runtime.block_on(tokio::time::timeout(PATIENCE, self.chunks.next()))? {
+                Some(chunk) => self.chunk = chunk.map_err(io::Error::other)?,
+                None => return Ok(0),
+            }
+        }
+        self.chunk.split_to(out.len().min(self.chunk.len())).as_ref().read(out)
+    }
+}

@@ -1,0 +1,85 @@
+//! The command line.
+
+mod api;
+mod backup;
+mod exit;
+mod inspect;
+mod members;
+mod output;
+mod progress;
+mod refound;
+mod status;
+mod target;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::{config, logs, serve};
+
+/// A ZooKeeper server, and the tools to run it.
+#[derive(Parser)]
+#[command(name = "zabra", version, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a server
+    Serve {
+        /// Apache ZooKeeper's configuration file. Without one: a single server on 127.0.0.1:2181, with its data in ./data
+        zoo_cfg: Option<PathBuf>,
+        /// Added to zoo.cfg's zabra.firstId, this gives the myid
+        #[arg(long, env = "ZABRA_ORDINAL")]
+        ordinal: Option<u32>,
+        #[arg(long, env = "ZABRA_LOG_FORMAT", default_value = "text")]
+        log_format: logs::Format,
+    },
+    /// Show the members, their roles and their lag
+    Status(status::Status),
+    /// Check and describe a data directory or a backup, changing nothing
+    Inspect(inspect::Inspect),
+    /// Save all nodes, exactly as they were at one zxid
+    Backup(backup::Backup),
+    /// Start a new ensemble from a backup, on one empty voter
+    Restore(refound::Restore),
+    /// Start the ensemble again from this voter, when a majority has lost its data
+    Rebuild(refound::Rebuild),
+}
+
+pub fn run() -> ExitCode {
+    let command = Cli::parse().command;
+    if !matches!(command, Command::Serve { .. }) {
+        logs::show_warnings();
+    }
+    match command {
+        Command::Serve { zoo_cfg, ordinal, log_format } => {
+            logs::start(log_format);
+            match config::load(zoo_cfg.as_deref(), ordinal).and_then(serve::run) {
+                Err(error) if log_format == logs::Format::Json => {
+                    tracing::error!("{error:#}");
+                    ExitCode::FAILURE
+                }
+                outcome => conclude(outcome),
+            }
+        }
+        Command::Status(command) => conclude(command.run()),
+        Command::Inspect(command) => conclude(command.run()),
+        Command::Backup(command) => conclude(command.run()),
+        Command::Restore(command) => conclude(command.run()),
+        Command::Rebuild(command) => conclude(command.run()),
+    }
+}
+
+fn conclude(outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let exit = exit::Exit::of(&error);
+    if exit != exit::Exit::Unread {
+        output::note(format_args!("zabra: {}", output::printable(&format!("{error:#}"))));
+    }
+    ExitCode::from(exit as u8)
+}

@@ -1,0 +1,63 @@
+//! Which server a command is for. Its own zoo.cfg says all, so that inside a pod no flag is needed.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use zabra_zab::Address;
+
+use super::api::Api;
+use super::exit::Exit;
+use crate::config::{self, Config};
+
+const IN_THE_IMAGE: &str = "/etc/zabra/zoo.cfg";
+
+#[derive(Args)]
+pub struct Local {
+    /// The server's zoo.cfg, for its ports, token and directories [default: /etc/zabra/zoo.cfg, if that exists]
+    #[arg(long, short, env = "ZABRA_CONFIG", value_name = "ZOO_CFG")]
+    config: Option<PathBuf>,
+    #[arg(long, env = "ZABRA_ORDINAL", hide = true)]
+    ordinal: Option<u32>,
+}
+
+impl Local {
+    /// Without a file, that of a plain `zabra serve`.
+    pub fn config(&self) -> Result<Config> {
+        let in_the_image = Some(Path::new(IN_THE_IMAGE)).filter(|path| path.exists());
+        config::load(self.config.as_deref().or(in_the_image), self.ordinal)
+    }
+}
+
+#[derive(Args)]
+pub struct Admin {
+    #[command(flatten)]
+    pub local: Local,
+    /// The HTTP port of a server elsewhere. Only --token-file gives a token for it
+    #[arg(long, env = "ZABRA_ADMIN", value_name = "HOST:PORT")]
+    admin: Option<Address>,
+    /// Holds the admin token
+    #[arg(long, env = "ZABRA_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
+impl Admin {
+    pub fn api(&self) -> Result<Api> {
+        let read = |path| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", Path::display(path)));
+        let token = self.token_file.as_deref().map(read).transpose()?.map(|token| token.trim().to_owned());
+        if let Some(address) = &self.admin {
+            return Ok(Api::new(address.clone(), token));
+        }
+        let admin = self.local.config()?.admin;
+        let address = admin.address.ok_or_else(|| Exit::Usage.because("zoo.cfg turns the HTTP port off"))?;
+        Ok(Api::new(reach(address, None), token.or(admin.token)))
+    }
+}
+
+/// Where to call a listener on `host`, or on this machine.
+pub fn reach(listening: Address, host: Option<&str>) -> Address {
+    match listening.host.parse::<std::net::IpAddr>() {
+        Ok(ip) if ip.is_unspecified() => Address { host: host.unwrap_or("127.0.0.1").into(), ..listening },
+        _ => listening,
+    }
+}

@@ -1,0 +1,64 @@
+//! Whole trees out of files, and into them, for work that no running core takes part in.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use zabra_storage::{OsDirectory, ReadOnly, Seal, Snapshot, Store, read_snapshot};
+use zabra_tree::{ImageReader, ImageWriter, Tree};
+use zabra_wire::{Epoch, Reader, Zxid};
+use zabra_zab::Membership;
+
+/// All that a data directory holds, committed or not.
+pub struct History {
+    /// At [`Zxid::ZERO`] if nothing was ever written.
+    pub tree: Tree,
+    pub snapshot: Option<Zxid>,
+    /// Those that follow the snapshot.
+    pub transactions: usize,
+    pub current_epoch: Epoch,
+    pub accepted_epoch: Epoch,
+    pub recovering: bool,
+    pub membership: Option<Membership>,
+}
+
+impl History {
+    /// Changes no file.
+    pub fn read(snapshots: &Path, logs: &Path) -> Result<Self> {
+        let [snapshots, logs] = [snapshots, logs].map(|path| ReadOnly(OsDirectory(path.into())));
+        let store = Store::new(snapshots, logs, None);
+        let recovered = store.recover(|zxid| ImageReader::new(zxid, usize::MAX))?;
+        let state = recovered.state.and_then(|state| Some((state.image.tree()?.clone(), state.log)));
+        let snapshot = state.as_ref().map(|(tree, _)| tree.zxid());
+        let (mut tree, log) = state.unwrap_or_default();
+        let (transactions, mut stats) = (log.len(), Vec::new());
+        for record in log {
+            let txn = Reader::new(&record.bytes).get().with_context(|| format!("transaction {}", record.zxid))?;
+            tree.apply(&txn, &mut stats, |_| ());
+        }
+        let recorded = store.membership()?;
+        let known = [Some(tree.config()), recorded.as_deref()].into_iter().flatten();
+        Ok(Self {
+            membership: known.filter_map(|text| text.parse::<Membership>().ok()).max_by_key(|known| known.version),
+            tree,
+            snapshot,
+            transactions,
+            current_epoch: recovered.current_epoch,
+            accepted_epoch: recovered.accepted_epoch,
+            recovering: recovered.recovering,
+        })
+    }
+}
+
+/// `seal` comes from [`zabra_storage::copy_backup`], so that only a whole file is parsed.
+pub fn read_backup(path: &Path, seal: Seal) -> Result<Tree> {
+    let (directory, name) = path.parent().zip(path.file_name().and_then(|name| name.to_str())).context("bad name")?;
+    let mut image = ImageReader::new(seal.zxid, usize::MAX);
+    read_snapshot(&OsDirectory(directory.into()), name, &mut image)?;
+    let tree = image.tree().context("the backup holds no tree")?;
+    ensure!(seal.digest.is_none_or(|digest| digest == tree.digest()), "the backup's nodes do not match its digest");
+    Ok(tree.clone())
+}
+
+pub fn snapshot_of(tree: Tree) -> Snapshot {
+    Snapshot { zxid: tree.zxid(), digest: tree.digest(), image: Box::new(ImageWriter::new(tree)) }
+}

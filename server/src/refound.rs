@@ -1,0 +1,186 @@
+//! Founding an ensemble on a tree that it did not commit: a backup's, or one survivor's.
+//!
+//! One snapshot carries all of it: the data, a later epoch and the membership. So a crash leaves the old history or
+//! the new one. A running server restarts first, because its threads hold the old one.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tracing::{error, warn};
+use zabra_storage::{Op, OsDirectory, Store, copy_backup};
+use zabra_tree::Tree;
+use zabra_wire::txn::{Body, Header, Txn};
+use zabra_wire::{Epoch, OpCode, Zxid};
+use zabra_zab::{Member, Membership};
+
+use crate::clock;
+use crate::config::Config;
+use crate::history::{History, read_backup, snapshot_of};
+use crate::volume::Volume;
+
+/// Like every draft, it is removed at the next start.
+const UPLOAD: &str = "zabra.draft.backup";
+const ORDER_VARIABLE: &str = "ZABRA_REFOUND";
+/// The start of 2025, in seconds since 1970.
+const EPOCH_ORIGIN: i64 = 1_735_689_600;
+/// Covers an ensemble that was itself founded this way moments ago.
+pub const LEAST_EPOCH_JUMP: u32 = 100;
+
+/// Each names the state that it is meant for, and is refused in any other.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// On the backup that [`receive`] has stored, in a directory without transactions.
+    Restore,
+    Rebuild {
+        last_logged: u64,
+    },
+}
+
+/// Stores a backup beside the history, if it is whole.
+pub fn receive(volume: &Volume, backup: impl Read) -> Result<()> {
+    let path = upload(volume);
+    let store = || {
+        let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+        read_backup(&path, copy_backup(backup, file)?).map(drop)
+    };
+    store().inspect_err(|_| discard(volume))
+}
+
+pub fn discard(volume: &Volume) {
+    let _ = fs::remove_file(upload(volume));
+}
+
+fn upload(volume: &Volume) -> PathBuf {
+    volume.snapshots.join(UPLOAD)
+}
+
+/// Starts this program again in the same process, which keeps a container alive. Returns only if it cannot.
+pub fn restart_with(order: Order) -> io::Error {
+    let mut arguments = std::env::args_os();
+    // After an upgrade the file may be gone.
+    let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
+    let order = serde_json::to_string(&order).expect("an order is plain data");
+    Command::new(program).arg0(arguments.next().unwrap_or_default()).args(arguments).env(ORDER_VARIABLE, order).exec()
+}
+
+/// Carries out what [`restart_with`] was given. If the state has changed meanwhile, the server starts as it is.
+pub fn obey_order(config: &Config, volume: &Volume) -> Result<()> {
+    let Ok(order) = std::env::var(ORDER_VARIABLE) else { return Ok(()) };
+    match prepare(config, volume, serde_json::from_str(&order).context(ORDER_VARIABLE)?) {
+        Ok(tree) => install(volume, tree),
+        Err(cause) => {
+            error!("not founding the ensemble again: {cause:#}");
+            Ok(())
+        }
+    }
+}
+
+/// The first tree of the new ensemble. Changes no file.
+pub fn prepare(config: &Config, volume: &Volume, order: Order) -> Result<Tree> {
+    let history = History::read(&volume.snapshots, &volume.logs)?;
+    check(order, history.tree.zxid())?;
+    let own = own_line(config, history.membership.as_ref())?;
+    let mut tree = match order {
+        Order::Rebuild { .. } => history.tree,
+        Order::Restore => {
+            let seal = copy_backup(File::open(upload(volume))?, io::sink())?;
+            read_backup(&upload(volume), seal)?
+        }
+    };
+    let now = clock::now().unix_ms;
+    let zxid = Zxid::new(next_epoch(tree.zxid().epoch().max(history.accepted_epoch), now / 1000)?, 1);
+    close_sessions(&mut tree, zxid, now);
+    let (settings, zab) = (&config.replica, &config.replica.zab);
+    match (settings.standalone, zab.reconfig) {
+        (true, _) => tree.set_config("", Zxid::ZERO, now),
+        (_, false) => tree.set_config(&zab.seed.to_string(), zab.seed.version, now),
+        // Alone, so that no majority can form without this data. The others are then added like any new voter.
+        (_, true) => {
+            tree.set_config(&Membership { version: zxid, members: [(zab.id, own)].into() }.to_string(), zxid, now)
+        }
+    }
+    Ok(tree)
+}
+
+/// Whether `order` is meant for a directory whose history ends at `last`.
+pub fn check(order: Order, last: Zxid) -> Result<()> {
+    match order {
+        Order::Restore => {
+            ensure!(last == Zxid::ZERO, "this server has data, up to zxid {last}: restore needs an empty one")
+        }
+        Order::Rebuild { last_logged } => {
+            ensure!(last != Zxid::ZERO, "this server has no data to rebuild from");
+            ensure!(last == Zxid(last_logged), "this server's history now ends at {last}");
+        }
+    }
+    Ok(())
+}
+
+pub fn own_line(config: &Config, stored: Option<&Membership>) -> Result<Member> {
+    let zab = &config.replica.zab;
+    let mut lines = stored.filter(|_| zab.reconfig).into_iter().chain([&zab.seed]);
+    let own = lines.find_map(|membership| membership.members.get(&zab.id)).filter(|own| !own.observer);
+    own.cloned().context("this server is not listed as a voter: restore `zabra backup --offline` of it on one that is")
+}
+
+pub fn install(volume: &Volume, tree: Tree) -> Result<()> {
+    let (zxid, nodes) = (tree.zxid(), tree.node_count());
+    let membership = tree.config().parse::<Membership>().ok().filter(|membership| membership.version == zxid);
+    let mut store = Store::new(OsDirectory(volume.snapshots.clone()), OsDirectory(volume.logs.clone()), Some(1));
+    let ops = [
+        Op::Install(snapshot_of(tree)),
+        Op::AcceptedEpoch(zxid.epoch()),
+        Op::CurrentEpoch(zxid.epoch()),
+        Op::Recovering(false),
+    ];
+    ops.into_iter()
+        .chain(membership.map(|alone| Op::Membership(alone.to_string())))
+        .try_for_each(|op| store.perform(op))?;
+    discard(volume);
+    warn!(%zxid, nodes, "founded the ensemble again, and ended all its sessions");
+    Ok(())
+}
+
+/// Nothing here knows how far the lost ensemble got, or an earlier restore of the same backup. But elections come more
+/// slowly than seconds do, so the clock is ahead of both.
+fn next_epoch(known: Epoch, unix_seconds: i64) -> Result<Epoch> {
+    let by_clock = unix_seconds - EPOCH_ORIGIN;
+    ensure!(
+        (1..i64::from(i32::MAX)).contains(&by_clock),
+        "this machine's clock is wrong, and the new epoch comes from it"
+    );
+    let epoch = by_clock.max(i64::from(known.0) + i64::from(LEAST_EPOCH_JUMP));
+    ensure!(epoch < i64::from(i32::MAX), "there is no epoch left");
+    Ok(Epoch(epoch as u32))
+}
+
+/// A session that lived on would keep what it had read of writes that are gone, and get back locks that it had let go.
+fn close_sessions(tree: &mut Tree, zxid: Zxid, time: i64) {
+    let owners = tree.ephemerals_by_session().map(|(session, _)| session);
+    let sessions: BTreeSet<_> = tree.sessions().map(|(session, _)| session).chain(owners).collect();
+    // The last closes nothing, and moves a tree without sessions to `zxid` too.
+    for session in sessions.into_iter().chain([zabra_wire::SessionId::NONE]) {
+        let (header, body) = (Header { session, cxid: 0, zxid, time }, Body::CloseSession { ephemerals: Vec::new() });
+        tree.apply(&Txn { header, op: OpCode::CLOSE_SESSION, body, digest: None }, &mut Vec::new(), |_| ());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_new_epoch_is_past_the_clock_and_the_data() {
+        assert_eq!(next_epoch(Epoch(7), EPOCH_ORIGIN + 5000).unwrap(), Epoch(5000));
+        assert_eq!(next_epoch(Epoch(4999), EPOCH_ORIGIN + 5000).unwrap(), Epoch(5099));
+        assert!(next_epoch(Epoch(7), 0).is_err());
+        assert!(next_epoch(Epoch(7), EPOCH_ORIGIN + (1 << 31)).is_err());
+        assert!(next_epoch(Epoch(u32::MAX), EPOCH_ORIGIN + 5000).is_err());
+    }
+}
