@@ -8,7 +8,7 @@ import pytest
 from .ensemble import eventually
 from .raw import GET_DATA, Raw, create, read
 
-GUARDED = ["cons", "crst", "dump", "srst", "wchc", "wchp"]
+GUARDED = ["cons", "crst", "dump", "srst", "stat", "wchc", "wchp"]
 # Apache's fields that describe its own machinery.
 LEFT_OUT = {
     "all_host_strings",

@@ -7,6 +7,7 @@ use zabra_zab::Ticket;
 
 use crate::mailbox::Mailbox;
 use crate::net::CoreMessage;
+use crate::timings;
 
 pub type Batch = (Vec<Op>, Option<Ticket>);
 
@@ -22,7 +23,9 @@ pub fn write_log(
             ops.into_iter().try_for_each(|op| store.perform(op))?;
             latest = ticket.or(latest);
         }
-        store.flush()?;
+        if store.has_unflushed() {
+            timings::LOG_SYNCS.measure(|| store.flush())?;
+        }
         if let Some(ticket) = latest {
             core.send(CoreMessage::Stored(ticket));
         }
@@ -37,7 +40,7 @@ pub fn write_snapshots(
 ) -> anyhow::Result<()> {
     for snapshot in snapshots {
         let zxid = snapshot.zxid;
-        snapshot.write_draft(&directory)?;
+        timings::SNAPSHOTS.measure(|| snapshot.write_draft(&directory))?;
         tracing::info!(%zxid, "snapshot written");
         core.send(CoreMessage::SnapshotWritten);
     }

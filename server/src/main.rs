@@ -11,6 +11,7 @@ mod mailbox;
 mod net;
 mod refound;
 mod serve;
+mod timings;
 mod volume;
 
 fn main() -> std::process::ExitCode {

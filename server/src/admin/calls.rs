@@ -68,6 +68,7 @@ pub async fn hand_over(State(server): Shared, Json(call): Json<HandOver>) -> Out
     let begun = server
         .on_core(move |core| (core.epoch() == Epoch(call.epoch)).then(|| core.hand_over(call.successor.map(ServerId))));
     begun.await.ok_or_else(loading)?.ok_or_else(|| conflict("that epoch is not the current one"))?.map_err(conflict)?;
+    info!(successor = call.successor, "an admin call asks for a handover");
     DONE
 }
 

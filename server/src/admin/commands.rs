@@ -20,7 +20,7 @@ use crate::clock;
 #[derive(Clone, Copy)]
 enum Access {
     Open,
-    /// It changes something, or shows paths or sessions: it takes the token, or this word in the allow-list.
+    /// It changes something, or shows paths, sessions or clients: it takes the token, or this word in the allow-list.
     Guarded(&'static str),
     /// It shows secrets: only the token will do.
     Secret,
@@ -51,7 +51,9 @@ const COMMANDS: &[Command] = {
         Command(&["ruok"], Open, Nothing, |_| json!({})),
         Command(&["server_stats", "srvr"], Open, Nothing, server_stats),
         Command(&["stat_reset", "srst"], Guarded("srst"), ResetTraffic, |_| json!({})),
-        Command(&["stats", "stat"], Open, Clients, |facts| merged(server_stats(facts), connections(facts, false))),
+        Command(&["stats", "stat"], Guarded("stat"), Clients, |facts| {
+            merged(server_stats(facts), connections(facts, false))
+        }),
         Command(&["voting_view"], Open, Nothing, voting_view),
         Command(&["watch_summary", "wchs"], Open, Watches, watch_summary),
         Command(&["watches", "wchc"], Guarded("wchc"), Watches, watches),

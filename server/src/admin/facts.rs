@@ -36,7 +36,7 @@ pub enum Errand {
     ResetConnections,
 }
 
-/// A server that serves, at one moment.
+/// A server at one moment.
 pub struct Facts {
     pub server: Arc<Server>,
     pub consensus: Consensus,
@@ -55,13 +55,20 @@ impl Server {
         errand: Errand,
         make: impl FnOnce(&Facts) -> T + Send + 'static,
     ) -> Option<T> {
+        let serves = |facts: &Facts| facts.read_only || role_of(&facts.consensus).is_serving();
+        self.report_in_any_role(errand, move |facts| serves(facts).then(|| make(facts))).await?
+    }
+
+    /// `None` while the data is loading.
+    pub(super) async fn report_in_any_role<T: Send + 'static>(
+        self: &Arc<Self>,
+        errand: Errand,
+        make: impl FnOnce(&Facts) -> T + Send + 'static,
+    ) -> Option<T> {
         // One at a time, which bounds both the memory and the threads that reports can take.
         let turn = self.report_turn.clone().lock_owned().await;
         let (board, consensus) = self.board.get().zip(self.consensus())?;
         let read_only = board.is_read_only();
-        if !(read_only || role_of(&consensus).is_serving()) {
-            return None;
-        }
         let clients = self.run_errand(errand).await;
         let (tree, traffic, session_bounds) = (board.tree(), board.traffic(), board.session_bounds());
         let facts = Facts { server: self.clone(), consensus, tree, traffic, session_bounds, read_only, clients };

@@ -12,7 +12,7 @@ use axum::{Json, Router};
 use constant_time_eq::constant_time_eq;
 use zabra_admin as api;
 
-use super::{Server, backup, calls, commands};
+use super::{Server, backup, calls, commands, metrics};
 
 pub type Shared = State<Arc<Server>>;
 
@@ -32,6 +32,7 @@ pub fn router(server: Arc<Server>) -> Router {
         .route(api::LIVENESS_PATH, get(async |State(server): Shared| probe(server.is_live(), &server)))
         .route(api::READINESS_PATH, get(async |State(server): Shared| probe(server.is_ready(), &server)))
         .route(api::STATUS_PATH, get(async |State(server): Shared| Json(server.status())))
+        .route(api::METRICS_PATH, get(metrics::scrape))
         .route("/commands", get(commands::list))
         .route("/commands/", get(commands::list))
         .route("/commands/{name}", get(commands::run))

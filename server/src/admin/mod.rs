@@ -6,6 +6,7 @@ mod commands;
 mod dynamic_file;
 mod facts;
 mod http;
+mod metrics;
 mod words;
 
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub const LIVENESS_PATH: &str = "/livez";
 /// `GET`: 200 while the server serves clients, and through a short election.
 pub const READINESS_PATH: &str = "/readyz";
+/// `GET`: Prometheus's text format.
+pub const METRICS_PATH: &str = "/metrics";
 /// `GET`: a [`Status`].
 pub const STATUS_PATH: &str = "/status";
 /// `POST` a [`Found`] with the bearer token. 204 once the volume is a member's, 409 for another volume.
@@ -126,6 +128,11 @@ pub struct Learner {
 }
 
 impl Role {
+    pub const ALL: [Self; 9] = {
+        use Role::*;
+        [Loading, Empty, Recovering, Electing, Syncing, Leader, Follower, Observer, Standby]
+    };
+
     /// Whether a server in this role answers clients.
     pub fn is_serving(self) -> bool {
         matches!(self, Self::Leader | Self::Follower | Self::Observer)

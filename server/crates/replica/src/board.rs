@@ -54,8 +54,18 @@ pub struct Consensus {
     /// Whether clients are served, or kept for a leader that is expected soon.
     pub takes_clients: bool,
     pub digest_mismatches: u64,
+    pub totals: Totals,
     /// When this was made, which shows whether the core still runs.
     pub at: Duration,
+}
+
+/// Since the server started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub commits: u64,
+    /// The times that it began to serve under a leader, and how long it had been without one.
+    pub terms: u64,
+    pub time_between_terms: Duration,
 }
 
 /// Counts of client traffic.

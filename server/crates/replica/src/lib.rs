@@ -9,7 +9,7 @@ mod messages;
 mod settings;
 mod shard;
 
-pub use self::board::{Board, Consensus, SessionBounds, Traffic};
+pub use self::board::{Board, Consensus, SessionBounds, Totals, Traffic};
 pub use self::boot::{Booted, boot};
 pub use self::core::{Core, LinkOp, Now, Output};
 pub use self::messages::ConnectionId;

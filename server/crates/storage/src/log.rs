@@ -46,8 +46,12 @@ impl<F: File> Writer<F> {
         self.buffer.put(checksum(&record.bytes)).put(Some(&record.bytes[..])).put(END_OF_RECORD);
     }
 
+    pub fn has_unflushed(&self) -> bool {
+        !self.buffer.is_empty()
+    }
+
     pub fn flush(&mut self, directory: &impl Directory) -> Result<(), Error> {
-        if self.buffer.is_empty() {
+        if !self.has_unflushed() {
             return Ok(());
         }
         let end = self.length + self.buffer.len() as u64;

@@ -60,6 +60,10 @@ impl<D: Directory> Store<D> {
         }
     }
 
+    pub fn has_unflushed(&self) -> bool {
+        self.writer.as_ref().is_some_and(log::Writer::has_unflushed)
+    }
+
     /// Makes every append so far durable, with one sync.
     pub fn flush(&mut self) -> Result<(), Error> {
         self.writer.as_mut().map_or(Ok(()), |writer| writer.flush(&self.logs))

@@ -26,7 +26,7 @@ use self::relay::Relay;
 use self::snapshots::{Snapshots, snapshot_of};
 use crate::board::{Service, View};
 use crate::messages::{Bulletin, Notice, Submission};
-use crate::{Board, Booted, Consensus, Settings};
+use crate::{Board, Booted, Consensus, Settings, Totals};
 
 const REPORT_EVERY: Duration = Duration::from_millis(50);
 
@@ -67,6 +67,8 @@ pub struct Core {
     received: Option<Tree>,
     has_snapshot: bool,
     digest_mismatches: u64,
+    totals: Totals,
+    term_changed_at: Duration,
     report_due: Duration,
     reported_activity: Activity,
     output: Output,
@@ -94,6 +96,8 @@ impl Core {
             received: None,
             has_snapshot: booted.has_snapshot,
             digest_mismatches: 0,
+            totals: Totals::default(),
+            term_changed_at: now.monotonic,
             report_due: Duration::ZERO,
             reported_activity: Activity::Electing,
             output: Output::default(),
@@ -301,6 +305,11 @@ impl Core {
     }
 
     fn serve(&mut self, term: Option<Term>) {
+        let since = std::mem::replace(&mut self.term_changed_at, self.now.monotonic);
+        if term.is_some() {
+            self.totals.terms += 1;
+            self.totals.time_between_terms += self.now.monotonic - since;
+        }
         (self.term, self.report_due) = (term, Duration::ZERO);
         self.held_since = term.is_none().then_some(self.now.monotonic);
         self.change_view(|core, view| {
@@ -334,6 +343,7 @@ impl Core {
             return;
         }
         let mut commits = std::mem::take(&mut self.commits);
+        self.totals.commits += commits.len() as u64;
         self.change_view(|core, view| {
             commits.drain(..).for_each(|record| core.apply(&record, &mut view.tree));
             if let Some(snapshot) = core.snapshots.take_if_due(&view.tree) {
@@ -398,6 +408,7 @@ impl Core {
             lags: self.zab.lags(),
             takes_clients: self.term.is_some() || self.held_since.is_some(),
             digest_mismatches: self.digest_mismatches,
+            totals: self.totals,
             at: self.now.monotonic,
         });
     }

@@ -59,7 +59,12 @@ impl Leader {
             self.successors(context, handover.successor).filter(|(_, has)| *has == last).map(|(id, _)| id).max();
         let successor = if exhausted && !removed { Some(context.id()) } else { ready };
         if let Some(successor) = successor.filter(|_| context.history.committed() == last) {
-            info!(%successor, "handing over");
+            let reason = match (removed, exhausted) {
+                (true, _) => "this server is no longer a voter",
+                (_, true) => "the epoch has no zxid left",
+                _ => "this server is stopping, or was asked to",
+            };
+            info!(%successor, "handing over: {reason}");
             for (link, seat) in &self.seats {
                 match (&seat.stage, seat.info.dialect) {
                     (Stage::Live(_), Dialect::Zabra) => context.send(*link, Packet::Handover(successor)),

@@ -1,0 +1,91 @@
+"""What a server tells whoever watches it, and what it keeps to itself."""
+
+import base64
+import json
+import re
+import signal
+
+from .cli import zabra
+from .ensemble import E2E, SETTINGS, TOKEN, eventually
+
+
+def scrape(server):
+    code, text = server.http("/metrics", token=None)
+    assert code == 200
+    samples = [line.split() for line in text.splitlines() if not line.startswith("# TYPE ")]
+    assert len(samples) == len(dict(samples))
+    assert all(re.fullmatch(r'[a-z_]+(\{[a-z]+="[\w.]+"\})?', name) for name, _ in samples)
+    return {name: float(value) for name, value in samples}
+
+
+def test_metrics_follow_the_ensemble_and_outlast_its_quorum(make):
+    ensemble = make("zabra", "zabra", "zabra", snapCount="4")
+    leader, (stays, goes) = ensemble.start(), ensemble.followers()
+    client = ensemble.client(leader)
+    for number in range(5):
+        client.create(f"/{number}", ephemeral=True)
+    client.get("/0", watch=print)
+    expected = {"znode_count": 10, "ephemerals_count": 5, "watch_count": 1, "synced_followers": 2, "commit_count": 6}
+    expected |= {'zabra_role{role="leader"}': 1, f'zabra_learner_lag_transactions{{learner="{goes.myid}"}}': 0}
+    eventually(lambda: expected.items() <= (now := scrape(leader)).items() and now["snapshottime_count"])
+    before = scrape(leader)
+    assert before["fsynctime_count"] > 0 and before["fsynctime_sum"] >= before['fsynctime{quantile="0.5"}'] > 0
+    assert before["process_resident_memory_bytes"] > 1e6 and before["zabra_disk_free_bytes"] > 0
+
+    manual = (E2E.parent / "docs/monitoring.md").read_text().split("## Logs")[0]
+    cells = " ".join(re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE))
+    documented = {name.removesuffix("_count").removesuffix("_sum") for name in re.findall(r"`(\w+)", cells)}
+    assert documented == {re.sub(r"(_count|_sum|\{.*)$", "", name) for name in before}
+
+    stays.stop()
+    goes.stop()
+    eventually(lambda: scrape(leader)["zabra_has_leader"] == 0)
+    assert scrape(leader)["looking_count"] == before["looking_count"] + 1 and "synced_followers" not in scrape(leader)
+    stays.start()
+    eventually(lambda: scrape(leader)["election_time_count"] > before["election_time_count"])
+
+
+def messages(server):
+    return [json.loads(line)["message"] for line in server.log.read_text().splitlines()]
+
+
+def test_json_logs_say_why_the_leader_changed(make, monkeypatch):
+    monkeypatch.setenv("ZABRA_LOG_FORMAT", "json")
+    ensemble = make("zabra", "zabra", "zabra")
+    first = ensemble.start()
+    first.stop(signal.SIGTERM)
+    assert "handing over: this server is stopping, or was asked to" in messages(first)
+    second, (follower,) = ensemble.leader(), ensemble.followers()
+    second.stop()
+    eventually(lambda: f"starting an election: the connection to leader {second.myid} closed" in messages(follower))
+
+    first.config.write_text("dataDir=\n")
+    first.start()
+    assert first.process.wait(60) == 1 and "dataDir: is not set" in messages(first)[-1]
+
+
+def test_no_secret_and_no_data_is_logged_or_shown_without_the_token(make, monkeypatch):
+    monkeypatch.setenv("RUST_LOG", "trace")
+    ensemble = make("zabra", "zabra", **{"4lw.commands.whitelist": "ruok", "ssl.keyStore.password": "store-password"})
+    leader, (server,) = ensemble.start(), ensemble.followers()
+    client = ensemble.client(server, auth_data=[("digest", "user:client-password")])
+    client.create("/private-name", b"private-data", ephemeral=True)
+    client.get("/private-name", watch=print)
+    session, password = client.client_id
+    port = client._connection._socket.getsockname()[1]
+    assert b"private-data" in zabra(server, "backup").stdout
+    server.http("/found", {}, token="mistyped-token")
+
+    names = re.findall(r">(\w+)</a>", server.http("/commands", token=None)[1])
+    paths = ["/status", "/metrics", "/livez", "/readyz", "/backup", "/commands/snap"]
+    answers = {path: server.http(path, token=None) for path in [*paths, *(f"/commands/{name}" for name in names)]}
+    shown = "".join(text for _, text in answers.values())
+    logged = leader.log.read_text() + server.log.read_text()
+    digest = SETTINGS["DigestAuthenticationProvider.superDigest"].removeprefix("super:")
+    secrets = [TOKEN, "mistyped-token", digest, "store-password", "client-password", "private-data"]
+    for secret in [*secrets, password.hex(), base64.b64encode(password).decode(), str(list(password))]:
+        assert secret not in shown and secret not in logged
+    for private in ("private-name", str(session), f"{session:x}", f":{port}"):
+        assert private not in shown
+    assert {code for code, _ in answers.values()} == {200, 401}
+    assert answers["/backup"][0] == answers["/commands/snap"][0] == 401
