@@ -20,6 +20,7 @@ pub enum Exit {
     Usage = 2,
     Unavailable = 3,
     Denied = 4,
+    NoNode = 5,
     Conflict = 6,
     Damaged = 7,
     Degraded = 8,

@@ -25,6 +25,7 @@ pub struct Inspect {
     /// The dataLogDir, where that is another directory
     #[arg(long, requires = "path", value_name = "DIR")]
     logs: Option<PathBuf>,
+    /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

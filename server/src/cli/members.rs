@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::thread;
 
 use zabra_admin::{Role, Status};
@@ -10,6 +9,7 @@ use zabra_wire::ServerId;
 use zabra_zab::{Address, Member};
 
 use super::api::{Api, PATIENCE};
+use super::session::connect;
 use super::target::reach;
 
 pub type Members = BTreeMap<ServerId, Member>;
@@ -34,8 +34,7 @@ pub fn survey(members: &Members, except: ServerId, admin_port: Option<u16>) -> B
 }
 
 fn ask_srvr(address: &Address) -> Option<String> {
-    let mut candidates = (&*address.host, address.port).to_socket_addrs().ok()?;
-    let mut stream = candidates.find_map(|candidate| TcpStream::connect_timeout(&candidate, PATIENCE).ok())?;
+    let mut stream = connect(address).ok()?;
     let mut answer = String::new();
     stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.write_all(b"srvr")).ok()?;
     stream.take(4096).read_to_string(&mut answer).ok().map(|_| answer)

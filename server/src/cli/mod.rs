@@ -7,15 +7,18 @@ mod inspect;
 mod members;
 mod output;
 mod progress;
+mod read;
 mod refound;
+mod session;
 mod status;
 mod target;
+mod write;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{config, logs, serve};
 
@@ -41,6 +44,20 @@ enum Command {
     },
     /// Show the members, their roles and their lag
     Status(status::Status),
+    /// List a node's children
+    Ls(read::Ls),
+    /// List all that is below a node
+    Tree(read::Tree),
+    /// Print a node's data
+    Get(read::Get),
+    /// Replace a node's data
+    Set(write::Set),
+    /// Create a node, and print its path
+    Create(write::Create),
+    /// Delete a node
+    Delete(write::Delete),
+    /// Print each change to a node as it happens
+    Watch(read::Watch),
     /// Check and describe a data directory or a backup, changing nothing
     Inspect(inspect::Inspect),
     /// Save all nodes, exactly as they were at one zxid
@@ -49,6 +66,8 @@ enum Command {
     Restore(refound::Restore),
     /// Start the ensemble again from this voter, when a majority has lost its data
     Rebuild(refound::Rebuild),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn run() -> ExitCode {
@@ -56,23 +75,35 @@ pub fn run() -> ExitCode {
     if !matches!(command, Command::Serve { .. }) {
         logs::show_warnings();
     }
-    match command {
+    conclude(match command {
         Command::Serve { zoo_cfg, ordinal, log_format } => {
             logs::start(log_format);
             match config::load(zoo_cfg.as_deref(), ordinal).and_then(serve::run) {
                 Err(error) if log_format == logs::Format::Json => {
                     tracing::error!("{error:#}");
-                    ExitCode::FAILURE
+                    return ExitCode::FAILURE;
                 }
-                outcome => conclude(outcome),
+                outcome => outcome,
             }
         }
-        Command::Status(command) => conclude(command.run()),
-        Command::Inspect(command) => conclude(command.run()),
-        Command::Backup(command) => conclude(command.run()),
-        Command::Restore(command) => conclude(command.run()),
-        Command::Rebuild(command) => conclude(command.run()),
-    }
+        Command::Status(command) => command.run(),
+        Command::Ls(command) => command.run(),
+        Command::Tree(command) => command.run(),
+        Command::Get(command) => command.run(),
+        Command::Set(command) => command.run(),
+        Command::Create(command) => command.run(),
+        Command::Delete(command) => command.run(),
+        Command::Watch(command) => command.run(),
+        Command::Inspect(command) => command.run(),
+        Command::Backup(command) => command.run(),
+        Command::Restore(command) => command.run(),
+        Command::Rebuild(command) => command.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "zabra", &mut script);
+            output::bytes(&script)
+        }
+    })
 }
 
 fn conclude(outcome: Result<()>) -> ExitCode {

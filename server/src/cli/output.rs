@@ -72,3 +72,19 @@ pub fn fields(fields: Vec<(&str, Value)>, as_json: bool) -> Result<()> {
         false => table(fields.into_iter().map(|(name, value)| [name.into(), bare(value)])),
     }
 }
+
+pub fn lines(lines: impl Iterator<Item = String>) -> Result<()> {
+    bytes(lines.map(|line| line + "\n").collect::<String>().as_bytes())
+}
+
+/// Any bytes as plain text, which keeps its lines and tabs.
+pub fn printable_lines(data: &[u8]) -> String {
+    let mut out = String::new();
+    for chunk in data.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if is_unsafe(c) && !matches!(c, '\n' | '\t') { out.extend(c.escape_default()) } else { out.push(c) }
+        }
+        out.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    out
+}

@@ -14,6 +14,7 @@ use super::{members, output, target};
 
 #[derive(Args)]
 pub struct Status {
+    /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -8,6 +8,7 @@ use zabra_zab::Address;
 
 use super::api::Api;
 use super::exit::Exit;
+use super::session::Session;
 use crate::config::{self, Config};
 
 const IN_THE_IMAGE: &str = "/etc/zabra/zoo.cfg";
@@ -51,6 +52,35 @@ impl Admin {
         let admin = self.local.config()?.admin;
         let address = admin.address.ok_or_else(|| Exit::Usage.because("zoo.cfg turns the HTTP port off"))?;
         Ok(Api::new(reach(address, None), token.or(admin.token)))
+    }
+}
+
+#[derive(Args)]
+pub struct Client {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    local: Local,
+    /// Client ports to try in turn, Zabra's or Apache's
+    #[arg(long, short, env = "ZABRA_SERVER", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    server: Vec<Address>,
+    /// Authenticate by the digest scheme
+    #[arg(long, env = "ZABRA_AUTH", hide_env_values = true, value_name = "USER:PASSWORD")]
+    auth: Option<String>,
+}
+
+impl Client {
+    pub fn session(&self) -> Result<Session> {
+        if self.auth.as_ref().is_some_and(|auth| !auth.contains(':')) {
+            return Err(Exit::Usage.because("--auth takes USER:PASSWORD"));
+        }
+        let mut session = match &self.server[..] {
+            [] => Session::open(&[reach(self.local.config()?.client, None)])?,
+            servers => Session::open(servers)?,
+        };
+        self.auth.iter().try_for_each(|auth| session.add_digest(auth))?;
+        Ok(session)
     }
 }
 
