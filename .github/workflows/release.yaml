@@ -1,0 +1,91 @@
+# Pushing a tag vVERSION publishes both images for amd64 and arm64. See docs/releasing.md.
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+env:
+  # A host and a path, such as example.org/zabra.
+  REGISTRY: ${{ vars.REGISTRY }}
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - name: Check the settings and the tag
+        run: |
+          : "${REGISTRY:?set the repository variable REGISTRY}"
+          grep --fixed-strings --line-regexp "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+          grep --fixed-strings --line-regexp "appVersion: \"${GITHUB_REF_NAME#v}\"" charts/zabra-operator/Chart.yaml
+      - run: rustup default "$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)" && rustup component add clippy rustfmt
+      - run: e2e/test --quick
+      - run: python3 e2e/licences.py --notices >THIRD-PARTY-NOTICES.txt
+      - uses: actions/upload-artifact@v4
+        with: {name: notices, path: THIRD-PARTY-NOTICES.txt}
+
+  # Each on its own kind of machine: the Dockerfile compiles for the one that it runs on.
+  build:
+    needs: check
+    strategy:
+      matrix:
+        include:
+          - {arch: amd64, runner: ubuntu-24.04}
+          - {arch: arm64, runner: ubuntu-24.04-arm}
+    runs-on: ${{ matrix.runner }}
+    env:
+      ARCH: ${{ matrix.arch }}
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - name: Build both images, and start each
+        run: |
+          for pair in server:zabra operator:zabra-operator; do
+            image=$REGISTRY/${pair#*:}:${GITHUB_REF_NAME#v}-$ARCH
+            docker build --target "${pair%:*}" --tag "$image" \
+              --label org.opencontainers.image.licenses=Apache-2.0 \
+              --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
+              --label "org.opencontainers.image.revision=$GITHUB_SHA" .
+            docker run --rm "$image" --version
+          done
+      - name: Push them
+        env:
+          USER_NAME: ${{ secrets.REGISTRY_USER }}
+          PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+        run: |
+          docker login --username "$USER_NAME" --password-stdin "${REGISTRY%%/*}" <<<"$PASSWORD"
+          for name in zabra zabra-operator; do
+            docker push "$REGISTRY/$name:${GITHUB_REF_NAME#v}-$ARCH"
+          done
+
+  publish:
+    needs: build
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - name: Join the architectures under one tag
+        env:
+          USER_NAME: ${{ secrets.REGISTRY_USER }}
+          PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+        run: |
+          docker login --username "$USER_NAME" --password-stdin "${REGISTRY%%/*}" <<<"$PASSWORD"
+          for name in zabra zabra-operator; do
+            image=$REGISTRY/$name:${GITHUB_REF_NAME#v}
+            docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
+          done
+      - uses: actions/download-artifact@v4
+        with: {name: notices}
+      - name: Announce the release, with the dependencies' licences
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes THIRD-PARTY-NOTICES.txt

@@ -1,0 +1,69 @@
+"""Installing the server from outside the checkout, and what may go into it."""
+
+import os
+import subprocess
+import tarfile
+
+import pytest
+
+from licences import may_ship
+
+from .ensemble import E2E, eventually
+
+ROOT = E2E.parent
+LIBRARIES = [f"zabra-{name}" for name in ("admin", "replica", "storage", "tree", "wire", "zab")]
+PACKAGES = [f"--package={name}" for name in ["zabra", *LIBRARIES]]
+
+
+def cargo(place, *arguments):
+    """In a target directory that the tests share, so that dependencies are compiled once."""
+    target = os.environ.get("CARGO_TARGET_DIR", ROOT / "target")
+    # A packaged crate has lost the workspace's profile.
+    settings = {"CARGO_TARGET_DIR": f"{target}/install", "CARGO_PROFILE_DEV_DEBUG": "line-tables-only"}
+    subprocess.run(["cargo", *map(str, arguments)], cwd=place, env=os.environ | settings, check=True)
+
+
+def install(prefix, *source):
+    # Cargo takes a build of one commit from git for that of another.
+    cargo(ROOT, "clean", *PACKAGES)
+    cargo(prefix, "install", "--debug", "--locked", "--root", prefix, *source)
+
+
+def assert_serves(make, prefix):
+    ensemble, binary = make("zabra"), prefix / "bin/zabra"
+    server = ensemble[1]
+    with server.log.open("ab") as log:
+        server.process = subprocess.Popen([binary, "serve", server.config], cwd=prefix, stderr=log)
+    eventually(server.mode)
+    subprocess.run([binary, "create", "/installed", "yes", "--config", server.config], check=True)
+    assert ensemble.client().get("/installed")[0] == b"yes"
+
+
+@pytest.mark.slow
+def test_the_last_commit_installs_from_a_git_url(make, tmp_path):
+    subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
+    install(tmp_path, "--git", (tmp_path / "clone").as_uri(), "zabra")
+    assert_serves(make, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_packaged_crates_install(make, tmp_path):
+    cargo(ROOT, "package", "--locked", "--allow-dirty", "--no-verify", "--target-dir", tmp_path, *PACKAGES)
+    unpacked = {}
+    for archive in tmp_path.glob("package/*.crate"):
+        with tarfile.open(archive) as contents:
+            contents.extractall(tmp_path, filter="data")
+        unpacked[archive.stem.rsplit("-", 1)[0]] = tmp_path / archive.stem
+        assert (tmp_path / archive.stem / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
+    # The libraries are in no registry, so their packages stand in for it.
+    patches = [f'--config=patch.crates-io.{name}.path="{unpacked[name]}"' for name in LIBRARIES]
+    cargo(unpacked["zabra"], "update", "--workspace", *patches)
+    install(tmp_path, "--path", unpacked["zabra"], *patches)
+    assert_serves(make, tmp_path)
+
+
+def test_a_licence_passes_only_if_some_choice_is_wholly_allowed():
+    for licence in ("MIT/GPL-3.0", "GPL-3.0 OR MIT AND ISC", "(MIT OR GPL-3.0) AND Zlib"):
+        assert may_ship("any", licence)
+    for licence in (None, "", "MIT AND GPL-3.0", "(MIT OR ISC) AND (GPL-3.0 OR SSPL-1.0)", "MPL-2.0+", "MIT WITH more"):
+        assert not may_ship("any", licence)
