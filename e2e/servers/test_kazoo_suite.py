@@ -12,15 +12,14 @@ from .ensemble import zabra_binary
 pytestmark = pytest.mark.slow
 
 HARNESS_NEEDS = ["objgraph==3.7.0", "pyjks==20.0.0", "pyOpenSSL==25.1.0"]
-# The first two need what Zabra refuses. The others dial addresses that are not the test's own.
-LEFT_OUT = ["sasl", "ssl", "test_invalid_hostname", "test_connection_timeout", "test_utils"]
+# The first needs Kerberos. The others dial addresses that are not the test's own.
+LEFT_OUT = ["gssapi", "test_invalid_hostname", "test_connection_timeout", "test_utils"]
 
-# Drops TLS and SASL from zoo.cfg, and turns the system properties that matter into keys.
+# Turns the system properties that matter into keys.
 STAND_IN = """#!/usr/bin/env bash
 config=${!#}
-sed -i -E '/^(secureClientPort|authProvider|ssl\\.)/d' "$config"
-printf '%s\\n' "$@" | sed -nE 's/^-D(readonlymode|zookeeper\\.Digest)/\\1/p' >>"$config"
-printf '%s=127.0.0.1\\n' clientPortAddress admin.serverAddress >>"$config"
+printf '%s\\n' "$@" | sed -nE 's/^-D(readonlymode|zookeeper\\.Digest|java\\.security)/\\1/p' >>"$config"
+printf '%s=127.0.0.1\\n' clientPortAddress secureClientPortAddress admin.serverAddress >>"$config"
 exec "$ZABRA_BINARY" serve "$config"
 """
 

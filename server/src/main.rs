@@ -12,6 +12,7 @@ mod net;
 mod refound;
 mod serve;
 mod timings;
+mod tls;
 mod volume;
 
 fn main() -> std::process::ExitCode {

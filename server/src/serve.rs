@@ -10,14 +10,14 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 use zabra_admin::Role;
-use zabra_replica::{Core, Shard};
+use zabra_replica::{Core, SessionPasswords, Shard};
 use zabra_storage::{OsDirectory, Store};
 use zabra_zab::Port;
 
 use crate::admin::{self, Server};
 use crate::config::Config;
 use crate::mailbox::{Inbox, Mailbox, mailbox};
-use crate::net::{self, CoreMessage, CoreThread, Dialler, ShardMessage, ShardThread};
+use crate::net::{self, CoreMessage, CoreThread, Dialler, Doorman, ShardMessage, ShardThread};
 use crate::volume::Volume;
 use crate::{clock, disk, refound};
 
@@ -79,7 +79,11 @@ async fn start(
     let (config, volume) = (&server.config, &server.volume);
     // First, so that probes are answered however long the data takes to load.
     serve_http(server).await?;
-    let settings = Arc::new(config.replica.clone());
+    let mut settings = config.replica.clone();
+    if volume.label.from_apache && settings.access.session_passwords == SessionPasswords::SecretIfOurs {
+        settings.access.session_passwords = SessionPasswords::AsBefore;
+    }
+    let settings = Arc::new(settings);
     let retain = config.autopurge.unwrap_or(!volume.label.from_apache).then_some(config.retained_snapshots);
     let snapshot_directory = OsDirectory(volume.snapshots.clone());
     let store = Store::new(snapshot_directory.clone(), OsDirectory(volume.logs.clone()), retain);
@@ -95,10 +99,19 @@ async fn start(
     obey_initialize_file(config, &mut core)?;
 
     if let Some((quorum, election)) = &config.peer {
-        tokio::spawn(net::accept_peers(net::bind(quorum).await?, Port::Quorum, mailbox.clone()));
-        tokio::spawn(net::accept_peers(net::bind(election).await?, Port::Election, mailbox.clone()));
+        for (address, port) in [(quorum, Port::Quorum), (election, Port::Election)] {
+            tokio::spawn(net::accept_peers(
+                net::bind(address).await?,
+                port,
+                config.peer_tls.accepted.clone(),
+                mailbox.clone(),
+            ));
+        }
     }
-    let clients = net::bind(&config.client).await?;
+    let mut listeners = Vec::new();
+    for port in config.client_ports() {
+        listeners.push((net::bind(&port.address).await?, port.clone()));
+    }
     let mut shards = Vec::new();
     for index in 0..settings.shards {
         let (shard_mailbox, shard_inbox) = crate::mailbox::mailbox()?;
@@ -113,11 +126,19 @@ async fn start(
     threads.spawn("snapshots".into(), || disk::write_snapshots(snapshot_directory, drafts, written))?;
     server.shards.get_or_init(|| shards.clone());
     server.board.get_or_init(|| core.board().clone());
-    let thread = CoreThread { core, inbox, dialler: Dialler::new(mailbox), shards: shards.clone(), disk, snapshots };
+    let dialler = Dialler::new(mailbox, config.peer_tls.dialled.clone());
+    let thread = CoreThread { core, inbox, dialler, shards: shards.clone(), disk, snapshots };
     threads.spawn("core".into(), || thread.run())?;
-    tokio::spawn(net::accept_clients(clients, config.clone(), shards.clone()));
+    let doorman = Arc::new(Doorman::new(config, shards.clone()));
+    for (listener, port) in listeners {
+        info!(tls = port.transport.tls().is_some(), "listening for clients on {}", port.address);
+        tokio::spawn(doorman.clone().attend(listener, port));
+    }
+    let for_clients = config.client_ports().find_map(|port| port.transport.tls());
+    for tls in for_clients.into_iter().chain(config.peer_tls.accepted.tls()) {
+        tokio::spawn(tls.clone().keep_fresh());
+    }
     tokio::spawn(server.clone().keep_dynamic_file());
-    info!("listening for clients on {}", config.client);
     Ok(shards)
 }
 

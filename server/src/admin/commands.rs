@@ -16,6 +16,7 @@ use zabra_zab::{Address, Member};
 use super::facts::{Errand, Facts, NOT_SERVING, VERSION, abbreviation, environment, latency_ms, millis, unix_ms};
 use super::http::{Shared, has_token};
 use crate::clock;
+use crate::config::ClientPort;
 
 #[derive(Clone, Copy)]
 enum Access {
@@ -119,7 +120,7 @@ fn by_session(paths: BTreeMap<SessionId, BTreeSet<&str>>) -> Value {
 fn configuration(facts: &Facts) -> Value {
     let (config, volume) = (&facts.server.config, &facts.server.volume);
     json!({
-        "client_port": config.client.port,
+        "client_port": ClientPort::number(&config.client),
         "data_dir": volume.snapshots.to_string_lossy(),
         "data_log_dir": volume.logs.to_string_lossy(),
         "tick_time": millis(config.replica.zab.tick),
@@ -269,7 +270,7 @@ fn zab_state(facts: &Facts) -> Value {
         "is_leader": facts.is_leader(),
         "quorum_address": own.map(|own| several(&own.quorum)),
         "election_address": own.map(|own| several(&own.election())),
-        "client_address": facts.server.config.client.to_string(),
+        "client_address": facts.server.config.client.as_ref().map(|port| port.address.to_string()),
         "voting": own.is_some_and(|own| !own.observer),
         "last_zxid": zxid.to_string(),
         "zab_epoch": zxid.epoch().0,

@@ -101,6 +101,7 @@ impl Server {
             tick_time_ms: settings.zab.tick.as_millis() as u64,
             min_session_timeout_ms: bounds.min_ms as u64,
             max_session_timeout_ms: bounds.max_ms as u64,
+            peer_certificates: self.config.peer_tls.accepted.tls().map(|tls| tls.current().certificates.clone()),
             ..Status::default()
         };
         let Some((board, consensus)) = self.board.get().zip(self.consensus()) else { return loading };

@@ -9,6 +9,7 @@ use zabra_replica::{Client, ConnectionId, Traffic};
 
 use super::Server;
 use super::facts::{Errand, Facts, NOT_SERVING, VERSION, abbreviation, environment, latency_ms, millis, unix_ms};
+use crate::config::ClientPort;
 use crate::net::ShardMessage;
 
 type Printer = fn(&Facts, &mut String) -> Result;
@@ -110,7 +111,12 @@ fn mntr(facts: &Facts, out: &mut String) -> Result {
 fn conf(facts: &Facts, out: &mut String) -> Result {
     let (config, volume, bounds) = (&facts.server.config, &facts.server.volume, facts.session_bounds);
     let (zab, (data_size, log_size)) = (&config.replica.zab, facts.directory_sizes());
-    writeln!(out, "clientPort={}\nsecureClientPort=-1", config.client.port)?;
+    writeln!(
+        out,
+        "clientPort={}\nsecureClientPort={}",
+        ClientPort::number(&config.client),
+        ClientPort::number(&config.secure_client)
+    )?;
     writeln!(out, "dataDir={}\ndataDirSize={data_size}", volume.snapshots.display())?;
     writeln!(out, "dataLogDir={}\ndataLogSize={log_size}", volume.logs.display())?;
     writeln!(out, "tickTime={}\nmaxClientCnxns={}", millis(zab.tick), config.max_connections_per_address)?;

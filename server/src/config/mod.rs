@@ -1,11 +1,15 @@
 //! zoo.cfg.
 
+mod access;
 mod dynamic;
+mod jaas;
 mod leftovers;
 mod members;
+mod ports;
 mod properties;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,13 +17,16 @@ use std::time::Duration;
 use anyhow::Result;
 use zabra_replica::{Features, SessionBounds, Settings, SnapshotPolicy};
 use zabra_tree::Rules;
+use zabra_tree::password::Entropy;
 use zabra_wire::{Dialect, ServerId};
-use zabra_zab::{Address, Founding, Member};
+use zabra_zab::{Address, Founding};
 
 pub use self::dynamic::record as record_membership;
 use self::members::Members;
 pub use self::members::read_id;
+pub use self::ports::ClientPort;
 use self::properties::{Properties, read_text};
+pub use self::tls::PeerTls;
 
 const WITHOUT_A_FILE: &str =
     "dataDir=data\nclientPort=2181\nclientPortAddress=127.0.0.1\nadmin.serverAddress=127.0.0.1";
@@ -38,16 +45,25 @@ pub struct Config {
     pub ensemble_id: Option<String>,
     /// The stamp of the session bounds.
     pub generation: u64,
-    pub client: Address,
+    /// At least one of the two is set.
+    pub client: Option<ClientPort>,
+    pub secure_client: Option<ClientPort>,
     /// Zero means no limit.
     pub max_connections_per_address: usize,
     pub max_connections: usize,
     /// The quorum and election addresses, for a server that can be called.
     pub peer: Option<(Address, Address)>,
+    pub peer_tls: PeerTls,
     pub admin: Admin,
     pub retained_snapshots: usize,
     /// `None` leaves it to where the data came from.
     pub autopurge: Option<bool>,
+}
+
+impl Config {
+    pub fn client_ports(&self) -> impl Iterator<Item = &ClientPort> {
+        self.client.iter().chain(&self.secure_client)
+    }
 }
 
 pub struct Admin {
@@ -88,6 +104,7 @@ fn read(properties: &mut Properties, ordinal: Option<u32>, path: Option<&Path>, 
     let zab = read_consensus(properties, &members, ensemble_id.is_some())?;
     let features = read_features(properties, zab.id)?;
     let me = members.seed.members.get(&members.id);
+    let (client, secure_client) = ports::read_client_ports(properties, me)?;
     Ok(Config {
         path: path.map(Into::into),
         text,
@@ -96,10 +113,12 @@ fn read(properties: &mut Properties, ordinal: Option<u32>, path: Option<&Path>, 
         id_from_ordinal: members.id_from_ordinal,
         ensemble_id,
         generation: properties.number("zabra.generation", 0, u64::MAX)?.unwrap_or(0),
-        client: read_client_address(properties, me)?,
+        client,
+        secure_client,
         max_connections_per_address: properties.number("maxClientCnxns", 0, i32::MAX as usize)?.unwrap_or(60),
         max_connections: properties.number("maxCnxns", 0, i32::MAX as usize)?.unwrap_or(0),
-        peer: read_peer_addresses(properties, me, zab.observer)?.filter(|_| !members.standalone),
+        peer_tls: tls::read_for_peers(properties)?,
+        peer: ports::read_peer_addresses(properties, me, zab.observer)?.filter(|_| !members.standalone),
         admin: read_admin(properties, features.read_only)?,
         retained_snapshots: properties.number("autopurge.snapRetainCount", 0, i32::MAX as usize)?.unwrap_or(0).max(3),
         autopurge: properties.number("autopurge.purgeInterval", i32::MIN, i32::MAX)?.map(|hours| hours > 0),
@@ -107,7 +126,8 @@ fn read(properties: &mut Properties, ordinal: Option<u32>, path: Option<&Path>, 
             standalone: members.standalone,
             session_bounds: read_session_bounds(properties, zab.tick)?,
             max_request: properties.size("jute.maxbuffer", 1024, 512 << 20)?.unwrap_or(0xf_ffff),
-            super_digest: properties.text("DigestAuthenticationProvider.superDigest"),
+            access: access::read(properties)?,
+            entropy: Entropy(rand::random()),
             snapshots: properties
                 .number("snapCount", 2, u64::MAX)?
                 .map_or(SnapshotPolicy::Proportional, SnapshotPolicy::Count),
@@ -183,40 +203,10 @@ fn read_session_bounds(properties: &mut Properties, tick: Duration) -> Result<Se
     Ok(SessionBounds { min_ms, max_ms })
 }
 
-fn read_host(properties: &mut Properties, key: &str) -> Option<String> {
-    properties.text(key).map(|host| host.trim_matches(['[', ']']).into())
-}
-
-fn read_client_address(properties: &mut Properties, me: Option<&Member>) -> Result<Address> {
-    let (host, port) = (read_host(properties, "clientPortAddress"), properties.number("clientPort", 1, u16::MAX)?);
-    match (me.and_then(|me| me.client.clone()), port) {
-        (Some(listed), Some(port)) if listed.port != port => Err(properties
-            .error("clientPort", format!("{port} differs from the {} in this server's server.N line", listed.port))),
-        (Some(listed), _) => Ok(Address { host: host.unwrap_or(listed.host), port: listed.port }),
-        (None, Some(port)) => Ok(Address { host: host.unwrap_or(ANY_HOST.into()), port }),
-        (None, None) => Err(properties.missing("clientPort")),
-    }
-}
-
-fn read_peer_addresses(
-    properties: &mut Properties,
-    me: Option<&Member>,
-    observer: bool,
-) -> Result<Option<(Address, Address)>> {
-    let anywhere = |port| Address { host: ANY_HOST.into(), port };
-    Ok(match (me, properties.flag("quorumListenOnAllIPs")?.unwrap_or(false)) {
-        (Some(me), false) => Some((me.quorum.clone(), me.election())),
-        (Some(me), true) => Some((anywhere(me.quorum.port), anywhere(me.election_port))),
-        (None, _) if observer => None,
-        // A server that waits to be added, and has no line yet, takes the customary ports.
-        (None, _) => Some((anywhere(2888), anywhere(3888))),
-    })
-}
-
 /// Read-only clients ask `isro` to find a server that can write.
 fn read_admin(properties: &mut Properties, read_only: bool) -> Result<Admin> {
     let (host, port) =
-        (read_host(properties, "admin.serverAddress"), properties.number("admin.serverPort", 0, u16::MAX)?);
+        (ports::read_host(properties, "admin.serverAddress"), properties.number("admin.serverPort", 0, u16::MAX)?);
     let address = Address { host: host.unwrap_or(ANY_HOST.into()), port: port.unwrap_or(8080) };
     let token = properties.text("zabra.adminTokenFile").map(|path| read_text(path.as_ref())).transpose();
     let token = token.map_err(|cause| properties.error("zabra.adminTokenFile", format!("{cause:#}")))?;

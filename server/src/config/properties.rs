@@ -39,6 +39,11 @@ impl Properties {
         anyhow!("{}: {key}: {cause}", self.path.display())
     }
 
+    /// For a cause that names its key itself.
+    pub fn blame(&self, cause: Error) -> Error {
+        anyhow!("{}: {cause:#}", self.path.display())
+    }
+
     /// The error for a key that must be set.
     pub fn missing(&self, key: &str) -> Error {
         match self.values.keys().find(|other| other.eq_ignore_ascii_case(key)) {

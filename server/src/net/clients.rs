@@ -1,11 +1,10 @@
 //! A shard's thread: it moves bytes between client sockets and the shard.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use mio::net::TcpStream;
 use mio::{Events, Interest, Token};
 use tokio::runtime::Handle;
 use zabra_replica::{ConnectionId, Shard};
@@ -13,6 +12,7 @@ use zabra_replica::{ConnectionId, Shard};
 use super::CoreMessage;
 use super::listen::Permit;
 use super::readiness::Readiness;
+use super::stream::Stream;
 use crate::admin::Server;
 use crate::clock;
 use crate::mailbox::{Inbox, Mailbox};
@@ -20,13 +20,13 @@ use crate::mailbox::{Inbox, Mailbox};
 const READ_SIZE: usize = 64 << 10;
 
 pub enum ShardMessage {
-    Accepted(TcpStream, Permit),
+    Accepted(Stream, Permit),
     Drain,
     Call(Box<dyn FnOnce(&mut Shard) + Send>),
 }
 
 struct Client {
-    stream: TcpStream,
+    stream: Stream,
     ready: Readiness,
     /// Whether it is in the list of those to read from.
     is_listed: bool,
@@ -96,20 +96,18 @@ impl ShardThread {
         }
     }
 
-    fn accept(&mut self, mut stream: TcpStream, permit: Permit, now: Duration) {
+    fn accept(&mut self, mut stream: Stream, permit: Permit, now: Duration) {
         let id = self.shard.accept(permit.address, now);
-        self.shard.note_port(id, stream.peer_addr().map_or(0, |peer| peer.port()));
-        match self.inbox.poll.registry().register(
-            &mut stream,
-            Token(id.0 as usize),
-            Interest::READABLE | Interest::WRITABLE,
-        ) {
-            Ok(()) => drop(
-                self.clients
-                    .insert(id, Client { stream, ready: Readiness::default(), is_listed: false, _permit: permit }),
-            ),
-            Err(_) => self.shard.remove(id),
+        self.shard.note_port(id, stream.socket.peer_addr().map_or(0, |peer| peer.port()));
+        if let Some(certificate) = stream.certificate() {
+            self.shard.note_subject(id, certificate.subject);
         }
+        let (registry, token) = (self.inbox.poll.registry(), Token(id.0 as usize));
+        if registry.register(&mut stream.socket, token, Interest::READABLE | Interest::WRITABLE).is_err() {
+            return self.shard.remove(id);
+        }
+        self.clients.insert(id, Client { ready: Readiness::of(&stream), stream, is_listed: false, _permit: permit });
+        self.list_if_readable(id);
     }
 
     fn remove(&mut self, id: ConnectionId) {
@@ -133,7 +131,7 @@ impl ShardThread {
         let Some(client) = self.clients.get_mut(&id) else { return };
         client.is_listed = false;
         match client.ready.read(&mut client.stream, buffer) {
-            Ok(0) => {}
+            Ok(0) => self.list_if_readable(id),
             Ok(count) => self.shard.receive(id, &buffer[..count], now),
             Err(_) => self.shard.receive(id, &[], now),
         }

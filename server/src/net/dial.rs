@@ -15,8 +15,10 @@ use tokio::time::timeout;
 use zabra_zab::{Address, LinkId};
 
 use super::CoreMessage;
-use super::listen::into_mio;
+use super::complaints::Complaints;
+use super::stream::Stream;
 use crate::mailbox::Mailbox;
+use crate::tls::Tls;
 
 /// A new attempt does better than a repeated SYN, which a Service sends to the same dead pod.
 const CONNECT_TIME: Duration = Duration::from_millis(900);
@@ -27,12 +29,14 @@ const LOOKUP_TIME: Duration = Duration::from_millis(250);
 pub struct Dialler {
     runtime: Handle,
     core: Mailbox<CoreMessage>,
+    tls: Option<Arc<Tls>>,
+    complaints: Arc<Complaints>,
     last_answers: Arc<Mutex<HashMap<String, Vec<IpAddr>>>>,
 }
 
 impl Dialler {
-    pub fn new(core: Mailbox<CoreMessage>) -> Self {
-        Self { runtime: Handle::current(), core, last_answers: Arc::default() }
+    pub fn new(core: Mailbox<CoreMessage>, tls: Option<Arc<Tls>>) -> Self {
+        Self { runtime: Handle::current(), core, tls, complaints: Arc::default(), last_answers: Arc::default() }
     }
 
     pub fn dial(&self, link: LinkId, address: Address) -> AbortHandle {
@@ -45,11 +49,15 @@ impl Dialler {
         task.abort_handle()
     }
 
-    async fn connect(&self, address: &Address) -> io::Result<mio::net::TcpStream> {
+    async fn connect(&self, address: &Address) -> io::Result<Stream> {
         let mut failure = io::Error::from(io::ErrorKind::NotFound);
         for candidate in self.resolve(address).await? {
             match timeout(CONNECT_TIME, TcpStream::connect(candidate)).await.unwrap_or_else(|late| Err(late.into())) {
-                Ok(stream) => return into_mio(stream),
+                Ok(socket) => {
+                    let stream = Stream::connect(socket, &address.host, self.tls.as_deref()).await;
+                    return stream
+                        .inspect_err(|error| self.complaints.warn(format_args!("no TLS with {address}: {error}")));
+                }
                 Err(error) => failure = error,
             }
         }

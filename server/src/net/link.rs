@@ -1,12 +1,12 @@
 //! One socket to another server, with what waits to be sent on it.
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
+use std::io;
 
-use mio::net::TcpStream;
 use tokio::task::AbortHandle;
 
 use super::readiness::Readiness;
+use super::stream::Stream;
 
 /// A peer that is this far behind is dropped, and catches up afresh.
 const MAX_QUEUED_BYTES: usize = 512 << 20;
@@ -15,7 +15,7 @@ const TURN_BYTES: usize = 1 << 20;
 
 pub enum Socket {
     Dialling(AbortHandle),
-    Open(TcpStream),
+    Open(Stream),
 }
 
 enum Queued {
@@ -24,7 +24,7 @@ enum Queued {
 }
 
 pub struct Link {
-    pub socket: Socket,
+    socket: Socket,
     pub ready: Readiness,
     queue: VecDeque<Queued>,
     /// Of the first in the queue.
@@ -34,7 +34,12 @@ pub struct Link {
 
 impl Link {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, ready: Readiness::default(), queue: VecDeque::new(), written: 0, queued_bytes: 0 }
+        let ready = if let Socket::Open(stream) = &socket { Readiness::of(stream) } else { Readiness::default() };
+        Self { socket, ready, queue: VecDeque::new(), written: 0, queued_bytes: 0 }
+    }
+
+    pub fn open(&mut self, stream: Stream) {
+        (self.ready, self.socket) = (Readiness::of(&stream), Socket::Open(stream));
     }
 
     pub fn has_work(&self) -> bool {

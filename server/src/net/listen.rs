@@ -1,9 +1,11 @@
 //! Listening, and the limits on who may connect.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -11,17 +13,21 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
-use tokio::net::{TcpListener, lookup_host};
+use tokio::net::{TcpListener, TcpStream, lookup_host};
+use tokio::task::JoinHandle;
 use tracing::warn;
+use zabra_replica::Certified;
 use zabra_zab::{Address, Port};
 
-use super::{CoreMessage, ShardMessage};
-use crate::config::Config;
+use super::complaints::Complaints;
+use super::{CoreMessage, ShardMessage, Transport};
+use crate::config::{ClientPort, Config};
 use crate::mailbox::Mailbox;
 
+const MAX_PEER_HANDSHAKES: usize = 256;
 const BACKLOG: i32 = 4096;
 /// File descriptors that clients may not take: running out of them for the log would end the server.
-const RESERVED_FILES: u64 = 1280;
+const RESERVED_FILES: u64 = 1792;
 
 /// A wildcard takes both IPv4 and IPv6. A name that does not resolve yet is waited for.
 pub async fn bind(address: &Address) -> Result<TcpListener> {
@@ -52,19 +58,10 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
-pub fn into_mio(stream: tokio::net::TcpStream) -> io::Result<mio::net::TcpStream> {
-    stream.set_nodelay(true)?;
-    stream.into_std().map(mio::net::TcpStream::from_std)
-}
-
-async fn accept(listener: &TcpListener) -> (mio::net::TcpStream, IpAddr) {
+async fn accept(listener: &TcpListener) -> (TcpStream, IpAddr) {
     loop {
         match listener.accept().await {
-            Ok((stream, from)) => {
-                if let Ok(stream) = into_mio(stream) {
-                    return (stream, from.ip().to_canonical());
-                }
-            }
+            Ok((socket, from)) => return (socket, from.ip().to_canonical()),
             Err(error) => {
                 warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -73,27 +70,78 @@ async fn accept(listener: &TcpListener) -> (mio::net::TcpStream, IpAddr) {
     }
 }
 
-pub async fn accept_peers(listener: TcpListener, port: Port, core: Mailbox<CoreMessage>) {
+pub async fn accept_peers(listener: TcpListener, port: Port, transport: Transport, core: Mailbox<CoreMessage>) {
+    let complaints = Arc::<Complaints>::default();
+    let mut handshakes = VecDeque::<JoinHandle<()>>::new();
     loop {
-        core.send(CoreMessage::Accepted(port, accept(&listener).await.0));
+        let (socket, from) = accept(&listener).await;
+        handshakes.retain(|handshake| !handshake.is_finished());
+        // The oldest gives way, so that callers who say nothing cannot keep members out.
+        if handshakes.len() >= MAX_PEER_HANDSHAKES {
+            handshakes.pop_front().inspect(|oldest| oldest.abort());
+        }
+        let (transport, core, complaints) = (transport.clone(), core.clone(), complaints.clone());
+        handshakes.push_back(tokio::spawn(async move {
+            match transport.accept(socket).await {
+                Ok(stream) => {
+                    let certified = transport.tls().filter(|tls| tls.checks_hosts() && stream.has_tls()).map(|_| {
+                        let certificate = stream.certificate();
+                        Box::new(move |host: &str| certificate.as_ref().is_some_and(|shown| shown.is_valid_for(host)))
+                            as Certified
+                    });
+                    core.send(CoreMessage::Accepted(port, stream, certified));
+                }
+                Err(error) => complaints.warn(format_args!("refusing {from} as a server: {error}")),
+            }
+        }));
     }
 }
 
-pub async fn accept_clients(listener: TcpListener, config: Arc<Config>, shards: Vec<Mailbox<ShardMessage>>) {
-    let or_unlimited = |limit| if limit == 0 { usize::MAX } else { limit };
-    let per_address = or_unlimited(config.max_connections_per_address);
-    let total = or_unlimited(config.max_connections).min(room_for_clients());
-    let census = Arc::<Mutex<Census>>::default();
-    let mut quiet_until = Duration::ZERO;
-    for shard in shards.iter().cycle() {
-        let (stream, address) = accept(&listener).await;
-        match Permit::take(&census, address, per_address, total) {
-            Ok(permit) => shard.send(ShardMessage::Accepted(stream, permit)),
-            Err(limit) if crate::clock::uptime() >= quiet_until => {
-                warn!(client = %address, "refusing connections: {limit} is reached");
-                quiet_until = crate::clock::uptime() + Duration::from_secs(10);
+/// Lets clients in on every client port, up to the limits, and deals them out to the shards.
+pub struct Doorman {
+    per_address: usize,
+    total: usize,
+    census: Arc<Mutex<Census>>,
+    shards: Vec<Mailbox<ShardMessage>>,
+    turn: AtomicUsize,
+    complaints: Complaints,
+}
+
+impl Doorman {
+    pub fn new(config: &Config, shards: Vec<Mailbox<ShardMessage>>) -> Self {
+        let or_unlimited = |limit| if limit == 0 { usize::MAX } else { limit };
+        Self {
+            per_address: or_unlimited(config.max_connections_per_address),
+            total: or_unlimited(config.max_connections).min(room_for_clients()),
+            census: Arc::default(),
+            shards,
+            turn: AtomicUsize::new(0),
+            complaints: Complaints::default(),
+        }
+    }
+
+    pub async fn attend(self: Arc<Self>, listener: TcpListener, port: ClientPort) {
+        loop {
+            let (socket, from) = accept(&listener).await;
+            match Permit::take(&self.census, from, self.per_address, self.total) {
+                _ if port.only_loopback && !from.is_loopback() => {
+                    self.complaints.warn(format_args!("refusing {from}: clients must use TLS"))
+                }
+                Ok(permit) => drop(tokio::spawn(self.clone().let_in(socket, port.transport.clone(), permit))),
+                Err(limit) => {
+                    self.complaints.warn(format_args!("refusing connections from {from}: {limit} is reached"))
+                }
             }
-            Err(_) => {}
+        }
+    }
+
+    async fn let_in(self: Arc<Self>, socket: TcpStream, transport: Transport, permit: Permit) {
+        match transport.accept(socket).await {
+            Ok(stream) => {
+                let turn = self.turn.fetch_add(1, Ordering::Relaxed);
+                self.shards[turn % self.shards.len()].send(ShardMessage::Accepted(stream, permit));
+            }
+            Err(error) => self.complaints.warn(format_args!("no TLS with client {}: {error}", permit.address)),
         }
     }
 }

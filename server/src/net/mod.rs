@@ -1,13 +1,16 @@
 //! Sockets. The core and each shard have a thread with its own `epoll`; accepting and dialling run on tokio.
 
 mod clients;
+mod complaints;
 mod dial;
 mod link;
 mod listen;
 mod peers;
 mod readiness;
+mod stream;
 
 pub use self::clients::{ShardMessage, ShardThread};
 pub use self::dial::Dialler;
-pub use self::listen::{accept_clients, accept_peers, bind};
+pub use self::listen::{Doorman, accept_peers, bind};
 pub use self::peers::{CoreMessage, CoreThread};
+pub use self::stream::Transport;

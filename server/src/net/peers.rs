@@ -5,14 +5,14 @@ use std::io;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use mio::net::TcpStream;
 use mio::{Events, Interest, Token};
 use tracing::debug;
-use zabra_replica::{Core, LinkOp, Output};
+use zabra_replica::{Certified, Core, LinkOp, Output};
 use zabra_storage::Snapshot;
 use zabra_zab::{LinkId, Port, Ticket};
 
 use super::link::{Link, Socket};
+use super::stream::Stream;
 use super::{Dialler, ShardMessage};
 use crate::mailbox::{Inbox, Mailbox};
 use crate::{clock, disk};
@@ -20,8 +20,8 @@ use crate::{clock, disk};
 const READ_SIZE: usize = 256 << 10;
 
 pub enum CoreMessage {
-    Accepted(Port, TcpStream),
-    Dialled(LinkId, Option<TcpStream>),
+    Accepted(Port, Stream, Option<Certified>),
+    Dialled(LinkId, Option<Stream>),
     Stored(Ticket),
     SnapshotWritten,
     Call(Box<dyn FnOnce(&mut Core) + Send>),
@@ -76,13 +76,16 @@ impl CoreThread {
 
     fn handle(&mut self, message: CoreMessage, links: &mut Links) -> io::Result<()> {
         match message {
-            CoreMessage::Accepted(port, stream) => {
+            CoreMessage::Accepted(port, stream, certified) => {
                 let id = self.core.accept(port);
-                links.insert(id, Link::new(self.register(id, stream)?));
+                if let Some(certified) = certified {
+                    self.core.note_certificate(id, certified);
+                }
+                links.insert(id, Link::new(Socket::Open(self.register(id, stream)?)));
             }
             CoreMessage::Dialled(id, Some(stream)) => {
                 if let Some(link) = links.get_mut(&id) {
-                    link.socket = self.register(id, stream)?;
+                    link.open(self.register(id, stream)?);
                 }
             }
             CoreMessage::Dialled(id, None) => {
@@ -96,13 +99,13 @@ impl CoreThread {
         Ok(())
     }
 
-    fn register(&self, id: LinkId, mut stream: TcpStream) -> io::Result<Socket> {
+    fn register(&self, id: LinkId, mut stream: Stream) -> io::Result<Stream> {
         self.inbox.poll.registry().register(
-            &mut stream,
+            &mut stream.socket,
             Token(id.0 as usize),
             Interest::READABLE | Interest::WRITABLE,
         )?;
-        Ok(Socket::Open(stream))
+        Ok(stream)
     }
 
     fn carry_out(&mut self, output: Output, links: &mut Links) {

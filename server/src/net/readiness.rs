@@ -1,8 +1,10 @@
 //! `epoll` reports only changes, so each socket's readiness is remembered until it is used up.
 
-use std::io::{self, Read};
+use std::io;
 
 use mio::event::Event;
+
+use super::stream::Stream;
 
 #[derive(Default)]
 pub struct Readiness {
@@ -12,6 +14,10 @@ pub struct Readiness {
 }
 
 impl Readiness {
+    pub fn of(stream: &Stream) -> Self {
+        Self { readable: stream.has_tls(), ..Self::default() }
+    }
+
     pub fn note(&mut self, event: &Event) {
         self.hung_up |= event.is_read_closed() || event.is_error();
         self.readable |= event.is_readable() || self.hung_up;
@@ -19,7 +25,7 @@ impl Readiness {
     }
 
     /// Zero means nothing for now. The end of the stream is an error.
-    pub fn read(&mut self, stream: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
+    pub fn read(&mut self, stream: &mut Stream, buffer: &mut [u8]) -> io::Result<usize> {
         if !std::mem::take(&mut self.readable) {
             return Ok(0);
         }
@@ -27,10 +33,14 @@ impl Readiness {
             Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(count) => {
                 // A short read has emptied the socket, which saves the call that would say so.
-                self.readable = count == buffer.len() || self.hung_up;
+                self.readable = count == buffer.len() || self.hung_up || stream.has_tls();
                 Ok(count)
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(0),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {
+                self.readable = true;
+                Ok(0)
+            }
             Err(error) => Err(error),
         }
     }

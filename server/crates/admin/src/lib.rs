@@ -84,6 +84,16 @@ pub struct Status {
     pub digest: u64,
     /// Transactions after which the tree's digest differed from the leader's.
     pub digest_mismatches: u64,
+    /// What new connections between servers use, if they have TLS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer_certificates: Option<Certificates>,
+}
+
+/// Each is the SHA-256 of a certificate's DER, in hexadecimal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Certificates {
+    pub own: String,
+    pub trusted: Vec<String>,
 }
 
 /// What a server is doing.

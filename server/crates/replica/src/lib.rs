@@ -2,6 +2,7 @@
 //!
 //! Each is driven by one thread, in steps. They meet only at the [`Board`].
 
+mod access;
 mod board;
 mod boot;
 mod core;
@@ -9,9 +10,10 @@ mod messages;
 mod settings;
 mod shard;
 
+pub use self::access::{Access, SaslUsers, SessionPasswords};
 pub use self::board::{Board, Consensus, SessionBounds, Totals, Traffic};
 pub use self::boot::{Booted, boot};
-pub use self::core::{Core, LinkOp, Now, Output};
+pub use self::core::{Certified, Core, LinkOp, Now, Output};
 pub use self::messages::ConnectionId;
 pub use self::settings::{Features, Settings, SnapshotPolicy};
 pub use self::shard::{Client, Shard};

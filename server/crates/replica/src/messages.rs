@@ -103,6 +103,8 @@ pub(crate) enum Notice {
         connection: ConnectionId,
         session: SessionId,
         timeout_ms: i32,
+        /// Whether the leader took the secret password that this server drew for it.
+        has_secret: bool,
     },
     Expired(ConnectionId),
     Synced(ConnectionId),

@@ -1,8 +1,9 @@
 use std::time::Duration;
 
 use zabra_tree::Rules;
+use zabra_tree::password::Entropy;
 
-use crate::SessionBounds;
+use crate::{Access, SessionBounds};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -12,8 +13,8 @@ pub struct Settings {
     pub session_bounds: SessionBounds,
     /// The longest request: `jute.maxbuffer`.
     pub max_request: usize,
-    /// The `user:hash` that makes a client the super user.
-    pub super_digest: Option<String>,
+    pub access: Access,
+    pub entropy: Entropy,
     pub snapshots: SnapshotPolicy,
     pub shards: usize,
     pub features: Features,

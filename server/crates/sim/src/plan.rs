@@ -5,6 +5,7 @@ use std::time::Duration;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use zabra_replica::{SessionBounds, Settings, SnapshotPolicy};
+use zabra_tree::password::Entropy;
 use zabra_wire::{Dialect, ServerId};
 use zabra_zab::{Founding, Membership};
 
@@ -130,7 +131,8 @@ impl Plan {
             standalone: false,
             session_bounds: Self::SESSION_BOUNDS,
             max_request: 1 << 20,
-            super_digest: None,
+            access: Default::default(),
+            entropy: Entropy([id as u8; 32]),
             snapshots: SnapshotPolicy::Count(self.snap_count),
             shards: self.shards,
             features: Default::default(),

@@ -142,7 +142,7 @@ fn records() -> Vec<Record> {
     };
     let members = b"server.1=1:2888:3888\nserver.2=2:2888:3888\nversion=100000005";
     let bodies = [
-        (OpCode::CREATE_SESSION, Body::CreateSession { timeout_ms: 4000 }),
+        (OpCode::CREATE_SESSION, Body::CreateSession { timeout_ms: 4000, password_hash: None }),
         (OpCode::CREATE_TTL, created("/a", Lifetime::Ttl { millis: 5 })),
         (OpCode::MULTI, Body::Multi(vec![(OpCode::CREATE, created("/a/e", Lifetime::Ephemeral))])),
         (OpCode::SET_ACL, Body::SetAcl { path: "/a", acl: vec![AclEntry::OPEN], version: 1 }),
@@ -192,6 +192,7 @@ fn the_client_port() {
     let watched = Vec::new().put("/a").put(true).clone();
     let paths = &["/a", "/b"][..];
     for (op, body) in [
+        (102, Vec::new().put("username=\"a\\\"\",nonce=b").clone()),
         (100, Vec::new().put(0).put("digest").put("user:password").clone()),
         (1, bytes(create("/a"))),
         (4, watched.clone()),

@@ -29,7 +29,7 @@ impl Acl {
         let names_caller = |named| named == &Identity::ANYONE || held.iter().any(|held| auth::covers(named, held));
         self.0.as_ref().is_none_or(|entries| {
             entries.iter().any(|entry| entry.perms.intersects(wanted) && names_caller(&entry.identity))
-                || held.contains(&auth::SUPER_USER)
+                || held.iter().any(auth::is_super_user)
         })
     }
 

@@ -39,14 +39,17 @@ impl<F: FnMut(Change<'_>)> Applier<'_, F> {
     fn apply(&mut self, body: &Body<'_>) {
         let header = self.header;
         match body {
-            Body::CreateSession { timeout_ms } => {
+            Body::CreateSession { timeout_ms, password_hash } => {
                 self.tree.sessions.insert(header.session, *timeout_ms);
+                self.tree.password_hashes.extend(password_hash.map(|hash| (header.session, hash)));
+                self.tree.has_had_secret_passwords |= password_hash.is_some();
             }
             Body::CloseSession { ephemerals } => {
                 ephemerals.iter().for_each(|path| self.delete(path));
                 // The list is cut short where it would make the transaction too long.
                 self.tree.ephemerals(header.session).iter().for_each(|path| self.delete(path));
                 self.tree.sessions.remove(&header.session);
+                self.tree.password_hashes.remove(&header.session);
             }
             Body::Create(create) => self.metered(&create.path, |this| this.create(create)),
             Body::Delete { path } => self.delete(path),

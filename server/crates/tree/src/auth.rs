@@ -1,4 +1,4 @@
-//! Who a client is: authentication schemes, and the password that reopens a session.
+//! Who a client is: the schemes that prove it, and that ACLs name it by.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -6,14 +6,20 @@ use std::net::IpAddr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 use sha1::{Digest, Sha1};
-use zabra_wire::client::PASSWORD_LENGTH;
-use zabra_wire::{Identity, SessionId};
+use zabra_wire::Identity;
 
-pub(crate) const DIGEST: &str = "digest";
+pub const DIGEST: &str = "digest";
 const IP: &str = "ip";
+pub const SASL: &str = "sasl";
+pub const X509: &str = "x509";
 
 /// Passes every ACL.
 pub const SUPER_USER: Identity = Identity { scheme: Cow::Borrowed("super"), id: Cow::Borrowed("") };
+
+/// Apache gives the id of a super user who came by certificate that certificate's subject.
+pub fn is_super_user(identity: &Identity) -> bool {
+    identity.scheme == SUPER_USER.scheme
+}
 
 /// The identity that every connection has.
 pub fn of_address(address: IpAddr) -> Identity {
@@ -43,7 +49,7 @@ pub fn user_name(identity: &Identity) -> &str {
 
 /// Whether the `auth` scheme stands for this identity. An address proves too little.
 pub(crate) fn is_proof(identity: &Identity) -> bool {
-    identity.scheme != IP && *identity != SUPER_USER
+    identity.scheme != IP && !is_super_user(identity)
 }
 
 /// Whether an ACL may name this identity.
@@ -51,6 +57,8 @@ pub(crate) fn is_valid(named: &Identity) -> bool {
     match &*named.scheme {
         DIGEST => named.id.trim_end_matches(':').split(':').count() == 2,
         IP => network(&named.id).is_some(),
+        SASL => !named.id.is_empty(),
+        X509 => named.id.contains('='),
         _ => *named == Identity::ANYONE,
     }
 }
@@ -60,27 +68,13 @@ pub(crate) fn covers(named: &Identity, held: &Identity) -> bool {
     match &*named.scheme {
         scheme if scheme != held.scheme => false,
         IP => network(&named.id).zip(held.id.parse::<IpAddr>().ok()).is_some_and(|(net, ip)| net.contains(&ip)),
+        SASL if held.id == "super" => true,
         _ => named.id == held.id,
     }
 }
 
 fn network(text: &str) -> Option<IpNet> {
     text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
-}
-
-/// Apache's session password: the first bytes of a `java.util.Random` seeded by the id.
-///
-/// It is no secret, but a session can move between the two kinds of server only if both compute it.
-pub fn session_password(session: SessionId) -> [u8; PASSWORD_LENGTH] {
-    const MULTIPLIER: u64 = 0x5_DEEC_E66D;
-    const APACHE_SALT: u64 = 0xB341_5C00;
-    let mut state = session.0 ^ APACHE_SALT ^ MULTIPLIER;
-    let mut password = [0; PASSWORD_LENGTH];
-    for word in password.chunks_mut(4) {
-        state = state.wrapping_mul(MULTIPLIER).wrapping_add(11);
-        word.copy_from_slice(&((state >> 16) as u32).to_le_bytes());
-    }
-    password
 }
 
 #[cfg(test)]

@@ -31,7 +31,10 @@ impl<'w> Checker<'_, 'w> {
     pub fn check(&mut self) -> Result<Body<'w>, ErrorCode> {
         let input = &mut Reader::new(self.write.body);
         match self.write.op {
-            OpCode::CREATE_SESSION => self.write.admitted.and(Ok(Body::CreateSession { timeout_ms: input.get()? })),
+            OpCode::CREATE_SESSION => self
+                .write
+                .admitted
+                .and(Ok(Body::CreateSession { timeout_ms: input.get()?, password_hash: input.get().ok() })),
             OpCode::MULTI => self.multi(Operation::decode_multi(input)?),
             OpCode::SET_ACL => self.set_acl(input.get()?),
             OpCode::DELETE_CONTAINER => self.delete_perishable(input.get()?),

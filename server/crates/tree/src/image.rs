@@ -1,9 +1,12 @@
 //! A whole tree as bytes: the body of a snapshot file, and of a SNAP.
 //!
 //! Sessions, then the table of ACLs, then the nodes with parents first, then the path "/".
+//!
+//! The hashes of secret passwords ride in the table as ACLs that no node has, which Apache reads and drops.
 
 use foldhash::HashMap;
-use zabra_wire::{AclEntry, DecodeError, Fed, Put, Reader, SessionId, Unframed, Zxid};
+use zabra_wire::txn::PasswordHash;
+use zabra_wire::{AclEntry, DecodeError, Fed, Identity, Perms, Put, Reader, SessionId, Unframed, Zxid};
 
 use crate::node::Node;
 use crate::tree::Descendants;
@@ -11,6 +14,8 @@ use crate::{Acl, Tree};
 
 const OPEN_ACL_ID: i64 = -1;
 const END: &str = "/";
+/// The id is a session's id and hash in hexadecimal, or empty to say only that there have been such sessions.
+const PASSWORD_SCHEME: &str = "zabra-session";
 const CHUNK: usize = 256 << 10;
 
 /// Yields a tree's image in chunks, while the original goes on changing.
@@ -34,9 +39,14 @@ impl ImageWriter {
             out.put(session).put(timeout_ms);
         }
         self.acls = tree.acls.iter().cloned().collect();
-        out.put(self.acls.len() as i32);
+        let hashes = tree.password_hashes.iter().map(|(session, hash)| hex::encode(Vec::new().put(session).put(hash)));
+        let riders: Vec<_> = hashes.chain(tree.has_had_secret_passwords.then(String::new)).collect();
+        out.put((self.acls.len() + riders.len()) as i32);
         for (id, acl) in (1_i64..).zip(&self.acls) {
             out.put(id).put(acl.entries());
+        }
+        for (id, rider) in (self.acls.len() as i64 + 1..).zip(riders) {
+            out.put(id).put(&[AclEntry { perms: Perms(0), identity: Identity::new(PASSWORD_SCHEME, rider) }][..]);
         }
         self.put_node("", &tree.root, out);
         self.nodes = Some(Descendants::of("", &tree.root));
@@ -125,6 +135,7 @@ impl ImageReader {
                 }
                 let mut tree = Tree::with_root(read_node("/", input, &self.acls)?, self.zxid);
                 tree.sessions.extend(self.sessions.drain(..));
+                self.acls.values().flat_map(Acl::entries).try_for_each(|entry| read_rider(entry, &mut tree))?;
                 Expect::Nodes(tree)
             }
             Expect::Nodes(tree) => match input.get()? {
@@ -141,6 +152,16 @@ impl ImageReader {
         };
         Ok(())
     }
+}
+
+fn read_rider(entry: &AclEntry, tree: &mut Tree) -> Result<(), DecodeError> {
+    if entry.identity.scheme == PASSWORD_SCHEME {
+        tree.has_had_secret_passwords = true;
+        let bytes = hex::decode(&*entry.identity.id).map_err(|_| DecodeError::Invalid("password hash"))?;
+        let mut input = Reader::new(&bytes);
+        tree.password_hashes.extend(input.get::<SessionId>().ok().zip(input.get::<PasswordHash>().ok()));
+    }
+    Ok(())
 }
 
 fn read_node(path: &str, input: &mut Reader<'_>, acls: &HashMap<i64, Acl>) -> Result<Node, DecodeError> {

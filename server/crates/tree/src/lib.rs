@@ -10,6 +10,7 @@ mod checker;
 mod image;
 mod node;
 mod overlay;
+pub mod password;
 mod path;
 mod prepare;
 mod quota;

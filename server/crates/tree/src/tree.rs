@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use smol_str::SmolStr;
-use zabra_wire::txn::Lifetime;
+use zabra_wire::txn::{Lifetime, PasswordHash};
 use zabra_wire::{AclEntry, Identity, Perms, SessionId, Stat, Zxid};
 
 use crate::acl::AclTable;
@@ -19,6 +19,8 @@ pub struct Tree {
     pub(crate) root: Arc<Node>,
     /// Each open session's timeout in milliseconds.
     pub(crate) sessions: OrdMap<SessionId, i32>,
+    pub(crate) password_hashes: OrdMap<SessionId, PasswordHash>,
+    pub(crate) has_had_secret_passwords: bool,
     pub(crate) acls: AclTable,
     ephemerals: OrdMap<SessionId, OrdSet<SmolStr>>,
     /// Containers, and nodes with a TTL.
@@ -51,6 +53,8 @@ impl Tree {
             data_size: 1 + root.data_length(),
             root: Arc::new(root),
             sessions: OrdMap::new(),
+            password_hashes: OrdMap::new(),
+            has_had_secret_passwords: false,
             ephemerals: OrdMap::new(),
             perishables: OrdSet::new(),
             quota_count: 0,
@@ -66,6 +70,11 @@ impl Tree {
     /// Apache's digest: the sum of a CRC of each node.
     pub fn digest(&self) -> u64 {
         self.digest
+    }
+
+    /// Whether no client has left a trace in it.
+    pub fn is_blank(&self) -> bool {
+        self.sessions.is_empty() && self.node_count() <= 4 && self.digest == Self::default().digest
     }
 
     pub fn node_count(&self) -> usize {

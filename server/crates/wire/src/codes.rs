@@ -54,6 +54,7 @@ codes! {
         MULTI_READ = 22,
         AUTH = 100,
         SET_WATCHES = 101,
+        SASL = 102,
         GET_EPHEMERALS = 103,
         GET_ALL_CHILDREN_NUMBER = 104,
         SET_WATCHES2 = 105,
@@ -88,6 +89,7 @@ codes! {
         NOT_READ_ONLY = -119,
         NO_WATCHER = -121,
         RECONFIG_DISABLED = -123,
+        AUTH_REQUIRED = -124,
         QUOTA_EXCEEDED = -125,
     }
 }

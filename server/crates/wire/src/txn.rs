@@ -65,11 +65,14 @@ pub struct Txn<'a> {
 impl<'a> Decode<'a> for Txn<'a> {
     fn decode(input: &mut Reader<'a>) -> Result<Self, DecodeError> {
         let (header, op) = (input.get()?, input.get()?);
-        let body = Body::decode(op, input)?;
+        let mut body = Body::decode(op, input)?;
         let digest = match (input.get(), input.get()) {
             (Ok(DIGEST_VERSION), Ok(digest)) => Some(digest),
             _ => None,
         };
+        if let Body::CreateSession { password_hash, .. } = &mut body {
+            *password_hash = digest.and(input.get().ok());
+        }
         Ok(Self { header, op, body, digest })
     }
 }
@@ -79,7 +82,26 @@ impl Encode for Txn<'_> {
         out.put(self.header).put(self.op).put(&self.body);
         if let Some(digest) = self.digest {
             out.put(DIGEST_VERSION).put(digest);
+            if let Body::CreateSession { password_hash: Some(hash), .. } = self.body {
+                out.put(hash);
+            }
         }
+    }
+}
+
+/// All that servers keep of a session's secret password.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PasswordHash(pub [u8; 16]);
+
+impl Encode for PasswordHash {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put(Some(&self.0[..]));
+    }
+}
+
+impl Decode<'_> for PasswordHash {
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        input.get::<&[u8]>()?.try_into().map(Self).map_err(|_| DecodeError::Invalid("password hash"))
     }
 }
 
@@ -105,13 +127,32 @@ pub struct Create<'a> {
 /// Versions here are the resulting ones, so applying a body twice does no harm.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body<'a> {
-    CreateSession { timeout_ms: i32 },
-    CloseSession { ephemerals: Vec<&'a str> },
+    /// The hash travels behind the digest, where Apache does not look.
+    CreateSession {
+        timeout_ms: i32,
+        password_hash: Option<PasswordHash>,
+    },
+    CloseSession {
+        ephemerals: Vec<&'a str>,
+    },
     Create(Create<'a>),
-    Delete { path: &'a str },
-    SetData { path: &'a str, data: Option<&'a [u8]>, version: i32 },
-    SetAcl { path: &'a str, acl: Vec<AclEntry>, version: i32 },
-    Check { path: &'a str, version: i32 },
+    Delete {
+        path: &'a str,
+    },
+    SetData {
+        path: &'a str,
+        data: Option<&'a [u8]>,
+        version: i32,
+    },
+    SetAcl {
+        path: &'a str,
+        acl: Vec<AclEntry>,
+        version: i32,
+    },
+    Check {
+        path: &'a str,
+        version: i32,
+    },
     Error(ErrorCode),
     Multi(Vec<(OpCode, Body<'a>)>),
 }
@@ -130,7 +171,7 @@ impl<'a> Body<'a> {
 
     fn decode(op: OpCode, input: &mut Reader<'a>) -> Result<Self, DecodeError> {
         Ok(match op {
-            OpCode::CREATE_SESSION => Self::CreateSession { timeout_ms: input.get()? },
+            OpCode::CREATE_SESSION => Self::CreateSession { timeout_ms: input.get()?, password_hash: None },
             // Apache may leave the list out, and then a digest can stand in its place.
             OpCode::CLOSE_SESSION => {
                 let mut listed = *input;
@@ -177,7 +218,7 @@ impl<'a> Body<'a> {
 impl Encode for Body<'_> {
     fn encode(&self, out: &mut Vec<u8>) {
         match self {
-            Self::CreateSession { timeout_ms } => out.put(timeout_ms),
+            Self::CreateSession { timeout_ms, .. } => out.put(timeout_ms),
             Self::CloseSession { ephemerals } => out.put(&ephemerals[..]),
             Self::Create(Create { path, data, acl, lifetime, parent_cversion }) => {
                 out.put(&**path).put(data).put(&acl[..]);

@@ -24,6 +24,17 @@ pub enum Message {
     Packet(Packet),
 }
 
+impl Message {
+    /// The id that a caller introduces itself by.
+    pub fn caller(&self) -> Option<ServerId> {
+        match self {
+            Self::Opening(opening) => Some(opening.caller),
+            Self::Packet(Packet::LearnerInfo(info)) => Some(info.id),
+            _ => None,
+        }
+    }
+}
+
 /// A point in the sequence of [`Write`]s.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub u64);

@@ -35,6 +35,7 @@ pub(crate) struct Context {
     pub tree_is_tainted: bool,
     /// Voters that have shown, since we started, that they are Zabra.
     pub heard_in_our_dialect: BTreeSet<ServerId>,
+    pub has_met_apache: bool,
     pub term: Option<Term>,
     last_link: u64,
 }
@@ -60,6 +61,7 @@ impl Context {
             current_epoch: stored.current_epoch,
             tree_is_tainted: false,
             heard_in_our_dialect: BTreeSet::new(),
+            has_met_apache: false,
             term: None,
             last_link: 0,
         };

@@ -204,6 +204,7 @@ impl Peer {
 
     fn hear(&mut self, link: LinkId, notification: Notification) -> Result<(), Exit> {
         let Some(from) = self.mesh.heard(link) else { return Ok(()) };
+        self.context.has_met_apache |= self.context.settings.agree(notification.dialect) == Dialect::Apache;
         if notification.dialect == Dialect::Zabra && self.context.member(from).is_some() {
             self.context.heard_in_our_dialect.insert(from);
         }
@@ -376,6 +377,22 @@ impl Peer {
                 None => Activity::StandingBy,
             },
             _ => Activity::Syncing,
+        }
+    }
+
+    /// Whether an Apache server has been in touch since we started.
+    pub fn has_met_apache(&self) -> bool {
+        self.context.has_met_apache
+    }
+
+    /// Whether a caller whose certificate is valid for the hosts that `is_certified` accepts may be server `id`.
+    /// A server that is not listed, such as one that waits to join, must show some member's name.
+    pub fn may_be(&self, id: ServerId, is_certified: impl Fn(&str) -> bool) -> bool {
+        let members =
+            || self.context.quorums.all().chain([&self.context.settings.seed]).flat_map(|known| known.members.values());
+        match self.context.member(id) {
+            Some(member) => is_certified(&member.quorum.host),
+            None => members().any(|member| is_certified(&member.quorum.host)),
         }
     }
 

@@ -17,7 +17,7 @@ use super::reaper::Reaper;
 use super::relay::{Work, empty_write};
 use super::sessions::Sessions;
 use super::{Now, reconfig};
-use crate::Settings;
+use crate::{SessionPasswords, Settings};
 
 const QUOTA_WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -163,8 +163,26 @@ impl Leading {
             admitted = decided.map(|text| membership = Some(text));
         }
         let header = Header { session, cxid: request.cxid, zxid, time: now.unix_ms };
-        let body = membership.as_ref().map_or(body, String::as_bytes);
+        let body = match &membership {
+            Some(text) => text.as_bytes(),
+            // Only the timeout, without the hash of a password.
+            None if op == OpCode::CREATE_SESSION && !self.takes_secret_passwords(zab, tree) => {
+                body.get(..4).unwrap_or(body)
+            }
+            None => body,
+        };
         self.propose(zab, tree, &Write { header, op, body, identities: &request.identities, admitted });
+    }
+
+    fn takes_secret_passwords(&self, zab: &Peer, tree: &Tree) -> bool {
+        match self.settings.access.session_passwords {
+            SessionPasswords::Formula => false,
+            SessionPasswords::Secret => true,
+            SessionPasswords::AsBefore => tree.has_had_secret_passwords(),
+            SessionPasswords::SecretIfOurs => {
+                tree.has_had_secret_passwords() || (!zab.has_met_apache() && tree.is_blank())
+            }
+        }
     }
 
     /// An Apache server may keep a session to itself, until that is to own a node.

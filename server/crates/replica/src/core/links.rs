@@ -23,6 +23,9 @@ pub enum LinkOp {
     Close(LinkId),
 }
 
+/// Whether a caller's certificate is valid for a host.
+pub type Certified = Box<dyn Fn(&str) -> bool + Send>;
+
 pub(super) enum Arrival {
     Message(Message),
     Snapshot(Tree),
@@ -42,6 +45,7 @@ struct Link {
     expect: Expect,
     input: BytesMut,
     output: Vec<u8>,
+    certified: Option<Certified>,
 }
 
 pub(super) struct Links {
@@ -64,7 +68,15 @@ impl Links {
     }
 
     fn open(&mut self, link: LinkId, expect: Expect) {
-        self.links.insert(link, Link { expect, input: BytesMut::new(), output: Vec::new() });
+        self.links.insert(link, Link { expect, input: BytesMut::new(), output: Vec::new(), certified: None });
+    }
+
+    pub fn note_certificate(&mut self, link: LinkId, certified: Certified) {
+        self.links.entry(link).and_modify(|state| state.certified = Some(certified));
+    }
+
+    pub fn certified(&self, link: LinkId) -> Option<&Certified> {
+        self.links.get(&link)?.certified.as_ref()
     }
 
     pub fn forget(&mut self, link: LinkId) {

@@ -20,8 +20,8 @@ use zabra_wire::{Epoch, ErrorCode, Reader, ServerId, Stat};
 use zabra_zab::{Action, Activity, HandoverError, LinkId, Membership, Peer, Port, Term, Ticket, Write};
 
 use self::leading::Leading;
-pub use self::links::LinkOp;
 use self::links::{Arrival, Links};
+pub use self::links::{Certified, LinkOp};
 use self::relay::Relay;
 use self::snapshots::{Snapshots, snapshot_of};
 use crate::board::{Service, View};
@@ -135,13 +135,29 @@ impl Core {
         link
     }
 
+    /// The caller on this link may only be a server whose host its certificate names.
+    pub fn note_certificate(&mut self, link: LinkId, certified: Certified) {
+        self.links.note_certificate(link, certified);
+    }
+
     pub fn receive(&mut self, link: LinkId, bytes: &[u8]) {
         self.zab.receiving(link);
         self.links.receive(link, bytes);
         loop {
             match self.links.next(link) {
                 Ok(None) => return,
-                Ok(Some(Arrival::Message(message))) => self.zab.receive(link, message),
+                Ok(Some(Arrival::Message(message))) => {
+                    if let Some((id, certified)) =
+                        message.caller().and_then(|id| Some((id, self.links.certified(link)?)))
+                        && !self.zab.may_be(id, certified)
+                    {
+                        warn!(
+                            "hanging up on a caller that claims to be server {id}: its certificate does not name that server's host"
+                        );
+                        return self.hang_up(link);
+                    }
+                    self.zab.receive(link, message);
+                }
                 Ok(Some(Arrival::Snapshot(tree))) => {
                     self.zab.receive_snapshot(link, tree.zxid(), tree.config());
                     self.received = Some(tree);
@@ -150,11 +166,15 @@ impl Core {
                 }
                 Err(cause) => {
                     warn!("hanging up on a server that sent something unreadable: {cause}");
-                    self.links.close(link, &mut self.output.links);
-                    return self.zab.closed(link);
+                    return self.hang_up(link);
                 }
             }
         }
+    }
+
+    fn hang_up(&mut self, link: LinkId) {
+        self.links.close(link, &mut self.output.links);
+        self.zab.closed(link);
     }
 
     /// The other side hung up, or could not be reached.
@@ -223,10 +243,10 @@ impl Core {
         let Some(term) = self.term else { return };
         match &mut self.leading {
             Some(leading) => {
-                self.relay.dispatch(term, |work| leading.take(None, work, self.now));
+                self.relay.dispatch(term, &self.settings.entropy, |work| leading.take(None, work, self.now));
                 leading.work(&mut self.zab, &self.board.read().tree, self.now);
             }
-            None => self.relay.dispatch(term, |work| work.forward(&mut self.zab)),
+            None => self.relay.dispatch(term, &self.settings.entropy, |work| work.forward(&mut self.zab)),
         }
     }
 

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use zabra_tree::password::{self, Entropy};
 use zabra_tree::{Tree, put_write_reply};
 use zabra_wire::client::{MultiHeader, Request, is_well_formed};
 use zabra_wire::quorum::{Forwarded, Touch};
@@ -200,7 +201,7 @@ impl Relay {
         self.generation
     }
 
-    pub fn dispatch(&mut self, term: Term, mut send: impl FnMut(Work)) {
+    pub fn dispatch(&mut self, term: Term, entropy: &Entropy, mut send: impl FnMut(Work)) {
         if !self.last_touches.is_empty() {
             send(Work::Touch(std::mem::take(&mut self.last_touches)));
         }
@@ -230,8 +231,11 @@ impl Relay {
                     Forwarded { session: *session, cxid, op, body, identities: identities.clone() }
                 }
                 Errand::Open(_, touch) => {
-                    let body = Bytes::copy_from_slice(&touch.timeout_ms.to_be_bytes());
-                    Forwarded { op: OpCode::CREATE_SESSION, body, ..empty_write(touch.session, cxid) }
+                    let mut body = touch.timeout_ms.to_be_bytes().to_vec();
+                    if term.dialect == Dialect::Zabra {
+                        body.put(password::hash(&entropy.password(touch.session)));
+                    }
+                    Forwarded { op: OpCode::CREATE_SESSION, body: body.into(), ..empty_write(touch.session, cxid) }
                 }
                 Errand::Resume(..) | Errand::Barrier(_) => empty_write(errand.session(), cxid),
             };
@@ -296,7 +300,8 @@ impl Relay {
                     (Some(recorded), None) if self.seats.get(&session).is_some_and(|seat| !seat.doomed) => {
                         self.seats.insert(session, Seat { connection, admitted: true, doomed: false });
                         let timeout_ms = touch.timeout_ms.min(recorded);
-                        return bulletin.notices.push(Notice::Admitted { connection, session, timeout_ms });
+                        let has_secret = tree.has_secret_password(session);
+                        return bulletin.notices.push(Notice::Admitted { connection, session, timeout_ms, has_secret });
                     }
                     (None, _) => bulletin.notices.push(Notice::Expired(connection)),
                     (Some(_), _) => {}

@@ -7,9 +7,6 @@ use zabra_wire::{DecodeError, ErrorCode, OpCode, Put, Reader, SessionId, Zxid};
 use super::Commons;
 use super::connection::Connection;
 
-/// Every write carries the connection's identities to the leader.
-const MAX_IDENTITY_BYTES: usize = 16 << 10;
-
 /// What became of a request that was next in turn.
 pub(super) enum Turn {
     Answered,
@@ -65,14 +62,8 @@ impl Connection {
                 let set = SetWatches::decode(request.op, body).map(|held| self.set_watches(&held, commons, tree));
                 put_reply(&mut self.output, xid, zxid, |_| Ok(set?));
             }
-            OpCode::AUTH => {
-                let _kind: i32 = body.get()?;
-                if !self.authenticate(body.get()?, body.get()?, commons) {
-                    put_error_reply(&mut self.output, xid, Zxid::ZERO, ErrorCode::AUTH_FAILED);
-                    return Ok(Turn::EndsConnection);
-                }
-                put_error_reply(&mut self.output, xid, Zxid::ZERO, ErrorCode::OK);
-            }
+            OpCode::AUTH => return self.add_auth(request, &commons.settings),
+            OpCode::SASL => return self.sasl(request, &commons.settings),
             _ => {
                 put_error_reply(out, xid, zxid, ErrorCode::UNIMPLEMENTED);
                 return Ok(Turn::EndsConnection);
@@ -98,19 +89,6 @@ impl Connection {
                 None => commons.watches.add(self.id, watch),
             }
         }
-    }
-
-    fn authenticate(&mut self, scheme: &str, credential: &[u8], commons: &Commons) -> bool {
-        let Some(proved) = auth::authenticate(scheme, credential, self.address) else { return false };
-        let is_super = scheme == "digest" && commons.settings.super_digest.as_deref() == Some(&proved.id);
-        let mut identities = self.identities.to_vec();
-        for identity in [proved].into_iter().chain(is_super.then_some(auth::SUPER_USER)) {
-            if !identities.contains(&identity) {
-                identities.push(identity);
-            }
-        }
-        self.identities = identities.into();
-        self.identities.iter().map(|identity| identity.id.len() + 16).sum::<usize>() <= MAX_IDENTITY_BYTES
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use tracing::{debug, warn};
 use zabra_tree::auth;
+use zabra_tree::password::Password;
 use zabra_wire::client::Event;
 use zabra_wire::{Encode, Identity, SessionId, put_frame, split_frame};
 
@@ -35,6 +36,7 @@ const IDLE_CAPACITY: usize = 16 << 10;
 pub(super) enum State {
     Greeting {
         since: Duration,
+        freshness: Freshness,
     },
     /// Waiting for the leader, or for the answer to a four-letter word.
     Admitting {
@@ -44,6 +46,14 @@ pub(super) enum State {
     Closing {
         since: Duration,
     },
+}
+
+/// Whether a session that the tree lacks is known to be gone, and not merely still on its way here.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Freshness {
+    Unknown,
+    Syncing,
+    Synced,
 }
 
 pub(super) struct Session {
@@ -81,6 +91,8 @@ pub(super) struct Connection {
     pub state: State,
     /// Whether its handshake had the read-only flag, and so whether the answer has.
     pub knows_read_only: bool,
+    /// The one that it has resumed its session with.
+    pub password: Option<Password>,
     pub identities: Arc<[Identity]>,
     /// Also the queue of requests that wait their turn.
     pub input: BytesMut,
@@ -105,8 +117,9 @@ impl Connection {
             address,
             port: 0,
             since: now,
-            state: State::Greeting { since: now },
+            state: State::Greeting { since: now, freshness: Freshness::Unknown },
             knows_read_only: true,
+            password: None,
             identities: [auth::of_address(address)].into(),
             input: BytesMut::new(),
             output: Vec::new(),
@@ -184,7 +197,7 @@ impl Connection {
 
     fn end(&self) -> Duration {
         match &self.state {
-            State::Greeting { since } | State::Admitting { since } => *since + HANDSHAKE_TIME,
+            State::Greeting { since, .. } | State::Admitting { since } => *since + HANDSHAKE_TIME,
             State::Open(session) => session.lease.end(),
             State::Closing { since } => *since + LINGER_TIME,
         }

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 
 use bytes::Buf;
-use zabra_tree::auth::session_password;
+use zabra_tree::password::{self, Password};
 use zabra_wire::client::{ConnectRequest, ConnectResponse};
 use zabra_wire::{DecodeError, Encode, Reader, SessionId, Zxid, put_frame, split_frame};
 
 use super::Commons;
-use super::connection::{Connection, Session, State};
+use super::connection::{Connection, Freshness, Session, State};
 use super::leases::Lease;
 use crate::board::{Service, View};
 use crate::messages::Submission;
@@ -36,18 +36,29 @@ impl Connection {
             self.close(commons);
             return Ok(());
         }
+        let session = Some(request.session).filter(|session| *session != SessionId::NONE);
+        // Before the leader hears of it, or a wrong guess would take the session from its connection.
+        let is_entitled = session.map_or(Some(true), |session| view.tree.is_password(session, request.password));
+        if let (None, Service::Open(_), State::Greeting { freshness, .. }) =
+            (is_entitled, view.service, &mut self.state)
+            && *freshness != Freshness::Synced
+        {
+            if std::mem::replace(freshness, Freshness::Syncing) == Freshness::Unknown {
+                commons.submissions.push(Submission::Sync(self.id));
+            }
+            return Ok(());
+        }
         commons.traffic.received += 1;
         self.traffic.received += 1;
         self.knows_read_only = request.read_only.is_some();
-        let session = Some(request.session).filter(|session| *session != SessionId::NONE);
-        let has_wrong_password = session.is_some_and(|session| request.password != session_password(session));
+        self.password = session.and(request.password.try_into().ok());
         let bounds = commons.board.session_bounds();
         let timeout_ms = request.timeout_ms.max(bounds.min_ms).min(bounds.max_ms);
         self.input.advance(self.input.len() - rest.len());
-        if has_wrong_password {
+        if is_entitled != Some(true) {
             self.refuse_as_expired(commons);
         } else if view.service == Service::ReadOnly {
-            self.greet_read_only(session, timeout_ms, commons, view);
+            self.greet_read_only(session, timeout_ms, commons);
         } else {
             commons.submissions.push(Submission::Connect {
                 connection: self.id,
@@ -61,30 +72,30 @@ impl Connection {
     }
 
     /// A read-only session lasts as long as its connection.
-    fn greet_read_only(&mut self, resumed: Option<SessionId>, timeout_ms: i32, commons: &mut Commons, view: &View) {
+    fn greet_read_only(&mut self, resumed: Option<SessionId>, timeout_ms: i32, commons: &mut Commons) {
         match resumed {
             // Only a leader can tell whether it still lives.
-            Some(session) if view.tree.session_timeout_ms(session).is_some() => self.close(commons),
-            Some(_) => self.refuse_as_expired(commons),
+            Some(_) => self.close(commons),
             None => {
                 // Where a real session's id has the time, this one has next to nothing.
                 let id = SessionId(commons.settings.zab.id.0 << 56 | self.id.0);
-                self.open(id, Lease::local(timeout_ms, commons.now), commons);
+                self.open(id, password::by_formula(id), Lease::local(timeout_ms, commons.now), commons);
             }
         }
     }
 
-    pub(super) fn admit(&mut self, id: SessionId, timeout_ms: i32, commons: &mut Commons) {
+    pub(super) fn admit(&mut self, id: SessionId, timeout_ms: i32, has_secret: bool, commons: &mut Commons) {
         let State::Admitting { since } = self.state else { return };
         // The leader started the session's clock after we asked, and the client starts its own when we answer.
         let mut lease = Lease::new(timeout_ms, since);
         lease.note_activity(commons.now);
-        self.open(id, lease, commons);
+        let drawn = if has_secret { commons.settings.entropy.password(id) } else { password::by_formula(id) };
+        self.open(id, self.password.unwrap_or(drawn), lease, commons);
     }
 
-    fn open(&mut self, id: SessionId, lease: Lease, commons: &mut Commons) {
+    fn open(&mut self, id: SessionId, password: Password, lease: Lease, commons: &mut Commons) {
         let (timeout_ms, read_only) = (lease.timeout.as_millis() as i32, Some(lease.is_local()));
-        self.respond(ConnectResponse { timeout_ms, session: id, password: session_password(id), read_only }, commons);
+        self.respond(ConnectResponse { timeout_ms, session: id, password, read_only }, commons);
         self.state = State::Open(Session {
             id,
             lease,

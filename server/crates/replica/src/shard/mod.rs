@@ -2,7 +2,9 @@
 
 mod answers;
 mod connection;
+mod digest_md5;
 mod handshake;
+mod identity;
 mod leases;
 mod pipeline;
 mod survey;
@@ -16,7 +18,7 @@ use zabra_tree::{Watch, Watches};
 use zabra_wire::Perms;
 use zabra_wire::client::Event;
 
-use self::connection::{Connection, State};
+use self::connection::{Connection, Freshness, State};
 use self::leases::Leases;
 pub use self::survey::Client;
 use crate::board::{Service, View};
@@ -211,7 +213,7 @@ impl Shard {
         }
         for connection in self.connections.values_mut() {
             if view.generation != self.generation
-                && matches!(connection.state, State::Admitting { .. } | State::Open(_))
+                && !matches!(connection.state, State::Greeting { freshness: Freshness::Unknown, .. })
             {
                 connection.close(&mut self.commons);
             }
@@ -243,8 +245,10 @@ impl Shard {
                 Notice::Watch { connection, kind, ref path } => self.tell(connection, |connection, commons| {
                     commons.watches.add(connection.id, Watch { kind, path: &bulletin.paths[path.clone()] });
                 }),
-                Notice::Admitted { connection, session, timeout_ms } => {
-                    self.tell(connection, |connection, commons| connection.admit(session, timeout_ms, commons));
+                Notice::Admitted { connection, session, timeout_ms, has_secret } => {
+                    self.tell(connection, |connection, commons| {
+                        connection.admit(session, timeout_ms, has_secret, commons)
+                    });
                 }
                 Notice::Expired(connection) => self.tell(connection, Connection::refuse_as_expired),
                 Notice::Synced(connection) => self.tell(connection, |connection, _| connection.synced()),

@@ -7,12 +7,12 @@
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use zabra_tree::Tree;
+use zabra_tree::{Tree, put_error_reply};
 use zabra_wire::client::Request;
-use zabra_wire::{DecodeError, OpCode, Reader, split_frame};
+use zabra_wire::{DecodeError, ErrorCode, OpCode, Reader, Zxid, split_frame};
 
 use super::answers::Turn;
-use super::connection::{Connection, InFlight, State};
+use super::connection::{Connection, Freshness, InFlight, State};
 use super::{Commons, MAX_BYTES_IN_FLIGHT};
 use crate::messages::{ClientWrite, Submission, frames};
 
@@ -59,6 +59,11 @@ impl Connection {
             }
         };
         let length = input.len() - rest.len();
+        if !commons.settings.access.admits(&self.identities) && !matches!(request.op, OpCode::AUTH | OpCode::SASL) {
+            put_error_reply(&mut self.output, request.xid, Zxid::ZERO, ErrorCode::AUTH_REQUIRED);
+            self.close(commons);
+            return Ok(false);
+        }
         let has_leader = !session.lease.is_local();
         if request.op.is_write() && has_leader {
             if commons.bytes_in_flight >= MAX_BYTES_IN_FLIGHT {
@@ -145,8 +150,12 @@ impl Connection {
     }
 
     pub(super) fn synced(&mut self) {
-        if let State::Open(session) = &mut self.state {
-            session.synced_through = session.syncing_through.take().unwrap_or(session.synced_through);
+        match &mut self.state {
+            State::Open(session) => {
+                session.synced_through = session.syncing_through.take().unwrap_or(session.synced_through)
+            }
+            State::Greeting { freshness, .. } => *freshness = Freshness::Synced,
+            _ => {}
         }
     }
 }

@@ -1,0 +1,106 @@
+"""SASL, required authentication, and the passwords of sessions."""
+
+import signal
+import struct
+from types import SimpleNamespace
+
+import pytest
+from kazoo.exceptions import NoAuthError
+from kazoo.security import make_acl
+
+from . import raw
+from .ensemble import eventually
+from .raw import Raw
+
+AUTH, SASL, AUTH_FAILED, AUTH_REQUIRED = 100, 102, -115, -124
+
+
+@pytest.fixture
+def jaas(tmp_path):
+    users = 'user_app="a" user_other="b" user_admin="c"'
+    (path := tmp_path / "jaas.conf").write_text(f"Server {{ DigestLoginModule required {users}; }};")
+    return {"java.security.auth.login.config": path}
+
+
+def test_sasl_users_are_identities_on_every_server(make, jaas):
+    ensemble = make("zabra", "zabra", "zabra", superUser="admin", **jaas)
+    ensemble.start()
+    app, other, admin = (
+        ensemble.client(server, sasl_options={"mechanism": "DIGEST-MD5", "username": user, "password": password})
+        for server, user, password in zip(ensemble.servers, ["app", "other", "admin"], "abc", strict=True)
+    )
+    app.create("/mine", b"", [make_acl("sasl", "app", all=True)])
+    app.set("/mine", b"mine")
+    assert admin.set("/mine", b"admin's").version == 2
+    with pytest.raises(NoAuthError):
+        other.set("/mine", b"")
+
+
+@pytest.mark.parametrize(("required", "error"), [("false", AUTH_FAILED), ("true", AUTH_REQUIRED)])
+def test_a_failed_sasl_exchange_ends_the_connection(make, jaas, required, error):
+    client = Raw(make("zabra", sessionRequireClientSASLAuth=required, **jaas).start())
+    assert b"nonce=" in client.ask(raw.request(1, SASL, raw.buffer(""))).data()
+    assert client.ask(raw.request(2, SASL, raw.buffer('username="app",response=0'))).error == error
+    assert client.frame() == b""
+
+
+@pytest.mark.parametrize("first", [raw.read(1, raw.GET_DATA, "/"), raw.create(1, "/no")], ids=["read", "write"])
+def test_required_authentication_comes_before_any_request(make, first):
+    server = make("zabra", **{"enforce.auth.enabled": "true", "enforce.auth.schemes": "x509, digest"}).start()
+    stranger, known = Raw(server), Raw(server)
+    assert stranger.ask(first).error == AUTH_REQUIRED and stranger.frame() == b""
+    known.send(raw.request(-4, AUTH, bytes(4) + raw.buffer("digest") + raw.buffer("a:b")))
+    assert known.reply().error == 0 and known.ask(first).error == 0
+
+
+def guessed(owner):
+    """The session with the password that Apache's formula gives it."""
+    state, words = owner.session ^ 0xB3415C00 ^ 0x5DEECE66D, []
+    for _ in range(4):
+        state = (state * 0x5DEECE66D + 11) % 2**48
+        words.append(state >> 16)
+    return SimpleNamespace(session=owner.session, password=struct.pack("<4I", *words))
+
+
+def test_a_session_cannot_be_taken_by_its_id(make):
+    ensemble = make("zabra", "zabra", "zabra", snapCount="4")
+    leader = ensemble.start()
+    owner = Raw(leader, timeout=30000)
+    for index in range(20):
+        assert owner.ask(raw.create(index, f"/{index}", flags=1)).error == 0
+    (wiped := ensemble.followers()[0]).stop()
+    wiped.wipe()
+    ensemble.start()
+    for restarts in (False, True):
+        if restarts:
+            for server in ensemble.servers:
+                server.stop()
+            ensemble.start()
+        for server in ensemble.servers:
+            assert Raw(server, resume=guessed(owner)).timeout == 0
+            assert Raw(server, resume=owner).password == owner.password
+    assert not any(owner.password in path.read_bytes() for path in leader.data.glob("version-2/*"))
+
+
+def test_a_server_that_lags_does_not_call_a_new_session_expired(three):
+    leader, follower = three.leader(), three.followers()[0]
+    for _ in range(10):
+        follower.send(signal.SIGSTOP)
+        owner = Raw(leader)
+        follower.send(signal.SIGCONT)
+        assert Raw(follower, resume=owner).session == owner.session
+
+
+@pytest.mark.apache
+def test_an_ensemble_that_began_with_apache_keeps_the_formula_until_told(make):
+    ensemble = make("apache")
+    before = Raw(server := ensemble.start(), timeout=30000)
+    server.stop()
+    server.start("zabra")
+    during = Raw(ensemble.leader(), timeout=30000)
+    assert (before.password, during.password) == (guessed(before).password, guessed(during).password)
+    server.stop()
+    server.configure([], {"zabra.secretSessionPasswords": "true"})
+    after = Raw(ensemble.start())
+    assert after.password != guessed(after).password
+    assert all(eventually(lambda old=old: Raw(server, resume=old).timeout) for old in (before, during))
