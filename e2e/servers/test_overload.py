@@ -5,6 +5,7 @@ import resource
 import signal
 import socket
 import struct
+import time
 
 import pytest
 
@@ -123,3 +124,23 @@ def test_a_session_with_200000_ephemerals_closes(make):
     for server in ensemble.servers:
         eventually(lambda server=server: server.status()["nodes"] == 4)
         assert server.status()["digestMismatches"] == 0
+
+
+def test_auth_entries_cannot_blow_up_a_multi(capped):
+    server = capped(1, 200)[1]
+    client = Raw(server)
+    assert client.ask(raw.request(-4, 100, bytes(4) + raw.buffer("digest") + raw.buffer("u" * 16000))).error == 0
+    acl = struct.pack(">i", 32) + b"".join(struct.pack(">ii4si", perms, 4, b"auth", 0) for perms in range(32))
+    client.ask(multi(1, MULTI, raw.CREATE, [raw.buffer("/n") + raw.buffer("") + acl + struct.pack(">i", 2)] * 1800))
+    assert server.status()["nodes"] == 4
+    assert_still_serves(server)
+
+
+def test_a_client_that_reads_its_backlog_slowly_is_alive(one):
+    client = Raw(one[1], timeout=3000)
+    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+    assert client.ask(raw.create(1, "/big", MEGABYTE)).error == 0
+    client.send(GET_BIG * 100)
+    for _ in range(100):
+        time.sleep(0.04)
+        assert client.reply().data() == MEGABYTE

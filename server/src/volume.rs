@@ -65,7 +65,8 @@ impl Volume {
         let (label, is_new) = match Label::read(&snapshots)? {
             Some(label) => (label, false),
             None => {
-                let from_apache = holds(&snapshots, "snapshot.")? || holds(&logs, "log.")?;
+                let from_apache =
+                    holds(&snapshots, "snapshot.")? || (holds(&logs, "log.")? && !logs.join(LOG_LABEL).exists());
                 let ensemble_id = config.ensemble_id.clone().filter(|_| !from_apache);
                 let volume_id = format!("{:032x}", rand::random::<u128>());
                 (Label { format: FORMAT, volume_id, ensemble_id, from_apache }, true)

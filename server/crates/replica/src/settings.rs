@@ -13,6 +13,8 @@ pub struct Settings {
     pub session_bounds: SessionBounds,
     /// The longest request: `jute.maxbuffer`.
     pub max_request: usize,
+    /// How much longer a transaction may be: `jute.maxbuffer.extrasize`.
+    pub txn_extra: Option<usize>,
     pub access: Access,
     pub entropy: Entropy,
     pub snapshots: SnapshotPolicy,
@@ -49,7 +51,7 @@ impl Settings {
 
     /// What Apache accepts from a peer with the same `jute.maxbuffer`.
     pub(crate) fn max_txn(&self) -> usize {
-        self.max_request + self.max_request.max(1024)
+        self.max_request + self.txn_extra.unwrap_or(self.max_request).max(1024)
     }
 }
 

@@ -131,6 +131,7 @@ impl Plan {
             standalone: false,
             session_bounds: Self::SESSION_BOUNDS,
             max_request: 1 << 20,
+            txn_extra: None,
             access: Default::default(),
             entropy: Entropy([id as u8; 32]),
             snapshots: SnapshotPolicy::Count(self.snap_count),

@@ -86,12 +86,9 @@ impl<D: Directory> Store<D> {
                 Ok(()) => {
                     let log = self.read_log(&logs, zxid)?;
                     for (skipped_zxid, damage) in skipped {
-                        // Apache names a new leader's snapshot after a zxid that is in no log.
-                        let abandoned =
-                            matches!(&damage, Error::Damaged { cause, .. } if cause == snapshot::UNFINISHED);
                         let is_covered = skipped_zxid == zxid
                             || log.binary_search_by_key(&skipped_zxid, |record| record.zxid).is_ok();
-                        if !(is_covered || (abandoned && skipped_zxid.counter() == 0)) {
+                        if !is_covered {
                             return Err(damage);
                         }
                         warn!("{damage}; an earlier snapshot and the log stand in for it");

@@ -93,8 +93,6 @@ impl Trailer {
     }
 }
 
-pub(crate) const UNFINISHED: &str = "the file ends early";
-
 /// Feeds a snapshot's tree to `image`, and checks its seal. Nothing after that is needed.
 pub fn read(directory: &impl Directory, name: &str, image: &mut impl Unframed) -> Result<(), Error> {
     let mut file = decompress(name, directory.open(name).at(directory, name)?);
@@ -107,7 +105,7 @@ pub fn read(directory: &impl Directory, name: &str, image: &mut impl Unframed) -
             Err(error) if error.raw_os_error().is_some() => Err(error).at(directory, name),
             _ if buffer.len() > before => Ok(()),
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(damaged(offset, &error.to_string())),
-            _ => Err(damaged(offset, UNFINISHED)),
+            _ => Err(damaged(offset, "the file ends early")),
         }
     };
     while buffer.len() < HEADER.len() {

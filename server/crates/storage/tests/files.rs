@@ -209,3 +209,14 @@ fn a_gzipped_snapshot_is_read() {
     fs::rename(disk.0.path().join("snapshot.2"), disk.0.path().join("snapshot.2.gz")).unwrap();
     assert_eq!(disk.history(), (2, vec![3]));
 }
+
+#[test]
+fn an_earlier_snapshot_does_not_stand_in_for_one_that_no_log_leads_up_to() {
+    let mut disk = Disk::with_log(3);
+    let directory = OsDirectory(disk.0.path().into());
+    disk.1 = Store::new(directory.clone(), directory, None);
+    disk.perform(Op::Install(snapshot(2 << 32)));
+    disk.append([(2 << 32) + 1]);
+    disk.edit("snapshot.200000000", |bytes| bytes.truncate(20));
+    assert_eq!(disk.damage().0, "snapshot.200000000");
+}

@@ -18,6 +18,8 @@ pub(crate) struct Checker<'a, 'w> {
     pub write: &'a Write<'w>,
     pub rules: Rules,
     pub over_soft_quota: &'a mut Option<SmolStr>,
+    /// What is left of the transaction's length. `auth` entries can make its ACLs far longer than the request.
+    pub room_for_acls: usize,
 }
 
 /// What a create's opcode and flags come to.
@@ -116,7 +118,7 @@ impl<'w> Checker<'_, 'w> {
         Mode { lifetime, sequential }: Mode,
     ) -> Result<Body<'w>, ErrorCode> {
         let parent_path = parent_of(path)?;
-        let acl = acl::resolve(acl, self.write.identities)?;
+        let acl = self.resolve(acl)?;
         let parent = self.accessible(parent_path, Perms::CREATE)?;
         let path = match sequential {
             false => Cow::Borrowed(path),
@@ -169,7 +171,7 @@ impl<'w> Checker<'_, 'w> {
     fn set_acl(&mut self, SetAcl { path, acl, version }: SetAcl<'w>) -> Result<Body<'w>, ErrorCode> {
         self.write.admitted?;
         path::validate(path)?;
-        let acl = acl::resolve(acl, self.write.identities)?;
+        let acl = self.resolve(acl)?;
         let old = self.accessible(path, Perms::ADMIN)?;
         let version = next_version(old.meta.aversion, version)?;
         self.edit(path, &old, |new, _| (new.acl, new.meta.aversion) = (Acl::new(&acl), version));
@@ -197,6 +199,13 @@ impl<'w> Checker<'_, 'w> {
             removed.is_some()
         });
         paths
+    }
+
+    fn resolve(&mut self, requested: Vec<AclEntry>) -> Result<Vec<AclEntry>, ErrorCode> {
+        let acl = acl::resolve(requested, self.write.identities)?;
+        let length = acl.iter().map(|entry| 12 + entry.identity.scheme.len() + entry.identity.id.len()).sum();
+        self.room_for_acls = self.room_for_acls.checked_sub(length).ok_or(ErrorCode::BAD_ARGUMENTS)?;
+        Ok(acl)
     }
 
     /// Like Apache, this goes by the usage that has committed.

@@ -54,6 +54,7 @@ impl Pending {
             write,
             rules: self.rules,
             over_soft_quota: &mut self.over_soft_quota,
+            room_for_acls: limit,
         };
         let checked = match write.op {
             OpCode::CLOSE_SESSION => write.admitted.map(|()| {

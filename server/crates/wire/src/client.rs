@@ -187,16 +187,29 @@ impl Encode for Operation<'_> {
     }
 }
 
-/// Whether the body of a write can be read.
+/// Whether Apache can read the body of a write.
 pub fn is_well_formed(op: OpCode, body: &[u8]) -> bool {
     let input = &mut Reader::new(body);
     match op {
         OpCode::CLOSE_SESSION => true,
-        OpCode::MULTI => Operation::decode_multi(input).is_ok(),
+        OpCode::MULTI => is_well_formed_multi(input) == Ok(true),
         OpCode::RECONFIG => input.get::<Reconfig<'_>>().is_ok(),
         OpCode::SET_ACL => input.get::<SetAcl<'_>>().is_ok(),
         _ => Operation::decode(op, input).is_ok(),
     }
+}
+
+/// Inside a multi, Apache stumbles over a create whose ACL is null.
+fn is_well_formed_multi(input: &mut Reader<'_>) -> Result<bool, DecodeError> {
+    while let MultiHeader { op, done: false, .. } = input.get()? {
+        let mut fields = *input;
+        if let Operation::Create { .. } | Operation::CreateTtl { .. } = Operation::decode(op, input)?
+            && let (_path, _data, -1) = (fields.get::<&[u8]>()?, fields.get::<&[u8]>()?, fields.get::<i32>()?)
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -107,3 +107,14 @@ proptest! {
         let _ = Operation::decode_multi(&mut { input });
     }
 }
+
+#[test]
+fn a_null_acl_in_a_multi_is_kept_from_apache() {
+    use zabra_wire::client::{MultiHeader, is_well_formed};
+    use zabra_wire::{ErrorCode, OpCode, Put};
+    for (entries, expected) in [(0, true), (-1, false)] {
+        let mut body = Vec::new();
+        body.put(MultiHeader::new(OpCode::CREATE, ErrorCode(-1))).put("/a").put("").put(entries).put(0);
+        assert_eq!(is_well_formed(OpCode::MULTI, body.put(MultiHeader::END)), expected);
+    }
+}

@@ -30,10 +30,10 @@ fn edit(current: &Membership, change: &Reconfig<'_>) -> Option<Membership> {
     items(added).try_for_each(|line| next.read_line(line)).ok()?;
     // A running server does not move its listeners: take it out, and add it again.
     let keeps_ports = next.members.iter().all(|(id, new)| {
-        current
-            .members
-            .get(id)
-            .is_none_or(|old| (old.quorum.port, old.election_port) == (new.quorum.port, new.election_port))
+        current.members.get(id).is_none_or(|old| {
+            (old.quorum.port, old.election_port) == (new.quorum.port, new.election_port)
+                && old.client.as_ref().zip(new.client.as_ref()).is_none_or(|(old, new)| old.port == new.port)
+        })
     });
     (keeps_ports && next.validate().is_ok()).then_some(next)
 }
@@ -43,7 +43,7 @@ mod tests {
     use super::*;
 
     fn edited(joining: &str, leaving: &str, members: &str) -> Option<Vec<u64>> {
-        let current = "server.1=a:1:2\nserver.2=b:1:2".parse().unwrap();
+        let current = "server.1=a:1:2\nserver.2=b:1:2;2181".parse().unwrap();
         let next = edit(&current, &Reconfig { joining, leaving, members, from_version: Zxid::NONE })?;
         Some(next.voters().map(|id| id.0).collect())
     }
@@ -60,5 +60,6 @@ mod tests {
         assert_eq!(edited("", "one", ""), None);
         assert_eq!(edited("server.3=a:1:2", "", ""), None);
         assert_eq!(edited("server.2=b:7:8", "", ""), None);
+        assert_eq!(edited("server.2=b:1:2;2182", "", ""), None);
     }
 }

@@ -33,6 +33,10 @@ impl Connection {
         let received = self.traffic.received - received_before;
         let answered = received as usize - (self.traffic.outstanding - in_flight_before);
         commons.traffic.received += received;
+        // The socket may go unread for as long as the client takes to read the replies to its backlog.
+        if let (State::Open(session), 1..) = (&mut self.state, received) {
+            session.lease.note_activity(commons.now);
+        }
         if answered > 0 {
             self.note_answers(answered, Duration::ZERO, commons);
         }

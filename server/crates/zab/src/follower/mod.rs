@@ -6,14 +6,14 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use tracing::info;
-use zabra_wire::election::{Notification, PeerState};
+use zabra_wire::election::{Notification, PeerState, Vote};
 use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet};
 use zabra_wire::txn::Record;
 use zabra_wire::{Dialect, Epoch, OpCode, ServerId, SessionId, Zxid};
 
 use self::sync::Joining;
 use crate::context::Context;
-use crate::election::Choice;
+use crate::election::{Choice, own_vote};
 use crate::leader::GATHER_TIME;
 use crate::peer::Exit;
 use crate::{Action, Founding, LinkId, Port, Standing, Term};
@@ -42,6 +42,7 @@ pub(crate) struct Follower {
     link: Option<LinkId>,
     dialect: Dialect,
     observes: bool,
+    leader_has_as_much: bool,
     phase: Phase,
     began_at: Duration,
     heard_at: Duration,
@@ -60,6 +61,7 @@ impl Follower {
             link: None,
             dialect: context.settings.agree(choice.dialect),
             observes: choice.as_copier || context.observes(),
+            leader_has_as_much: Vote { leader: choice.vote.leader, ..own_vote(context) } <= choice.vote,
             phase: Phase::Joining(Joining::Introduced),
             began_at: context.now,
             heard_at: context.now,

@@ -115,11 +115,11 @@ impl Follower {
     }
 
     fn keep_history(&mut self, context: &mut Context, epoch: Epoch, through: Zxid) -> Result<(), Exit> {
-        cut_back(context, through)?;
         if needs_snapshot(context) && context.history.last() != Zxid::ZERO {
             return Exit::because(format!("leader {} sent no snapshot", self.leader));
         }
-        self.begin_copying(epoch, context.history.last());
+        // Nothing is cut yet: Apache asks for a cut to what it has applied, and sends again what we have acknowledged.
+        self.begin_copying(epoch, through.min(context.history.last()));
         Ok(())
     }
 
@@ -173,8 +173,10 @@ impl Follower {
             &mut Joining::Promising { epoch, first_time, stored } if context.disk.has_done(stored) => {
                 *joining = Joining::Promised(epoch);
                 let (current_epoch, last) = match needs_snapshot(context) {
-                    // To count as a promise, this would have to show the true history.
-                    true if context.tree_is_tainted => (None, Zxid::ZERO),
+                    // The leader cannot see the true history, so this counts only if its vote showed no less.
+                    true if context.tree_is_tainted => {
+                        (self.leader_has_as_much.then_some(context.current_epoch), Zxid::ZERO)
+                    }
                     true => (Some(Epoch(0)), Zxid::ZERO),
                     false => (Some(context.current_epoch), context.history.last()),
                 };
