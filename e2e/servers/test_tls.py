@@ -191,7 +191,7 @@ def test_the_java_client_uses_tls_and_sasl(make, authority, tmp_path):
     command += ["org.apache.zookeeper.ZooKeeperMain", "-server", server.address]
     script = "create /mine data auth::cdrwa\ngetAcl /mine\nquit\n"
     result = subprocess.run(command, input=script, capture_output=True, text=True, timeout=120)
-    assert "'sasl,'app" in result.stdout and r"'x509,'CN=app,O=A\, B" in result.stdout, result.stderr
+    assert "'sasl,'app" in result.stdout and r"'x509,'CN=app%2CO=A\%2C B" in result.stdout, result.stderr
 
 
 def test_a_store_that_cannot_be_used_stops_the_start(make, authority):
