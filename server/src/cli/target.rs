@@ -76,7 +76,14 @@ impl Client {
             return Err(Exit::Usage.because("--auth takes USER:PASSWORD"));
         }
         let mut session = match &self.server[..] {
-            [] => Session::open(&[reach(self.local.config()?.client, None)])?,
+            [] => {
+                let port = self
+                    .local
+                    .config()?
+                    .client
+                    .context("these commands speak no TLS, and zoo.cfg has no clientPort")?;
+                Session::open(&[reach(port.address, None)])?
+            }
             servers => Session::open(servers)?,
         };
         self.auth.iter().try_for_each(|auth| session.add_digest(auth))?;
