@@ -93,6 +93,16 @@ def test_acls_hold_and_digest_opens_them(either):
     assert parsed(server, "delete", "--recursive", "/guarded", *owner) == {"deleted": 4}
 
 
+def test_sasl_takes_a_password_or_finds_it_beside_the_server(make, tmp_path):
+    (jaas := tmp_path / "jaas.conf").write_text('Server { DigestLoginModule required user_app="pä:ss"; };')
+    server = make("zabra", sessionRequireClientSASLAuth="true", **{"java.security.auth.login.config": jaas}).start()
+    assert b"--sasl" in zabra(server, "ls", code=4).stderr
+    zabra(server, "ls", "--sasl", "app:wrong", code=4)
+    zabra(server, "create", "/n", "data", "--acl", "sasl:app:r", "--sasl", "app")
+    assert text(server, "get", "/n", "--sasl", "app:pä:ss", "--server", server.address) == "data\n"
+    zabra(server, "get", "/n", "--sasl", "app", "--server", server.address, code=2)
+
+
 @pytest.fixture
 def watch():
     started = []

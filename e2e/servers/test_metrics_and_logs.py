@@ -6,7 +6,7 @@ import re
 import signal
 
 from .cli import zabra
-from .ensemble import E2E, SETTINGS, TOKEN, eventually
+from .ensemble import E2E, HOST, PORTS, SETTINGS, TOKEN, eventually
 
 
 def scrape(server):
@@ -43,6 +43,14 @@ def test_metrics_follow_the_ensemble_and_outlast_its_quorum(make):
     assert scrape(leader)["looking_count"] == before["looking_count"] + 1 and "synced_followers" not in scrape(leader)
     stays.start()
     eventually(lambda: scrape(leader)["election_time_count"] > before["election_time_count"])
+
+
+def test_the_port_of_apaches_provider_serves_metrics_and_nothing_else(make):
+    provider = {"className": "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider", "httpHost": HOST}
+    settings = {f"metricsProvider.{key}": value for key, value in (provider | {"httpPort": next(PORTS)}).items()}
+    server = make("zabra", **settings).start()
+    server.admin_port = settings["metricsProvider.httpPort"]
+    assert scrape(server)["znode_count"] == 5 and server.http("/backup")[0] == 404
 
 
 def messages(server):

@@ -143,6 +143,9 @@ async fn start(
 }
 
 async fn serve_http(server: &Arc<Server>) -> Result<()> {
+    if let Some(address) = &server.config.admin.metrics_address {
+        tokio::spawn(axum::serve(net::bind(address).await?, admin::metrics_router(server.clone())).into_future());
+    }
     let Some(address) = &server.config.admin.address else { return Ok(()) };
     match net::bind(address).await {
         Ok(listener) => drop(tokio::spawn(axum::serve(listener, admin::router(server.clone())).into_future())),

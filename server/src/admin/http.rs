@@ -40,6 +40,10 @@ pub fn router(server: Arc<Server>) -> Router {
         .with_state(server)
 }
 
+pub fn metrics_router(server: Arc<Server>) -> Router {
+    Router::new().route(api::METRICS_PATH, get(metrics::scrape)).with_state(server)
+}
+
 fn probe(passes: bool, server: &Server) -> (StatusCode, String) {
     (if passes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{:?}\n", server.role()))
 }

@@ -20,7 +20,7 @@ use zabra_replica::{Board, Consensus, Core};
 use zabra_wire::ServerId;
 use zabra_zab::{Activity, Standing};
 
-pub use self::http::router;
+pub use self::http::{metrics_router, router};
 use crate::clock;
 use crate::config::Config;
 use crate::mailbox::Mailbox;

@@ -6,6 +6,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, ensure};
+use zabra_replica::respond_to_sasl;
 use zabra_wire::client::{ConnectRequest, ConnectResponse, EVENT_XID, PASSWORD_LENGTH, ReplyHeader};
 use zabra_wire::{ErrorCode, OpCode, Put, Reader, SessionId, Zxid, put_frame};
 use zabra_zab::Address;
@@ -99,6 +100,21 @@ impl Session {
         });
         self.send(&frame)?;
         self.answer_to(AUTH_XID)?.map(drop).map_err(|code| refusal(code, "--auth"))
+    }
+
+    pub fn add_sasl(&mut self, user: &str, password: &str) -> Result<()> {
+        let mut exchange = |token: &str| {
+            let reply = self.ask(OpCode::SASL, |out| out.put(token))?.map_err(|code| refusal(code, "--sasl"))?;
+            anyhow::Ok(Reader::new(&reply).get::<&[u8]>()?.to_vec())
+        };
+        let cnonce = format!("{:032x}", rand::random::<u128>());
+        let (response, expected) = respond_to_sasl(&exchange("")?, user, password, &cnonce)
+            .ok_or_else(|| Exit::Denied.because("--sasl: the server offers no DIGEST-MD5"))?;
+        if exchange(&response)? == expected.as_bytes() {
+            Ok(())
+        } else {
+            Err(refusal(ErrorCode::AUTH_FAILED, "--sasl"))
+        }
     }
 
     pub fn ask(&mut self, op: OpCode, body: impl Fn(&mut Vec<u8>) -> &mut Vec<u8>) -> Result<Answer> {
@@ -217,7 +233,7 @@ pub fn refusal(code: ErrorCode, subject: &str) -> Error {
         ErrorCode::NO_NODE => (Exit::NoNode, "no such node"),
         ErrorCode::NO_AUTH => (Exit::Denied, "its ACL does not allow this"),
         ErrorCode::AUTH_FAILED => (Exit::Denied, "the server refuses this credential"),
-        ErrorCode(-124) => (Exit::Denied, "the server requires authentication"),
+        ErrorCode::AUTH_REQUIRED => (Exit::Denied, "the server requires a valid --sasl or --auth"),
         ErrorCode::NODE_EXISTS => (Exit::Conflict, "the node exists"),
         ErrorCode::NOT_EMPTY => (Exit::Conflict, "the node has children"),
         ErrorCode::BAD_VERSION => (Exit::Conflict, "the node has another version"),

@@ -68,6 +68,9 @@ pub struct Client {
     /// Authenticate by the digest scheme
     #[arg(long, env = "ZABRA_AUTH", hide_env_values = true, value_name = "USER:PASSWORD")]
     auth: Option<String>,
+    /// Authenticate by SASL. Without a password, the one in the JAAS file that zoo.cfg names
+    #[arg(long, env = "ZABRA_SASL", hide_env_values = true, value_name = "USER[:PASSWORD]")]
+    sasl: Option<String>,
 }
 
 impl Client {
@@ -75,20 +78,26 @@ impl Client {
         if self.auth.as_ref().is_some_and(|auth| !auth.contains(':')) {
             return Err(Exit::Usage.because("--auth takes USER:PASSWORD"));
         }
-        let mut session = match &self.server[..] {
-            [] => {
-                let port = self
-                    .local
-                    .config()?
-                    .client
-                    .context("these commands speak no TLS, and zoo.cfg has no clientPort")?;
+        let config = self.server.is_empty().then(|| self.local.config()).transpose()?;
+        let sasl = self.sasl.as_deref().map(|given| sasl_login(given, config.as_ref())).transpose()?;
+        let mut session = match &config {
+            Some(config) => {
+                let port =
+                    config.client.clone().context("these commands speak no TLS, and zoo.cfg has no clientPort")?;
                 Session::open(&[reach(port.address, None)])?
             }
-            servers => Session::open(servers)?,
+            None => Session::open(&self.server)?,
         };
+        sasl.iter().try_for_each(|(user, password)| session.add_sasl(user, password))?;
         self.auth.iter().try_for_each(|auth| session.add_digest(auth))?;
         Ok(session)
     }
+}
+
+fn sasl_login<'a>(given: &'a str, config: Option<&'a Config>) -> Result<(&'a str, &'a str)> {
+    let listed = || Some((given, config?.replica.access.sasl_users.as_ref()?.0.get(given)?.as_str()));
+    let login = given.split_once(':').or_else(listed);
+    login.ok_or_else(|| Exit::Usage.because("--sasl takes USER:PASSWORD, or a user of zoo.cfg's own server"))
 }
 
 /// Where to call a listener on `host`, or on this machine.

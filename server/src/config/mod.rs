@@ -70,6 +70,8 @@ pub struct Admin {
     pub address: Option<Address>,
     /// Whether zoo.cfg names the port. If not, the server runs without it where it is taken.
     pub is_required: bool,
+    /// Where Apache's Prometheus provider would listen.
+    pub metrics_address: Option<Address>,
     pub token: Option<String>,
     /// `None` allows every word.
     four_letter_words: Option<Vec<String>>,
@@ -221,6 +223,7 @@ fn read_admin(properties: &mut Properties, read_only: bool) -> Result<Admin> {
     Ok(Admin {
         address: properties.flag("admin.enableServer")?.unwrap_or(true).then_some(address),
         is_required: port.is_some(),
+        metrics_address: ports::read_metrics_address(properties)?,
         token: token.map(|token| token.trim().into()),
         four_letter_words: (!words.contains(&"*".into())).then_some(words),
     })

@@ -79,3 +79,12 @@ pub fn read_peer_addresses(
         (None, _) => Some((anywhere(2888), anywhere(3888))),
     })
 }
+
+pub fn read_metrics_address(properties: &mut Properties) -> Result<Option<Address>> {
+    let provider = properties.text("metricsProvider.className");
+    if !provider.is_some_and(|class| class.ends_with(".PrometheusMetricsProvider")) {
+        return Ok(None);
+    }
+    let host = read_host(properties, "metricsProvider.httpHost").unwrap_or(ANY_HOST.into());
+    Ok(Some(Address { host, port: properties.number("metricsProvider.httpPort", 0, u16::MAX)?.unwrap_or(7000) }))
+}

@@ -16,4 +16,5 @@ pub use self::boot::{Booted, boot};
 pub use self::core::{Certified, Core, LinkOp, Now, Output};
 pub use self::messages::ConnectionId;
 pub use self::settings::{Features, Settings, SnapshotPolicy};
+pub use self::shard::digest_md5::respond as respond_to_sasl;
 pub use self::shard::{Client, Shard};

@@ -1,4 +1,4 @@
-//! The server's side of SASL DIGEST-MD5 (RFC 2831), for authentication only, as ZooKeeper uses it.
+//! SASL DIGEST-MD5 (RFC 2831), for authentication only, as ZooKeeper uses it.
 
 use std::collections::BTreeMap;
 
@@ -25,16 +25,32 @@ pub(super) fn verify(response: &[u8], nonce: &str, users: &SaslUsers) -> Option<
     let parts = [user, field("realm").unwrap_or_default(), users.0.get(user)?];
     // The RFC asks for Latin-1 where that is possible. Java obeys, and other clients send UTF-8.
     [parts.map(latin1_if_possible), parts.map(Vec::from)].into_iter().find_map(|parts| {
-        let mut session_key = Md5::new_with_prefix(Md5::digest(parts.join(&b':')));
-        session_key.update(format!(":{nonce}:{cnonce}"));
-        session_key.update(field("authzid").map(|id| format!(":{id}")).unwrap_or_default());
-        let session_key = hex::encode(session_key.finalize());
-        let proof = |method| {
-            md5_hex(format!("{session_key}:{nonce}:00000001:{cnonce}:auth:{}", md5_hex(format!("{method}:{uri}"))))
-        };
+        let proof = |method| proof(&parts, [nonce, cnonce], field("authzid"), method, uri);
         constant_time_eq(proof("AUTHENTICATE").as_bytes(), offered.as_bytes())
             .then(|| (user.into(), format!("rspauth={}", proof(""))))
     })
+}
+
+/// The client's side: its response to `challenge`, and the token that it then expects of the server.
+pub fn respond(challenge: &[u8], user: &str, password: &str, cnonce: &str) -> Option<(String, String)> {
+    let fields = parse(str::from_utf8(challenge).ok()?)?;
+    let (nonce, uri) = (fields.get("nonce")?, format!("zookeeper/{REALM}"));
+    let parts = [user, REALM, password].map(latin1_if_possible);
+    let proof = |method| proof(&parts, [nonce, cnonce], None, method, &uri);
+    let quoted = [("username", user), ("realm", REALM), ("nonce", nonce), ("cnonce", cnonce), ("digest-uri", &uri)]
+        .map(|(name, value)| format!(r#"{name}="{}""#, value.replace('\\', r"\\").replace('"', r#"\""#)));
+    let response =
+        format!("charset=utf-8,{},nc=00000001,qop=auth,response={}", quoted.join(","), proof("AUTHENTICATE"));
+    Some((response, format!("rspauth={}", proof(""))))
+}
+
+/// `parts` are the user, the realm and the password.
+fn proof(parts: &[Vec<u8>; 3], [nonce, cnonce]: [&str; 2], authzid: Option<&str>, method: &str, uri: &str) -> String {
+    let mut session_key = Md5::new_with_prefix(Md5::digest(parts.join(&b':')));
+    session_key.update(format!(":{nonce}:{cnonce}"));
+    session_key.update(authzid.map(|id| format!(":{id}")).unwrap_or_default());
+    let session_key = hex::encode(session_key.finalize());
+    md5_hex(format!("{session_key}:{nonce}:00000001:{cnonce}:auth:{}", md5_hex(format!("{method}:{uri}"))))
 }
 
 fn md5_hex(text: String) -> String {

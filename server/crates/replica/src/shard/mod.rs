@@ -2,7 +2,7 @@
 
 mod answers;
 mod connection;
-mod digest_md5;
+pub(crate) mod digest_md5;
 mod handshake;
 mod identity;
 mod leases;
