@@ -7,11 +7,9 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY server server
 COPY operator operator
-# Naming the target keeps crt-static away from procedural macros, which must be dynamic.
-RUN target=$(rustc --print host-tuple) \
-    && RUSTFLAGS='-C target-feature=+crt-static' \
-       cargo build --release --locked --target "$target" --package zabra --package zabra-operator \
-    && mv "target/$target/release/zabra" "target/$target/release/zabra-operator" / \
+RUN cargo rustc --locked --profile operator --package zabra-operator --bin zabra-operator -- -C target-feature=+crt-static \
+    && cargo rustc --locked --release --package zabra --bin zabra -- -C target-feature=+crt-static \
+    && mv target/release/zabra target/operator/zabra-operator / \
     && rm -r target
 
 FROM scratch AS binaries

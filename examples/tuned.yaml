@@ -11,6 +11,12 @@ spec:
   sessionTimeout:
     min: 6s
     max: 1m
+  limits:
+    connectionsPerAddress: 200
+  config:
+    extendedTypesEnabled: "true"
+  placement:
+    nodeSelector: {kubernetes.io/os: linux}
   storage:
     size: 20Gi
   resources:

@@ -9,6 +9,12 @@ image:
 # By default, `zabra` beside the operator's repository, with the same tag.
 serverImage: ""
 
+# The namespaces to serve, which must exist. With none, every namespace.
+namespaces: []
+
+# One works and the others stand by.
+replicas: 1
+
 # A tracing filter, such as `debug` or `info,kube=debug`.
 logLevel: info
 

@@ -1,25 +1,27 @@
 """Brings up the cluster and the operator once, and gives each scenario a namespace."""
 
-import itertools
+import io
 import os
+import tarfile
 import time
-from contextlib import contextmanager
 
 import pytest
 
 from .ensemble import Ensemble
 from .installation import Operator
-from .kube import E2E, CommandFailed, Namespace, cluster, network_namespace, run
-
-namespace_numbers = itertools.count(1)
+from .kube import E2E, CommandFailed, Namespace, cluster, network_namespace, new_namespace, run
 
 
 @pytest.fixture(scope="session")
-def operator():
+def archives():
     if os.environ.get("ZABRA_KUBE_CONTEXT") or os.environ.get("ZABRA_REGISTRY"):
         pytest.exit("The scenarios make their own cluster: unset ZABRA_KUBE_CONTEXT and ZABRA_REGISTRY.", 2)
     cluster("prepare", timeout=None)
-    archives = run(E2E / "images", timeout=None).splitlines()
+    return run(E2E / "images", timeout=None).splitlines()
+
+
+@pytest.fixture(scope="session")
+def operator(archives):
     try:
         cluster("up", timeout=None)
         network_namespace()
@@ -33,14 +35,18 @@ def operator():
             cluster("down")
 
 
-@contextmanager
-def new_namespace():
-    namespace = Namespace(f"scenario-{next(namespace_numbers)}")
-    namespace.create()
-    yield namespace
-    if not os.environ.get("ZABRA_KEEP_CLUSTER"):
-        namespace.kubectl("delete", "zk", "--all")
-        namespace.kubectl("delete", "namespace", namespace.name, "--wait=false")
+@pytest.fixture(scope="session")
+def second_image(archives, operator, tmp_path_factory):
+    """The server's image under another tag."""
+    copy = tmp_path_factory.mktemp("images") / "server.tar"
+    with tarfile.open(archives[0]) as source, tarfile.open(copy, "w") as target:
+        for member in source:
+            content = source.extractfile(member) if member.isfile() else None
+            if member.name in ("manifest.json", "index.json"):
+                content = io.BytesIO(content.read().replace(b"zabra:dev", b"zabra:two"))
+            target.addfile(member, content)
+    cluster("load", copy)
+    return "localhost/zabra:two"
 
 
 @pytest.fixture
@@ -55,13 +61,27 @@ def ensemble(namespace):
     return Ensemble(namespace)
 
 
+def labelled(ensemble):
+    """A drain knows no namespaces, and must leave other scenarios' pods alone."""
+    return {"labels": {"scenario": ensemble.namespace.name}}
+
+
+@pytest.fixture
+def three(ensemble):
+    """Three voters, for one scenario alone."""
+    ensemble.apply(pod=labelled(ensemble))
+    ensemble.await_ready()
+    return ensemble
+
+
 @pytest.fixture(scope="module")
 def running(operator, pytestconfig):
     """Three voters and an observer, shared by a module's scenarios. Each leaves it Ready."""
     with new_namespace() as namespace:
         ensemble = Ensemble(namespace)
         applied = time.monotonic()
-        ensemble.apply(observers={"replicas": 1}, tickTime="1s", sessionTimeout={"min": "3s", "max": "25s"})
+        timing = {"tickTime": "1s", "sessionTimeout": {"min": "3s", "max": "25s"}}
+        ensemble.apply(observers={"replicas": 1}, pod=labelled(ensemble), **timing)
         namespace.kubectl("wait", "--for=condition=Ready", "zk/demo", "--timeout=2m")
         with pytestconfig.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
             print(f"[Ready {time.monotonic() - applied:.1f} s after the apply]", end=" ", flush=True)

@@ -1,9 +1,8 @@
 """A ZookeeperCluster under test, and the ways in which users reach it."""
 
+import base64
 import http.client
 import json
-import os
-import signal
 import socket
 import struct
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from typing import Any
 
 from kazoo.client import KazooClient
 
-from .kube import Json, Namespace, cluster_network, eventually, process_of
+from .kube import Json, Namespace, cluster_network, eventually
 
 
 def manifest(name: str, **spec: Any) -> Json:
@@ -28,6 +27,12 @@ class Ensemble:
 
     def apply(self, **spec: Any) -> None:
         self.namespace.apply(manifest(self.name, **spec))
+
+    def patch(self, **spec: Any) -> None:
+        self.namespace.kubectl("patch", "zk", self.name, "--type=merge", "--patch", json.dumps({"spec": spec}))
+
+    def scale(self, voters: int) -> None:
+        self.namespace.kubectl("scale", "zk", self.name, f"--replicas={voters}")
 
     def delete(self) -> None:
         self.namespace.kubectl("delete", "zk", self.name, "--cascade=foreground")
@@ -49,7 +54,7 @@ class Ensemble:
             ready = conditions.get("Ready", {})
             return conditions if ready.get("reason") == reason and mentioning in ready["message"] else None
 
-        return eventually(f"{self.name} to be {reason}", probe)
+        return eventually(f"{self.name} to be {reason}", probe, timeout=180)
 
     def await_ready(self) -> None:
         self.await_state("Ready")
@@ -57,6 +62,29 @@ class Ensemble:
     def pods(self) -> dict[str, Json]:
         pods = self.namespace.get("pods", f"--selector=app.kubernetes.io/instance={self.name}")["items"]
         return {pod["metadata"]["name"]: pod for pod in pods}
+
+    def uids(self) -> dict[str, str]:
+        return {name: pod["metadata"]["uid"] for name, pod in self.pods().items()}
+
+    def events(self) -> list[str]:
+        about = f"--field-selector=involvedObject.kind=ZookeeperCluster,involvedObject.name={self.name}"
+        return [event["message"] for event in self.namespace.get("events", about)["items"]]
+
+    def record(self) -> dict[str, str]:
+        data = self.namespace.get("secret", f"{self.name}-ensemble")["data"]
+        return {key: base64.b64decode(value).decode() for key, value in data.items()}
+
+    def make_leader(self, pod: str) -> None:
+        def leads() -> bool:
+            report = self.report(pod)
+            if report["role"] == "follower":
+                call = {"epoch": report["epoch"], "successor": report["id"]}
+                self.admin(
+                    f"{self.name}-{report['leader'] - 1}", "POST", "/handover", call, self.record()["adminToken"]
+                )
+            return bool(report["role"] == "leader")
+
+        eventually(f"{pod} to lead", leads)
 
     def restart(self, *names: str) -> None:
         """Deletes the pods, and waits until their successors are ready."""
@@ -67,15 +95,7 @@ class Ensemble:
         eventually(f"{names} to be ready", lambda: all(is_ready(self.pods().get(name, {})) for name in names))
 
     def crash(self, pod: str) -> None:
-        """Kills the server with no chance to hand over, which even a forced deletion would give it."""
-
-        def container() -> Json:
-            status: Json = self.namespace.get("pod", pod)["status"]["containerStatuses"][0]
-            return status
-
-        before = container()
-        os.kill(process_of(before["containerID"]), signal.SIGKILL)
-        eventually(f"{pod} to restart", lambda: container()["restartCount"] > before["restartCount"])
+        self.namespace.crash(pod)
         self.await_pods(pod)
 
     def wipe(self, pod: str) -> None:
@@ -109,6 +129,11 @@ class Ensemble:
         finally:
             client.stop()
             client.close()
+
+    def children_on(self, pod: str, path: str) -> set[str]:
+        with self.client(f"{self.pod_ip(pod)}:2181") as client:
+            client.sync(path)
+            return set(client.get_children(path))
 
     def admin(self, pod: str, method: str, path: str, body: Json | None = None, token: str = "") -> tuple[int, bytes]:
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})

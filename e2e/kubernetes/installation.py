@@ -33,6 +33,34 @@ class Operator:
             self.namespace.kubectl("scale", DEPLOYMENT, "--replicas=1")
             self.namespace.kubectl("rollout", "status", DEPLOYMENT, "--timeout=2m")
 
+    def pods(self) -> list[str]:
+        return [pod.removeprefix("pod/") for pod in self.namespace.names("pods")]
+
+    def active_pod(self) -> str:
+        def holder() -> str | None:
+            leases = self.namespace.get("leases")["items"]
+            return next((pod for pod in self.pods() for it in leases if it["spec"].get("holderIdentity") == pod), None)
+
+        return eventually("an operator to hold the Lease", holder)
+
+    def crash(self) -> None:
+        self.namespace.crash(self.active_pod())
+
+    def metrics(self, pod: str) -> str:
+        return self.namespace.kubectl(
+            "get", f"--raw=/api/v1/namespaces/{self.namespace.name}/pods/{pod}:8080/proxy/metrics"
+        )
+
+    def move_off(self, node: str) -> None:
+        pod = self.active_pod()
+        if self.namespace.get("pod", pod)["spec"]["nodeName"] == node:
+            self.namespace.kubectl("cordon", node)
+            try:
+                self.namespace.kubectl("delete", "pod", pod)
+                self.active_pod()
+            finally:
+                self.namespace.kubectl("uncordon", node)
+
     def logs(self) -> str:
         return self.namespace.kubectl("logs", DEPLOYMENT)
 

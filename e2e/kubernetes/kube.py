@@ -2,8 +2,10 @@
 
 import ctypes
 import functools
+import itertools
 import json
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +16,8 @@ from typing import Any, TypeVar
 
 E2E = Path(__file__).resolve().parents[1]
 CLONE_NEWNET = 0x40000000
+
+namespace_numbers = itertools.count(1)
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -95,5 +99,41 @@ class Namespace:
         found: Json = json.loads(self.kubectl("get", *arguments, "--output=json"))
         return found
 
+    def container(self, pod: str) -> Json:
+        status: Json = self.get("pod", pod)["status"]["containerStatuses"][0]
+        return status
+
+    def process_of(self, pod: str) -> int:
+        return process_of(self.container(pod)["containerID"])
+
+    def crash(self, pod: str) -> None:
+        """Kills the pod's process with no chance to tidy up, which even a forced deletion would give it."""
+        restarts = self.container(pod)["restartCount"]
+        os.kill(self.process_of(pod), signal.SIGKILL)
+        eventually(f"{pod} to restart", lambda: self.container(pod)["restartCount"] > restarts)
+
+    @contextmanager
+    def frozen(self, *pods: str) -> Iterator[None]:
+        """Stops the pods' processes for the time of the block."""
+        processes = [self.process_of(pod) for pod in pods]
+        for process in processes:
+            os.kill(process, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for process in processes:
+                with suppress(ProcessLookupError):
+                    os.kill(process, signal.SIGCONT)
+
     def names(self, kinds: str) -> list[str]:
         return self.kubectl("get", kinds, "--output=name").split()
+
+
+@contextmanager
+def new_namespace() -> Iterator[Namespace]:
+    namespace = Namespace(f"scenario-{next(namespace_numbers)}")
+    namespace.create()
+    yield namespace
+    if not os.environ.get("ZABRA_KEEP_CLUSTER"):
+        namespace.kubectl("delete", "zk", "--all", "--wait=false")
+        namespace.kubectl("delete", "namespace", namespace.name, "--wait=false", "--ignore-not-found")

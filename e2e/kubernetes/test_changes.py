@@ -1,75 +1,107 @@
-"""What the operator does, and declines to do, when a running cluster is edited."""
+"""What the operator does when a running cluster is edited."""
 
+import json
+
+import pytest
+
+from .ensemble import Ensemble
+from .history import watching
 from .kube import eventually
+from .load import writing
 
-
-def uids(ensemble):
-    return {name: pod["metadata"]["uid"] for name, pod in ensemble.pods().items()}
-
-
-def patch(ensemble, spec):
-    ensemble.namespace.kubectl("patch", "zk/demo", "--type=merge", f"--patch=spec: {spec}")
-
-
-def test_observers_follow_the_spec(running):
-    before = uids(running)
-    patch(running, "{observers: {replicas: 2}}")
-    running.await_ready()
-    assert running.status()["members"][-1] == {"name": "demo-observer-1", "id": 102, "role": "observer"}
-    patch(running, "{observers: {replicas: 1}}")
-    running.await_ready()
-    assert uids(running) == before
-
-
-def test_scaling_the_voters_is_declined(running):
-    before = uids(running)
-    running.namespace.kubectl("scale", "zk/demo", "--replicas=5")
-    conditions = running.await_state("VotersFixed", mentioning="Set spec.replicas to 3")
-    assert (conditions["Available"]["status"], conditions["Progressing"]["status"]) == ("True", "False")
-    assert uids(running) == before
-    running.namespace.kubectl("scale", "zk/demo", "--replicas=3")
-    running.await_ready()
+EVERYTHING = {
+    "tickTime": "1s",
+    "initLimit": 20,
+    "syncLimit": 8,
+    "sessionTimeout": {"min": "5s"},
+    "limits": {"connectionsPerAddress": 0, "connections": 500, "requestBytes": 4096},
+    "snapshotsRetained": 5,
+    "config": {"extendedTypesEnabled": "true", "4lw.commands.whitelist": "ruok, srvr"},
+    "imagePullSecrets": [{"name": "pull"}],
+    "resources": {"limits": {"cpu": "0.5", "memory": "1Gi"}},
+    "placement": {
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "tolerations": [{"key": "spare", "operator": "Exists", "value": ""}],
+        "affinity": {"podAntiAffinity": {}},
+        "topologySpreadConstraints": [],
+    },
+    "pod": {
+        "labels": {"team": "storage"},
+        "annotations": {"example.org/note": "kept"},
+        "securityContext": {"runAsNonRoot": True, "fsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+    },
+    "service": {"type": "NodePort", "annotations": {"example.org/internal": "true"}},
+    "clusterDomain": "cluster.local",
+}
 
 
 def test_edited_and_deleted_objects_are_restored(running):
     namespace = running.namespace
     config = namespace.get("configmap", "demo-config")["data"]
-    namespace.kubectl("patch", "configmap/demo-config", "--patch=data: {voter.cfg: gone}")
+    namespace.kubectl("patch", "configmap/demo-config", "--patch", json.dumps({"data": dict.fromkeys(config, "gone")}))
     namespace.kubectl("delete", "pdb/demo")
     eventually("the ConfigMap", lambda: namespace.get("configmap", "demo-config")["data"] == config)
     eventually("the budget", lambda: namespace.names("pdb"))
     running.await_ready()
 
 
-def test_a_new_template_restarts_nothing_and_can_be_reverted(running):
-    before = uids(running)
-    patch(running, "{resources: {limits: {cpu: '0.5', memory: 1Gi}}}")
-    running.await_state("RestartNeeded", mentioning="demo-0 runs an older pod template")
-    patch(running, "{resources: null}")
-    running.await_ready()
-    assert uids(running) == before
-
-
-def test_reinstalling_the_operator_with_another_default_image_changes_no_cluster(running, operator):
-    before = uids(running)
-    operator.uninstall()
-    try:
-        operator.install("serverImage=localhost/zabra:newer")
-        # A change of spec shows when the new operator has had its say.
-        patch(running, "{image: 'localhost/zabra:explicit'}")
-        running.await_state("RestartNeeded")
-        patch(running, "{image: null}")
+def test_new_session_bounds_hold_without_a_restart(running):
+    with writing(running), watching(running) as history:
+        running.patch(sessionTimeout={"min": "5s", "max": "50s"})
         running.await_ready()
-        assert running.status()["image"] == "localhost/zabra:dev"
-        assert uids(running) == before
-    finally:
-        operator.install()
+        for pod in running.pods():
+            assert [running.granted_timeout(pod, asked) for asked in (1, 3_600_000)] == [5000, 50_000]
+    assert (running.status()["sessionTimeout"], history.stopped) == ({"min": "5s", "max": "50s"}, [])
 
 
-def test_new_session_bounds_hold_after_the_restarts_that_status_asks_for(running):
-    patch(running, "{sessionTimeout: {max: 50s}}")
-    for pod in running.pods():
-        running.await_state("RestartNeeded", mentioning=f"{pod} runs with tickTime 1s and sessionTimeout 3s to 25s")
-        running.restart(pod)
-        assert running.granted_timeout(pod, 3_600_000) == 50_000
+def test_a_paused_cluster_is_only_reported_on(running):
+    before = running.uids()
+    running.patch(paused=True, replicas=5, syncLimit=9)
+    assert running.await_state("Paused")["Available"]["status"] == "True"
+    running.patch(paused=False, replicas=3, syncLimit=None)
     running.await_ready()
+    assert running.uids() == before
+
+
+def test_claims_grow_and_nothing_restarts(running):
+    before = running.uids()
+    running.patch(storage={"size": "20Gi"})
+    running.await_ready()
+    claims = running.namespace.get("pvc")["items"]
+    assert [claim["spec"]["resources"]["requests"]["storage"] for claim in claims] == ["20Gi"] * 4
+    assert running.uids() == before
+
+
+def test_volumes_go_with_the_resource_only_on_request(ensemble):
+    for policy, left in [("Retain", 2), ("Delete", 0)]:
+        for asked in ("Delete", policy):
+            ensemble.apply(replicas=1, storage={"whenDeleted": asked})
+            ensemble.await_ready()
+        ensemble.delete()
+        assert len(ensemble.namespace.names("pvc,secrets")) == left
+
+
+@pytest.mark.slow
+def test_editing_a_cluster_ends_where_creating_it_would(namespace):
+    def shape(ensemble):
+        ensemble.await_ready()
+        name = ensemble.name
+        pod = namespace.get("pod", f"{name}-0")
+        template = namespace.get("sts", name)["spec"]["template"]
+        files = namespace.get("configmap", f"{name}-config")["data"]
+        own = ("zabra.ensembleId", "zabra.generation")
+        lines = {key: [line for line in file.splitlines() if not line.startswith(own)] for key, file in files.items()}
+        service = namespace.get("service", f"{name}-client")
+        extras = [pod["metadata"]["labels"].get("team"), service["metadata"]["annotations"].get("example.org/internal")]
+        status = [ensemble.status()[field] for field in ("connectionString", "sessionTimeout")]
+        return json.loads(json.dumps([template, lines, service["spec"]["type"], extras, status]).replace(name, "NAME"))
+
+    edited, created = Ensemble(namespace, "edited"), Ensemble(namespace, "created")
+    edited.apply(replicas=1)
+    plain = shape(edited)
+    for ensemble in (edited, created):
+        ensemble.apply(replicas=1, **EVERYTHING)
+    assert shape(edited) == shape(created) != plain
+    assert not [event for event in edited.events() if event.startswith("undo an edit")]
+    edited.apply(replicas=1)
+    assert shape(edited) == plain

@@ -1,7 +1,5 @@
 """An ensemble is founded once, by the operator, and never over another's data."""
 
-import base64
-
 import pytest
 
 
@@ -15,13 +13,8 @@ def lone(ensemble):
     return ensemble
 
 
-def record(ensemble):
-    data = ensemble.namespace.get("secret", "demo-ensemble")["data"]
-    return {key: base64.b64decode(value).decode() for key, value in data.items()}
-
-
 def test_a_wiped_lone_voter_is_not_founded_again(lone, operator):
-    founded = record(lone)
+    founded = lone.record()
     old_volume = lone.report("demo-0")["volumeId"]
     lone.wipe("demo-0")
     conditions = lone.await_state("DataLost", mentioning="demo-0")
@@ -39,7 +32,7 @@ def test_a_wiped_lone_voter_is_not_founded_again(lone, operator):
     assert found(new_volume, token="a-wrong-token") == 401
     assert found(old_volume, token=founded["adminToken"]) == 409, "a late call must not hold for the new volume"
     assert lone.report("demo-0")["role"] == "empty"
-    assert record(lone) == founded
+    assert lone.record() == founded
 
     public = lone.namespace.kubectl("get", "zk,configmaps,statefulsets,events", "--output=yaml")
     public += lone.namespace.kubectl("logs", "demo-0") + operator.logs()
@@ -47,7 +40,7 @@ def test_a_wiped_lone_voter_is_not_founded_again(lone, operator):
 
 
 def test_a_lost_secret_is_reported_and_can_be_written_again(lone):
-    lost = record(lone)
+    lost = lone.record()
     lone.namespace.kubectl("delete", "secret", "demo-ensemble")
     lone.delete()
     lone.apply(replicas=1)

@@ -11,7 +11,8 @@ REJECTED = [
     (manifest("demo", replicas=0), "greater than or equal to 1"),
     (manifest("demo", replicas=10), "less than or equal to 9"),
     (manifest("demo", observers={"replicas": 155}), "less than or equal to 154"),
-    (manifest("demo", tickTime=2000), "must be of type string"),
+    (manifest("demo", tickTime=2000), "a duration with a unit, such as 2s"),
+    (manifest("demo", sessionTimeout={"min": 4000, "max": "9s"}), "a duration with a unit, such as 4s"),
     (manifest("demo", tickTime="2000"), "a duration with a unit, such as 2s"),
     (manifest("demo", tickTime="1ms"), "from 100ms to 60s"),
     (manifest("demo", tickTime="2s\nskipACL=yes"), "a duration with a unit"),
@@ -23,6 +24,14 @@ REJECTED = [
     (manifest("demo", storage={"size": "10"}), "a size with a unit"),
     (manifest("demo", storage={"size": "10GB"}), "a size with a unit"),
     (manifest("demo", resources={"limits": {"memory": "lots"}}), "spec.resources.limits.memory"),
+    (manifest("demo", config={"tickTime": "100"}), "use the spec's tickTime"),
+    (manifest("demo", config={"server.4": "elsewhere:2888:3888"}), "the operator sets members"),
+    (manifest("demo", config={"zookeeper.dataDir": "/tmp"}), "leave out the prefix"),
+    (manifest("demo", config={"ssl.keyStore.password": "x"}), "no place for a secret"),
+    (manifest("demo", config={"snapCount": "9\nskipACL=yes"}), "only printable ASCII"),
+    (manifest("demo", config={"snapCount": "9\\"}), "no backslash"),
+    (manifest("demo", config={"a\nskipACL": "yes"}), "a key may hold only"),
+    (manifest("demo", pod={"labels": {"app.kubernetes.io/name": "mine"}}), "the operator sets app.kubernetes.io/name"),
     (manifest("demo", image=""), "spec.image"),
     (manifest(LONGEST_NAME + "n"), "at most 43 characters"),
     (manifest("my.demo"), "hold no dot"),
@@ -74,7 +83,8 @@ def test_a_missing_image_is_named(ensemble):
     ensemble.await_state("MemberFailing", mentioning="demo-0 cannot pull localhost/no-such-image:1")
 
 
-def test_the_volume_size_cannot_be_changed(ensemble):
-    ensemble.apply(replicas=1)
-    with pytest.raises(CommandFailed, match="cannot be changed"):
-        ensemble.apply(replicas=1, storage={"size": "20Gi"})
+def test_volumes_can_neither_shrink_nor_change_class(ensemble):
+    ensemble.apply(paused=True)
+    for storage, advice in [({"size": "9Gi"}, "cannot shrink"), ({"className": "fast"}, "keep className as it was")]:
+        with pytest.raises(CommandFailed, match=advice):
+            ensemble.apply(paused=True, storage=storage)

@@ -17,7 +17,9 @@ def test_status_agrees_with_the_members(running):
     reports = {pod: running.report(pod) for pod in MYIDS}
     assert {pod: report["id"] for pod, report in reports.items()} == MYIDS
     assert sorted(report["role"] for report in reports.values()) == ["follower", "follower", "leader", "observer"]
-    assert status["members"] == [{"name": pod, "id": r["id"], "role": r["role"]} for pod, r in reports.items()]
+    assert status["members"] == [
+        {"name": pod, "id": r["id"], "role": r["role"], "lag": 0} for pod, r in reports.items()
+    ]
     assert reports[status["leader"]]["role"] == "leader"
     holding = {kind for kind, condition in running.conditions().items() if condition["status"] == "True"}
     assert holding == {"Available", "Ready"}
@@ -102,18 +104,18 @@ def test_a_settled_cluster_causes_no_writes(running):
         return sum(map(int, re.findall(series, metrics, re.MULTILINE)))
 
     def writes():
-        return requests(
-            "zookeeperclusters|configmaps|secrets|services|statefulsets|poddisruptionbudgets", "APPLY|PATCH|POST|PUT"
-        )
+        kinds = "zookeeperclusters|configmaps|secrets|services|statefulsets|poddisruptionbudgets|persistentvolumeclaims"
+        return requests(kinds, "APPLY|PATCH|POST|PUT")
 
     def passes():
         return requests("zookeeperclusters", "GET")
 
     with running.client() as client:
-        before = writes()
+        before, events = writes(), running.events()
         for nudge in range(4):
             client.create("/traffic-", sequence=True)
             seen = passes()
             running.namespace.kubectl("annotate", "--overwrite", "pod/demo-0", f"nudge={nudge}")
             eventually("another pass", lambda seen=seen: passes() > seen)
         assert writes() == before > 0
+        assert running.events() == events

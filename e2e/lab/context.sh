@@ -26,6 +26,14 @@ netns() {
   fail "the scenarios break things, so they run only on kind or the lab: unset ZABRA_KUBE_CONTEXT"
 }
 
+partition() {
+  netns
+}
+
+mend() {
+  netns
+}
+
 down() {
   echo "Left $ZABRA_KUBE_CONTEXT as it is."
 }

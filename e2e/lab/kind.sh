@@ -38,6 +38,19 @@ netns() {
   echo "$namespace"
 }
 
+partition() {
+  drop_packets --insert "$1"
+}
+
+mend() {
+  drop_packets --delete "$1"
+}
+
+drop_packets() {
+  docker exec "$2" iptables --table mangle "$1" PREROUTING --in-interface eth0 --jump DROP
+  docker exec "$2" iptables --table mangle "$1" POSTROUTING --out-interface eth0 --jump DROP
+}
+
 down() {
   mkdir -p "$cache"
   kind delete cluster --name zabra

@@ -9,7 +9,7 @@ source "$e2e/lab/network.sh"
 
 debian_packages=(buildah busybox-static conntrack containerd containernetworking-plugins etcd-server iproute2 iptables
   nftables openssl procps runc)
-volumes_per_node=40
+volumes_per_node=80
 
 prepare() {
   local missing=()
@@ -32,7 +32,7 @@ up() {
   local n
   down
   mkdir -p "$lab"
-  printf 'nameserver %s\nsearch svc.cluster.local cluster.local\noptions ndots:5\n' "$hub" >"$lab/resolv.conf"
+  printf 'nameserver %s\nsearch %s\noptions ndots:5\n' "$hub" "svc.$domain $domain" >"$lab/resolv.conf"
   issue_credentials
   build_sandbox_image
   create_network
@@ -65,6 +65,14 @@ run() {
 netns() {
   [[ -e /run/netns/zabra-hub ]] || fail "no cluster is running: start one with e2e/cluster up"
   echo /run/netns/zabra-hub
+}
+
+partition() {
+  ip -n zabra-hub link set "$1" nomaster
+}
+
+mend() {
+  ip -n zabra-hub link set "$1" master nodes
 }
 
 down() {

@@ -5,6 +5,8 @@ lab=/var/lib/zabra-lab
 servers=$cache/kubernetes-$kubernetes_version
 nodes=(1 2 3)
 hub=10.77.0.1
+# Not cluster.local, so that nothing comes to rely on that.
+domain=lab.internal
 service_range=10.96.0.0/16
 sandbox_image=localhost/busybox:lab
 export PATH=$servers/bin:$clients/bin:$PATH KUBECONFIG=$lab/kubeconfig

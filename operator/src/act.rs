@@ -1,22 +1,61 @@
 //! Carries out the steps of a plan.
 
 use anyhow::{Context as _, Result};
-use k8s_openapi::api::core::v1::Secret;
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Api;
-use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, DynamicObject, EvictParams, Patch, PatchParams, PostParams, Preconditions};
+use serde_json::{Value, json};
+use zabra_admin::{FOUND_PATH, Found, HANDOVER_PATH, MEMBERS_PATH, SESSION_BOUNDS_PATH};
 
+use crate::admin::NotNow;
 use crate::controller::Context;
-use crate::names::{Names, OPERATOR};
-use crate::observe::Observed;
+use crate::names::{Names, OPERATOR, STAMP_ANNOTATION};
+use crate::observe::{Identity, Observed};
 use crate::plan::{Step, Write};
 use crate::record::Record;
 use crate::resources::secret;
 
 /// Server-side apply has no "create only". It ignores the version when it creates, and no object of ours has this one.
 const MUST_NOT_EXIST: &str = "1";
+const TOO_MANY_REQUESTS: u16 = 429;
 
-pub async fn act(context: &Context, names: &Names, observed: &Observed, step: &Step) -> Result<()> {
-    let secrets = Api::<Secret>::namespaced(context.client.clone(), &names.namespace);
+#[derive(Debug)]
+pub enum Outcome {
+    Done,
+    /// What it was conditional on has changed.
+    Overtaken,
+    /// Turned down for a reason that should pass, such as a spent disruption budget.
+    Postponed(String),
+    Failed(String),
+}
+
+pub async fn act(context: &Context, names: &Names, observed: &Observed, step: &Step) -> Outcome {
+    let Err(error) = attempt(context, names, observed, step).await else { return Outcome::Done };
+    match error.downcast_ref() {
+        Some(kube::Error::Api(it)) if it.is_conflict() || it.is_already_exists() || it.is_not_found() => {
+            Outcome::Overtaken
+        }
+        Some(kube::Error::Api(refusal)) if refusal.code == TOO_MANY_REQUESTS => Outcome::Postponed(describe(&error)),
+        _ if error.is::<NotNow>() => Outcome::Postponed(describe(&error)),
+        _ => Outcome::Failed(describe(&error)),
+    }
+}
+
+async fn attempt(context: &Context, names: &Names, observed: &Observed, step: &Step) -> Result<()> {
+    let (client, namespace, admin) = (&context.client, &names.namespace, &context.admin);
+    let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
+    let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace);
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+    let token = || observed.record().map(|record| &record.admin_token).context("there is no record");
+    let patch_secret = async |patch: Value| {
+        secrets.patch(&names.secret(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
+    };
+    let patch_claim = async |claim: &Identity, mut patch: Value| {
+        patch["metadata"]["resourceVersion"] = claim.version.clone().into();
+        claims.patch(&claim.name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
+    };
     match step {
         Step::CreateRecord { voters } => {
             let record = Record::generate(*voters, &context.default_image);
@@ -28,13 +67,47 @@ pub async fn act(context: &Context, names: &Names, observed: &Observed, step: &S
             }
         }
         Step::Repair(write) => apply(context, names, write).await?,
+        Step::DeleteBudget(budget) => {
+            let budgets = Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace);
+            budgets.delete(&budget.name, &if_unchanged(budget)).await?;
+        }
         Step::RecordFounders { founders, version } => {
-            let patch = Patch::Merge(secret::founders_patch(founders, version));
-            secrets.patch(&names.secret(), &PatchParams::default(), &patch).await?;
+            patch_secret(json!(secret::founders_patch(founders, version))).await?;
         }
         Step::Found(founder) => {
-            let record = observed.record().context("there is no record")?;
-            context.admin.found(founder.address, &founder.volume_id, &record.admin_token).await?;
+            admin.post(founder.address, FOUND_PATH, &Found { volume_id: founder.volume_id.clone() }, token()?).await?;
+        }
+        Step::RecordMembership { membership, version } => {
+            patch_secret(secret::membership_patch(*membership, version)).await?;
+        }
+        Step::ChangeMembers(call) | Step::CancelChange(call) => {
+            admin.post(call.address, MEMBERS_PATH, &call.body, token()?).await?;
+        }
+        Step::HandOver { call, .. } => admin.post(call.address, HANDOVER_PATH, &call.body, token()?).await?,
+        Step::Evict(pod) => {
+            // Not its version too: the budget is charged first, and stays so for two minutes if that check then fails.
+            let same_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
+            let delete_options = Some(DeleteParams { preconditions: Some(same_pod), ..Default::default() });
+            pods.evict(&pod.name, &EvictParams { delete_options, ..Default::default() }).await?;
+        }
+        Step::Replace(pod) => drop(pods.delete(&pod.name, &if_unchanged(pod)).await?),
+        Step::SetSessionBounds(calls) => {
+            let token = token()?;
+            let posts = calls.iter().map(|call| admin.post(call.address, SESSION_BOUNDS_PATH, &call.body, token));
+            join_all(posts).await.into_iter().collect::<Result<()>>()?;
+        }
+        Step::GrowClaim { claim, size } => {
+            patch_claim(claim, json!({"spec": {"resources": {"requests": {"storage": size}}}})).await?;
+        }
+        Step::ReserveClaim { claim, stamp } => {
+            patch_claim(claim, json!({"metadata": {"annotations": {STAMP_ANNOTATION: stamp.to_string()}}})).await?;
+        }
+        Step::DeleteClaim(claim) => drop(claims.delete(&claim.name, &if_unchanged(claim)).await?),
+        Step::SetClaimOwners { claim, owners } => {
+            patch_claim(claim, json!({"metadata": {"ownerReferences": owners}})).await?;
+        }
+        Step::SetRecordOwners { owners, version } => {
+            patch_secret(json!({"metadata": {"resourceVersion": version, "ownerReferences": owners}})).await?;
         }
     }
     Ok(())
@@ -48,15 +121,15 @@ async fn apply(context: &Context, names: &Names, Write { object, replaces }: &Wr
     api.patch(&object.key.name, &PatchParams::apply(OPERATOR).force(), &Patch::Apply(body)).await.map(drop)
 }
 
-/// Whether a write failed only because the object changed after it was read.
-pub fn lost_race(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_conflict() || status.is_already_exists())
+fn if_unchanged(object: &Identity) -> DeleteParams {
+    let seen = Preconditions { uid: Some(object.uid.clone()), resource_version: Some(object.version.clone()) };
+    DeleteParams { preconditions: Some(seen), ..Default::default() }
 }
 
 /// The cause of a failure, in words fit for a condition.
 pub fn describe(error: &anyhow::Error) -> String {
     match error.downcast_ref() {
-        Some(kube::Error::Api(status)) => status.message.clone(),
+        Some(kube::Error::Api(status)) => status.message.trim_end_matches('.').into(),
         _ => error.root_cause().to_string(),
     }
 }

@@ -1,28 +1,28 @@
 //! A resource's spec, checked and with its defaults filled in.
 
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use kube::ResourceExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DynamicObject, ObjectMeta};
+use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
-use crate::api::{MAX_OBSERVERS, MAX_TIMEOUT, MAX_VOTERS, Resources, TICK_RANGE, ZookeeperClusterSpec};
+use crate::api::{MAX_OBSERVERS, MAX_TIMEOUT, MAX_VOTERS, TICK_RANGE, ZookeeperCluster, ZookeeperClusterSpec, config};
 use crate::names::Names;
+use crate::quantity;
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
     pub names: Names,
     pub uid: String,
+    pub generation: u64,
     /// What the spec asks for. The record says how many voters there are.
     pub wanted_voters: u16,
     pub observers: u16,
     pub timing: Timing,
-    pub image: Option<String>,
-    pub volume_size: Quantity,
-    pub resources: Resources,
+    pub volume_bytes: u64,
+    pub spec: ZookeeperClusterSpec,
 }
 
 impl Cluster {
@@ -31,16 +31,28 @@ impl Cluster {
         let spec = resource.data.get("spec").map(ZookeeperClusterSpec::deserialize).transpose()?.unwrap_or_default();
         ensure!((1..=MAX_VOTERS).contains(&spec.replicas), "replicas must be from 1 to {MAX_VOTERS}");
         ensure!(spec.observers.replicas <= MAX_OBSERVERS, "observers.replicas must be at most {MAX_OBSERVERS}");
+        config::check(&spec.config)?;
         Ok(Self {
             names: Names { cluster: resource.name_any(), namespace: resource.namespace().context("no namespace")? },
             uid: resource.uid().context("no UID")?,
+            generation: resource.metadata.generation.unwrap_or_default().try_into()?,
             wanted_voters: spec.replicas,
             observers: spec.observers.replicas,
             timing: Timing::of(&spec)?,
-            image: spec.image,
-            volume_size: spec.storage.size,
-            resources: spec.resources,
+            volume_bytes: quantity::bytes(&spec.storage.size).context("storage.size must be a size, such as 10Gi")?,
+            spec,
         })
+    }
+
+    pub fn as_owner(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: ZookeeperCluster::api_version(&()).into(),
+            kind: ZookeeperCluster::kind(&()).into(),
+            name: self.names.cluster.clone(),
+            uid: self.uid.clone(),
+            controller: None,
+            block_owner_deletion: Some(true),
+        }
     }
 
     pub fn owns(&self, object: &ObjectMeta) -> bool {
@@ -77,19 +89,8 @@ impl Timing {
         Ok(Self { tick_ms: millis(tick)?, min_session_ms: millis(min)?, max_session_ms: millis(max)? })
     }
 
-    pub fn reported(report: &zabra_admin::Status) -> Self {
-        Self {
-            tick_ms: report.tick_time_ms,
-            min_session_ms: report.min_session_timeout_ms,
-            max_session_ms: report.max_session_timeout_ms,
-        }
-    }
-}
-
-impl fmt::Display for Timing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [tick, min, max] = [self.tick_ms, self.min_session_ms, self.max_session_ms].map(Duration::from_millis);
-        write!(f, "tickTime {tick:?} and sessionTimeout {min:?} to {max:?}")
+    pub fn session_bounds(self) -> (u64, u64) {
+        (self.min_session_ms, self.max_session_ms)
     }
 }
 
@@ -135,6 +136,16 @@ mod tests {
             json!({"sessionTimeout": {"min": "1s"}}),
             json!({"sessionTimeout": {"min": "9s", "max": "8s"}}),
             json!({"sessionTimeout": {"max": "25h"}}),
+            json!({"storage": {"size": "large"}}),
+            json!({"config": {"snapCount": "9\nskipACL=yes"}}),
+            json!({"config": {"snapCount": "9\rskipACL=yes"}}),
+            json!({"config": {"snapCount": "9\n"}}),
+            json!({"config": {"snapCount": "9\\"}}),
+            json!({"config": {"a\ndataDir": "/tmp"}}),
+            json!({"config": {"dataDir ": "/tmp"}}),
+            json!({"config": {"zookeeper.dataDir": "/tmp"}}),
+            json!({"config": {"server.4": "elsewhere:2888:3888"}}),
+            json!({"config": {"ssl.keyStore.password": "hunter2"}}),
         ] {
             assert!(Cluster::parse(&resource(spec.clone())).is_err(), "{spec}");
         }

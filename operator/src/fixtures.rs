@@ -5,12 +5,12 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
-use zabra_admin::{Role, Status};
+use zabra_admin::{Learner, Role, Status};
 
 use crate::cluster::Cluster;
 use crate::names::Group;
-use crate::observe::{Observed, Server, ServerState, Set, StoredRecord};
-use crate::record::Record;
+use crate::observe::{Claim, Identity, Observed, Server, ServerState, Set, StoredRecord};
+use crate::record::{Membership, Record};
 use crate::resources::{self, Key, Kind};
 
 pub const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -37,32 +37,55 @@ pub fn nothing() -> Observed {
         objects: BTreeMap::new(),
         sets: BTreeMap::new(),
         servers: BTreeMap::new(),
+        claims: BTreeMap::new(),
+        stamp: 0,
     }
 }
 
 /// Every object applied and no founders recorded. Voter N has the Nth role and the volume `vN`.
 pub fn unfounded(cluster: &Cluster, roles: &[Role]) -> Observed {
-    let record = record(cluster.wanted_voters);
-    let objects = resources::objects(cluster, &record).into_iter().map(|mut object| {
-        object.body["metadata"]["resourceVersion"] = VERSION.into();
-        (object.key, serde_json::from_value(object.body).unwrap())
-    });
-    let set = |replicas| Set { replicas, revision: Some(REVISION.into()) };
-    let leader = roles.iter().zip(1..).find(|(role, _)| **role == Role::Leader).map(|(_, myid)| myid);
-    let voters = roles.iter().zip(0..).map(|(&role, ordinal)| server(cluster, Group::Voters, ordinal, role, leader));
-    let observers = (0..cluster.observers).map(|n| server(cluster, Group::Observers, n, Role::Observer, leader));
-    Observed {
-        objects: objects.collect(),
-        sets: [(Group::Voters, set(record.voters)), (Group::Observers, set(cluster.observers))].into(),
-        servers: voters.chain(observers).map(|server| (server.myid, server)).collect(),
-        record: StoredRecord::Present { record, version: VERSION.into() },
-    }
+    applied(cluster, record(cluster.wanted_voters), roles)
 }
 
 /// Like [`unfounded`], with every voter recorded as a founder.
 pub fn founded(cluster: &Cluster, roles: &[Role]) -> Observed {
-    let mut observed = unfounded(cluster, roles);
-    observed.record_mut().founders = Some((1..=cluster.wanted_voters).map(|id| (id, format!("v{id}"))).collect());
+    with_membership(cluster, Membership::settled(cluster.wanted_voters, 1), roles)
+}
+
+/// Like [`founded`], whatever size the spec asks for.
+pub fn with_membership(cluster: &Cluster, membership: Membership, roles: &[Role]) -> Observed {
+    let founders = Some((1..=membership.voters).map(|id| (id, format!("v{id}"))).collect());
+    applied(cluster, Record { membership, founders, ..record(membership.voters) }, roles)
+}
+
+fn applied(cluster: &Cluster, record: Record, roles: &[Role]) -> Observed {
+    let membership = record.membership;
+    let objects = resources::objects(cluster, &record, &nothing()).into_iter().map(|mut object| {
+        object.body["metadata"]["resourceVersion"] = VERSION.into();
+        (object.key, serde_json::from_value(object.body).unwrap())
+    });
+    let claim_size = Some(cluster.spec.storage.size.clone());
+    let set = |replicas| Set { replicas, revision: Some(REVISION.into()), claim_size: claim_size.clone() };
+    let leader = roles.iter().zip(1..).find(|(role, _)| **role == Role::Leader).map(|(_, myid)| myid);
+    let voters = roles.iter().zip(0..).map(|(&role, ordinal)| server(cluster, Group::Voters, ordinal, role, leader));
+    let observers = (0..cluster.observers).map(|n| server(cluster, Group::Observers, n, Role::Observer, leader));
+    let pods = membership.pods(cluster.wanted_voters);
+    let mut observed = Observed {
+        objects: objects.collect(),
+        sets: [(Group::Voters, set(pods)), (Group::Observers, set(cluster.observers))].into(),
+        servers: voters.chain(observers).map(|server| (server.myid, server)).collect(),
+        record: StoredRecord::Present { record, version: VERSION.into(), owners: Vec::new() },
+        claims: BTreeMap::new(),
+        stamp: membership.stamp(),
+    };
+    let learners = observed.servers.values().filter_map(Server::report);
+    let learners = learners.filter(|it| matches!(it.role, Role::Follower | Role::Observer | Role::Standby));
+    let learners = learners.map(|it| Learner { id: it.id, observer: it.role == Role::Observer, lag: 0 }).collect();
+    if let Some(leader) = leader {
+        let report = observed.report_mut(leader as u16);
+        (report.voters, report.membership_version) = ((1..=membership.voters.into()).collect(), membership.version);
+        report.learners = learners;
+    }
     observed
 }
 
@@ -80,20 +103,45 @@ fn server(cluster: &Cluster, group: Group, ordinal: u16, role: Role, leader: Opt
         ..Status::default()
     };
     Server {
-        name: cluster.names.pod(group, ordinal),
+        pod: identity(cluster.names.pod(group, ordinal)),
         group,
         myid,
         node: Some(format!("node{myid}")),
         revision: Some(REVISION.into()),
         is_ready: role.is_serving(),
+        is_overdue: false,
+        is_terminating: false,
+        config_key: None,
         state: ServerState::Reporting { address: ADDRESS, report: Box::new(report) },
     }
 }
 
+fn identity(name: String) -> Identity {
+    Identity { uid: format!("{name}-uid"), name, version: VERSION.into() }
+}
+
 impl Observed {
-    pub fn record_mut(&mut self) -> &mut Record {
-        let StoredRecord::Present { record, .. } = &mut self.record else { panic!("no record") };
-        record
+    /// Gives the pod an older template.
+    pub fn outdate(&mut self, myid: u16) {
+        self.server_mut(myid).revision = Some("older".into());
+    }
+
+    pub fn take_down(&mut self, myid: u16, state: ServerState) {
+        let server = self.server_mut(myid);
+        (server.is_ready, server.state) = (false, state);
+    }
+
+    /// Adds a voter's bound claim of 10Gi.
+    pub fn add_claim(&mut self, myid: u16) -> &mut Claim {
+        self.claims.entry(myid).or_insert(Claim {
+            identity: identity(format!("data-demo-{}", myid - 1)),
+            group: Group::Voters,
+            requested_bytes: 10 << 30,
+            capacity_bytes: Some(10 << 30),
+            is_terminating: false,
+            owners: Vec::new(),
+            stamp: 0,
+        })
     }
 
     pub fn object_mut(&mut self, kind: Kind, name: &str) -> &mut DynamicObject {

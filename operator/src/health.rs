@@ -1,27 +1,27 @@
-//! The operator's own probes.
+//! The operator's own probes and metrics.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 
 use axum::Router;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
-use futures::FutureExt;
-use kube::runtime::reflector::Store;
 use tokio::net::TcpListener;
 
-use crate::controller::Watched;
+use crate::controller::Context;
 
-/// `/livez` answers from the thread that reconciles. `/readyz` holds once the resources have been listed, which
-/// proves that the CRD and the permissions are in place.
-pub async fn serve(port: u16, listed: Store<Watched>) -> io::Result<()> {
-    let readiness = move || async move {
-        match listed.wait_until_ready().now_or_never() {
-            Some(Ok(())) => StatusCode::OK,
-            _ => StatusCode::SERVICE_UNAVAILABLE,
-        }
-    };
-    let routes = Router::new().route("/livez", get(StatusCode::OK)).route("/readyz", get(readiness));
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The probes answer from the thread that reconciles, once the resources could be listed.
+/// A standby is ready too, or it would hold up a rollout.
+pub async fn serve(port: u16, context: Arc<Context>) -> io::Result<()> {
+    let metrics = async move || ([(CONTENT_TYPE, OPEN_METRICS)], context.metrics.to_text());
+    let routes = Router::new()
+        .route("/livez", get(StatusCode::OK))
+        .route("/readyz", get(StatusCode::OK))
+        .route("/metrics", get(metrics));
     // The first takes both families; the second is for nodes without IPv6.
     let wildcards = [IpAddr::from(Ipv6Addr::UNSPECIFIED), Ipv4Addr::UNSPECIFIED.into()];
     let listener = TcpListener::bind(&wildcards.map(|ip| SocketAddr::new(ip, port))[..]).await?;

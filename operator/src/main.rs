@@ -8,23 +8,34 @@ mod admin;
 mod api;
 mod cluster;
 mod controller;
+mod election;
+mod events;
 #[cfg(test)]
 mod fixtures;
 mod health;
+mod metrics;
 mod names;
 mod observe;
 mod plan;
+mod quantity;
 mod record;
 mod resources;
 mod status;
 
 use std::io::{IsTerminal, stderr};
+use std::pin::pin;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
+
+use crate::admin::AdminClient;
+use crate::controller::Context;
+use crate::metrics::Metrics;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -35,22 +46,34 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Manage every ZookeeperCluster in the Kubernetes cluster
-    Run {
-        /// The server image of new clusters that set no spec.image
-        #[arg(long, value_name = "IMAGE", value_parser = NonEmptyStringValueParser::new())]
-        server_image: String,
-        /// The port of /livez and /readyz
-        #[arg(long, value_name = "PORT", default_value_t = 8080)]
-        health_port: u16,
-    },
+    /// Manage ZookeeperClusters
+    Run(Options),
     /// Print the CustomResourceDefinition
     Crd,
 }
 
+#[derive(Args)]
+struct Options {
+    /// The server image of new clusters that set no spec.image
+    #[arg(long, value_name = "IMAGE", value_parser = NonEmptyStringValueParser::new())]
+    server_image: String,
+    /// Manage only this namespace. May be repeated
+    #[arg(long = "namespace", value_name = "NAMESPACE", value_parser = NonEmptyStringValueParser::new())]
+    namespaces: Vec<String>,
+    /// The Lease, in the operator's own namespace, whose holder does the work
+    #[arg(long, value_name = "NAME", default_value = names::OPERATOR)]
+    lease: String,
+    /// This operator's name in the Lease and in Events
+    #[arg(long, value_name = "NAME", env = "HOSTNAME")]
+    identity: String,
+    /// The port of /livez, /readyz and /metrics
+    #[arg(long, value_name = "PORT", default_value_t = 8080)]
+    health_port: u16,
+}
+
 fn main() -> Result<()> {
     match Arguments::parse().command {
-        Command::Run { server_image, health_port } => run(server_image, health_port),
+        Command::Run(options) => run(options),
         Command::Crd => {
             print!("{}", api::crd_yaml());
             Ok(())
@@ -59,16 +82,37 @@ fn main() -> Result<()> {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn run(server_image: String, health_port: u16) -> Result<()> {
+async fn run(options: Options) -> Result<()> {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_ansi(stderr().is_terminal()).init();
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), options.server_image, ?options.namespaces, "starting");
 
-    let client = kube::Client::try_default().await.context("cannot configure a Kubernetes client")?;
-    let controller = controller::watch(&client);
-    let listed = controller.store();
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), server_image, "starting");
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = pin!(async {
+        tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () }
+    });
+    let context = Arc::new(Context {
+        client: connect().await.context("cannot configure a Kubernetes client")?,
+        admin: AdminClient::new(),
+        default_image: options.server_image,
+        identity: options.identity,
+        namespaces: options.namespaces,
+        metrics: Metrics::new(),
+    });
     tokio::select! {
-        () = controller::run(controller, client, server_image) => Ok(()),
-        result = health::serve(health_port, listed) => result.context("cannot serve health probes"),
+        () = controller::await_access(&context) => {}
+        () = &mut stop => return Ok(()),
     }
+    let work = controller::run(&context);
+    tokio::select! {
+        result = election::lead(context.client.clone(), &options.lease, &context.identity, work, stop) => result,
+        result = health::serve(options.health_port, context.clone()) => result.context("cannot serve health probes"),
+    }
+}
+
+/// The next pass is the only retry. The client's own would repeat a refused eviction for minutes, on an old plan.
+async fn connect() -> Result<kube::Client> {
+    let mut config = kube::Config::infer().await?;
+    config.default_retry = false;
+    Ok(config.try_into()?)
 }

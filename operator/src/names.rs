@@ -12,6 +12,9 @@ pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+pub const ORDINAL_LABEL: &str = "apps.kubernetes.io/pod-index";
+/// Holds the stamp of the recorded membership.
+pub const STAMP_ANNOTATION: &str = "zabra.dev/membership";
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -69,6 +72,10 @@ impl Names {
         format!("{}-{ordinal}", self.stateful_set(group))
     }
 
+    pub fn voter(&self, myid: u16) -> String {
+        self.pod(Group::Voters, myid - 1)
+    }
+
     /// The inverse of [`Self::pod`].
     pub fn parse_pod(&self, name: &str) -> Option<(Group, u16)> {
         let (set, ordinal) = name.rsplit_once('-')?;
@@ -76,9 +83,9 @@ impl Names {
         Some((group, ordinal.parse::<u8>().ok()?.into()))
     }
 
-    /// Whether one of this cluster's pods would mount the claim.
-    pub fn is_claim(&self, name: &str) -> bool {
-        name.split_once('-').is_some_and(|(volume, pod)| volume == DATA_VOLUME && self.parse_pod(pod).is_some())
+    /// Which of this cluster's pods would mount the claim.
+    pub fn parse_claim(&self, name: &str) -> Option<(Group, u16)> {
+        self.parse_pod(name.strip_prefix(DATA_VOLUME)?.strip_prefix('-')?)
     }
 
     pub fn voter_service(&self, ordinal: u16) -> String {
@@ -88,6 +95,16 @@ impl Names {
     /// The resolver's search path adds the cluster domain, whatever that is.
     pub fn voter_host(&self, ordinal: u16) -> String {
         format!("{}.{}.svc", self.voter_service(ordinal), self.namespace)
+    }
+
+    /// The value of a voter's `server.N` line.
+    pub fn voter_address(&self, myid: u16) -> String {
+        let [quorum, election, client] = [QUORUM_PORT, ELECTION_PORT, CLIENT_PORT].map(|port| port.number);
+        format!("{}:{quorum}:{election}:participant;{client}", self.voter_host(myid - 1))
+    }
+
+    pub fn observer_service(&self) -> String {
+        self.stateful_set(Group::Observers)
     }
 
     pub fn client_service(&self) -> String {
@@ -133,10 +150,10 @@ mod tests {
     fn claims_of_similarly_named_clusters_are_told_apart() {
         let names = Names { cluster: "demo".into(), namespace: "apps".into() };
         for claim in ["data-demo-0", "data-demo-8", "data-demo-observer-153"] {
-            assert!(names.is_claim(claim), "{claim}");
+            assert!(names.parse_claim(claim).is_some(), "{claim}");
         }
         for claim in ["data-demo-1-0", "data-demo2-0", "data-demo", "logs-demo-0", "data-my-demo-0"] {
-            assert!(!names.is_claim(claim), "{claim}");
+            assert!(names.parse_claim(claim).is_none(), "{claim}");
         }
     }
 }

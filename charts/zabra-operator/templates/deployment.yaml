@@ -5,8 +5,8 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "zabra.labels" . | nindent 4 }}
 spec:
-  replicas: 1
-  # Two versions at once would be safe, but each would keep undoing the other's objects.
+  replicas: {{ .Values.replicas }}
+  # The old pod releases the Lease first, so the new one need not wait for it.
   strategy: {type: Recreate}
   selector:
     matchLabels: {{- include "zabra.selector" . | nindent 6 }}
@@ -19,18 +19,32 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{- include "zabra.selector" . | nindent 20 }}
       containers:
         - name: operator
           image: "{{ .Values.image.repository }}:{{ include "zabra.tag" . }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [run, --server-image, {{ include "zabra.serverImage" . | quote }}]
+          args:
+            - run
+            - {{ printf "--server-image=%s" (include "zabra.serverImage" .) | quote }}
+            - --lease={{ include "zabra.name" . }}
+            {{- range .Values.namespaces }}
+            - --namespace={{ . }}
+            {{- end }}
           env:
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
           ports:
             - {name: health, containerPort: 8080}
           readinessProbe:
             httpGet: {path: /readyz, port: health}
-            periodSeconds: 2
+            periodSeconds: 1
           livenessProbe:
             httpGet: {path: /livez, port: health}
             timeoutSeconds: 5

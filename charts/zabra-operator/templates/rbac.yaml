@@ -1,53 +1,88 @@
+{{- define "zabra.rules" -}}
+- apiGroups: [zabra.dev]
+  resources: [zookeeperclusters]
+  verbs: [get, list, watch]
+- apiGroups: [zabra.dev]
+  # The second lets its objects hold up a foreground deletion of their owner.
+  resources: [zookeeperclusters/status, zookeeperclusters/finalizers]
+  verbs: [update]
+- apiGroups: [""]
+  resources: [configmaps, services]
+  verbs: [get, list, watch, create, patch]
+- apiGroups: [apps]
+  resources: [statefulsets]
+  verbs: [get, list, watch, create, patch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [secrets]
+  # It deletes none, but some clusters demand that right of whoever sets an owner, as storage.whenDeleted does.
+  verbs: [get, create, patch, delete]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch, delete]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [list, patch, delete]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- define "zabra.leaseRules" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "zabra.name" . }}]
+  verbs: [get, patch]
+{{- end }}
+
+{{- /* A role and its binding: in .namespace, or with none in the whole cluster. */}}
+{{- define "zabra.grant" }}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
+{{- $name := print (include "zabra.name" .root) .suffix }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels: {{- include "zabra.labels" .root | nindent 4 }}
+rules: {{- include .rules .root | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels: {{- include "zabra.labels" .root | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "zabra.name" .root }}
+    namespace: {{ .root.Release.Namespace }}
+{{- end -}}
+
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "zabra.name" . }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "zabra.labels" . | nindent 4 }}
----
-# The operator deletes nothing, and can neither list nor watch Secrets.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ include "zabra.name" . }}
-  labels: {{- include "zabra.labels" . | nindent 4 }}
-rules:
-  - apiGroups: [zabra.dev]
-    resources: [zookeeperclusters]
-    verbs: [get, list, watch]
-  - apiGroups: [zabra.dev]
-    # The second lets its objects hold up a foreground deletion of their owner.
-    resources: [zookeeperclusters/status, zookeeperclusters/finalizers]
-    verbs: [update]
-  - apiGroups: [""]
-    resources: [configmaps, services]
-    verbs: [get, list, watch, create, patch]
-  - apiGroups: [apps]
-    resources: [statefulsets]
-    verbs: [get, list, watch, create, patch]
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [get, list, watch, create, patch]
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get, create, patch]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [persistentvolumeclaims]
-    verbs: [list]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ include "zabra.name" . }}
-  labels: {{- include "zabra.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "zabra.name" . }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "zabra.name" . }}
-    namespace: {{ .Release.Namespace }}
+{{- include "zabra.grant" (dict "root" . "namespace" .Release.Namespace "suffix" "-lease" "rules" "zabra.leaseRules") }}
+{{- range .Values.namespaces | default (list "") }}
+{{- include "zabra.grant" (dict "root" $ "namespace" . "suffix" "" "rules" "zabra.rules") }}
+{{- end }}

@@ -30,8 +30,12 @@ fn make_spec_optional(root: &mut JSONSchemaProps) {
 
 /// The API server warns of unsigned formats. The schema's minimum says the same.
 fn use_known_formats(schema: &mut JSONSchemaProps) {
-    if schema.format.as_deref() == Some("uint16") {
-        schema.format = Some("int32".into());
+    if let Some(format) = &mut schema.format {
+        match format.as_str() {
+            "uint16" => *format = "int32".into(),
+            "uint64" => *format = "int64".into(),
+            _ => {}
+        }
     }
     schema.properties.iter_mut().flat_map(BTreeMap::values_mut).for_each(use_known_formats);
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {

@@ -1,10 +1,13 @@
 //! The `ZookeeperCluster` resource. Doc comments on its fields are what `kubectl explain` prints.
 
+pub mod config;
 mod crd;
+mod pods;
 mod rules;
 mod spec;
 mod status;
 
 pub use crd::crd_yaml;
-pub use spec::{MAX_OBSERVERS, MAX_TIMEOUT, MAX_VOTERS, Resources, TICK_RANGE, ZookeeperCluster, ZookeeperClusterSpec};
-pub use status::{MemberRole, MemberStatus, ZookeeperClusterStatus};
+pub use pods::Resources;
+pub use spec::{MAX_OBSERVERS, MAX_TIMEOUT, MAX_VOTERS, Retention, TICK_RANGE, ZookeeperCluster, ZookeeperClusterSpec};
+pub use status::{CONDITIONS, MemberRole, MemberStatus, SessionBoundsStatus, ZookeeperClusterStatus};

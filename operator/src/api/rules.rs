@@ -4,7 +4,7 @@ use kube::core::Rule;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::spec::{MAX_TIMEOUT, TICK_RANGE};
-use crate::names::{MAX_NAME_LENGTH, OBSERVER_SUFFIX};
+use crate::names::{COMPONENT_LABEL, INSTANCE_LABEL, MANAGED_BY_LABEL, MAX_NAME_LENGTH, NAME_LABEL, OBSERVER_SUFFIX};
 
 const DURATION: &str = "^([0-9]+([.][0-9]+)?(ms|s|m|h))+$";
 const QUANTITY: &str = "^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$";
@@ -42,6 +42,18 @@ pub fn timeout_spans_a_tick(bound: &str) -> Rule {
     )
 }
 
+pub fn class_is_fixed() -> Rule {
+    rule(
+        "has(self.className) ? has(oldSelf.className) && self.className == oldSelf.className : !has(oldSelf.className)",
+        "volumes cannot move to another storage class: keep className as it was",
+    )
+}
+
+pub fn labels_are_not_ours() -> Rule {
+    let ours = [NAME_LABEL, INSTANCE_LABEL, COMPONENT_LABEL, MANAGED_BY_LABEL];
+    rule(format!("!{ours:?}.exists(key, key in self)"), format!("the operator sets {}: remove them", ours.join(", ")))
+}
+
 pub fn tick(_: &mut SchemaGenerator) -> Schema {
     let (least, most) = (TICK_RANGE.start(), TICK_RANGE.end());
     duration(
@@ -67,7 +79,10 @@ pub fn volume_size(_: &mut SchemaGenerator) -> Schema {
                 "isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi'))",
                 "must be a size with a unit, such as 10Gi",
             ),
-            rule("self == oldSelf", "the size of existing volumes cannot be changed here"),
+            rule(
+                "!isQuantity(self) || !quantity(self).isLessThan(quantity(oldSelf))",
+                "volumes cannot shrink: keep the size, or raise it",
+            ),
         ],
     })
 }
@@ -81,15 +96,20 @@ pub fn quantities(_: &mut SchemaGenerator) -> Schema {
 
 fn duration(condition: &str, message: &str) -> Schema {
     json_schema!({
-        "type": "string",
+        // A bare number gets as far as the rule, whose message says what is missing.
+        "x-kubernetes-int-or-string": true,
         "maxLength": 16,
-        "x-kubernetes-validations": [rule(format!("self.matches('{DURATION}') && {condition}"), message)],
+        "x-kubernetes-validations": [rule(format!("{} && {condition}", is_duration("self")), message)],
     })
 }
 
 /// Holds for a malformed duration too, so that the field's own rule is the only one to complain.
 fn at_most(lesser: &str, greater: &str) -> String {
-    format!("![{lesser}, {greater}].all(d, d.matches('{DURATION}')) || duration({lesser}) <= duration({greater})")
+    format!("!({} && {}) || duration({lesser}) <= duration({greater})", is_duration(lesser), is_duration(greater))
+}
+
+fn is_duration(field: &str) -> String {
+    format!("type({field}) == string && {field}.matches('{DURATION}')")
 }
 
 fn rule(condition: impl Into<String>, message: impl AsRef<str>) -> Rule {

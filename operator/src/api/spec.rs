@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time;
 
+use k8s_openapi::api::core::v1::LocalObjectReference;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::CustomResource;
 use kube::core::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::rules;
+use super::pods::{Placement, PodExtras, Resources};
 use super::status::ZookeeperClusterStatus;
+use super::{config, rules};
 
 pub const MAX_VOTERS: u16 = 9;
 /// Observers take the myids from 101, and ZooKeeper's last is 254.
@@ -47,7 +49,7 @@ pub const MAX_TIMEOUT: time::Duration = time::Duration::from_hours(24);
 #[schemars(extend("x-kubernetes-validations" = (["min", "max"].map(rules::timeout_spans_a_tick))))]
 #[serde(default, rename_all = "camelCase")]
 pub struct ZookeeperClusterSpec {
-    /// The number of voters: the leader and its followers. It is fixed when the ensemble is created.
+    /// The number of voters: the leader and its followers. They are added and removed one at a time.
     #[schemars(range(min = 1, max = MAX_VOTERS))]
     pub replicas: u16,
     /// Servers that answer clients but do not vote.
@@ -55,16 +57,47 @@ pub struct ZookeeperClusterSpec {
     /// ZooKeeper's unit of time, from 100ms to 1m. Heartbeats and session expiry are counted in ticks.
     #[schemars(schema_with = "rules::tick")]
     pub tick_time: Duration,
-    /// The bounds to which a server clamps the session timeout that a client asks for.
+    /// The ticks that a server may take to connect to the leader and catch up.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub init_limit: u16,
+    /// The ticks that a server may take to acknowledge a write.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub sync_limit: u16,
+    /// The bounds to which a server clamps the session timeout that a client asks for. A change needs no restart.
     pub session_timeout: SessionTimeout,
+    /// What each server accepts from clients.
+    pub limits: Limits,
+    /// The number of snapshots that a server keeps, with the logs that they need.
+    #[schemars(range(min = 3, max = 1000))]
+    pub snapshots_retained: u16,
+    /// Further zoo.cfg keys. Those that the operator sets are refused.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "config::schema")]
+    pub config: BTreeMap<String, String>,
     /// The server's image. By default, the one that the operator offered when the ensemble was created.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), pattern(r"^\S+$"))]
     pub image: Option<String>,
+    /// Secrets with which to pull the image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
     /// Each server's volume.
     pub storage: Storage,
     /// Each server's compute resources. If empty, a server requests 100m of CPU and 128Mi of memory, with no limit.
     pub resources: Resources,
+    /// Where the servers run.
+    pub placement: Placement,
+    /// Labels, annotations and the security context of every server's pod.
+    pub pod: PodExtras,
+    /// The Services NAME-client and NAME-observer.
+    pub service: ClientServices,
+    /// The Kubernetes cluster's DNS domain, such as cluster.local. It completes the names in status.connectionString,
+    /// which otherwise rely on a pod's search path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub cluster_domain: Option<String>,
+    /// While true, the operator only reports. The servers keep running.
+    pub paused: bool,
 }
 
 impl Default for ZookeeperClusterSpec {
@@ -73,10 +106,21 @@ impl Default for ZookeeperClusterSpec {
             replicas: 3,
             observers: Observers::default(),
             tick_time: time::Duration::from_secs(2).into(),
+            init_limit: 10,
+            sync_limit: 5,
             session_timeout: SessionTimeout::default(),
+            limits: Limits::default(),
+            snapshots_retained: 3,
+            config: BTreeMap::new(),
             image: None,
+            image_pull_secrets: None,
             storage: Storage::default(),
             resources: Resources::default(),
+            placement: Placement::default(),
+            pod: PodExtras::default(),
+            service: ClientServices::default(),
+            cluster_domain: None,
+            paused: false,
         }
     }
 }
@@ -87,6 +131,12 @@ pub struct Observers {
     /// The number of observers.
     #[schemars(range(max = MAX_OBSERVERS))]
     pub replicas: u16,
+    /// Replaces spec.resources for the observers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// Replaces spec.placement for the observers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placement: Option<Placement>,
 }
 
 #[derive(JsonSchema, Clone, Debug, Default, Serialize, Deserialize)]
@@ -103,27 +153,70 @@ pub struct SessionTimeout {
 }
 
 #[derive(JsonSchema, Clone, Debug, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Limits {
+    /// The most connections from one client address (maxClientCnxns). 0 means no limit.
+    #[schemars(range(min = 0))]
+    pub connections_per_address: i32,
+    /// The most connections in all (maxCnxns). 0 means no limit.
+    #[schemars(range(min = 0))]
+    pub connections: i32,
+    /// The largest request, and so the largest node (jute.maxbuffer). Clients have a limit of their own.
+    #[schemars(range(min = 1024, max = 512 << 20))]
+    pub request_bytes: i32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { connections_per_address: 60, connections: 0, request_bytes: 0xf_ffff }
+    }
+}
+
+#[derive(JsonSchema, Clone, Debug, Serialize, Deserialize)]
+#[schemars(extend("x-kubernetes-validations" = [rules::class_is_fixed()]))]
+#[serde(default, rename_all = "camelCase")]
 pub struct Storage {
-    /// The size that each new claim asks of the default storage class. It cannot be changed.
+    /// The size of each claim. It can be raised, if the storage class allows volume expansion, and never lowered.
     #[schemars(schema_with = "rules::volume_size")]
     pub size: Quantity,
+    /// The storage class, if not the default one. It cannot be changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub class_name: Option<String>,
+    /// What becomes of the claim of a member that has been removed.
+    pub when_scaled: Retention,
+    /// What becomes of the claims and the ensemble's Secret when this resource is deleted.
+    pub when_deleted: Retention,
 }
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { size: Quantity("10Gi".into()) }
+        let size = Quantity("10Gi".into());
+        Self { size, class_name: None, when_scaled: Retention::Retain, when_deleted: Retention::Retain }
     }
 }
 
-#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Resources {
-    /// What the scheduler sets aside for a server.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "rules::quantities")]
-    pub requests: Option<BTreeMap<String, Quantity>>,
-    /// The most that a server may use. It keeps the whole tree in memory.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "rules::quantities")]
-    pub limits: Option<BTreeMap<String, Quantity>>,
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Retention {
+    Retain,
+    Delete,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClientServices {
+    /// How they are exposed.
+    #[serde(rename = "type")]
+    pub kind: ServiceType,
+    /// Annotations to add, such as those that a load balancer takes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub annotations: Option<BTreeMap<String, String>>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub enum ServiceType {
+    #[default]
+    ClusterIP,
+    NodePort,
+    LoadBalancer,
 }

@@ -5,6 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use zabra_admin::Role;
 
+pub const CONDITIONS: [&str; 4] = ["Available", "Ready", "Progressing", "Degraded"];
+
 /// The ensemble as its members last reported it.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -30,7 +32,10 @@ pub struct ZookeeperClusterStatus {
     /// The image that a new pod gets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    /// The voters, then the observers.
+    /// The bounds that new sessions get. Absent while the servers differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_timeout: Option<SessionBoundsStatus>,
+    /// The voters, those that are joining, then the observers.
     pub members: Vec<MemberStatus>,
 }
 
@@ -42,6 +47,17 @@ pub struct MemberStatus {
     pub id: u16,
     /// What the member says that it is doing, or unreachable.
     pub role: MemberRole,
+    /// The transactions by which it trails the leader, rounded down to thousands. Absent unless it is in step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag: Option<u64>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SessionBoundsStatus {
+    /// The shortest session timeout.
+    pub min: String,
+    /// The longest session timeout.
+    pub max: String,
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,11 @@
 //! Reads a cluster's objects and asks its servers. Every read is live, so no decision rests on a stale cache.
+//!
+//! Pods are read after the disruption budget, so a pod that was evicted before the budget closed is seen to go.
+//! Claims are read after pods, so that of a running pod is not missed.
 
 mod observed;
 mod pod;
+mod quorum;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -10,21 +14,25 @@ use anyhow::Result;
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 
-pub use observed::{Observed, Server, ServerState, Set, StoredRecord};
+pub use observed::{Claim, Identity, Observed, Server, ServerState, Set, StoredRecord};
+pub use quorum::Quorum;
 
 use crate::admin::AdminClient;
 use crate::cluster::{Cluster, controller_uid};
-use crate::names::{ADMIN_PORT, Group, Names, selector};
+use crate::names::{ADMIN_PORT, Group, Names, STAMP_ANNOTATION, selector};
+use crate::quantity;
 use crate::record::Record;
 use crate::resources::{self, Key, Kind, secret};
 
 pub async fn observe(client: &Client, admin: &AdminClient, cluster: &Cluster) -> Result<Observed> {
     let names = &cluster.names;
-    let record = read_record(client, names).await?;
-    let voters = record.usable().map_or(cluster.wanted_voters, |record| record.voters);
+    let record = read_record(client, cluster).await?;
+    let voters = record.usable().map_or(cluster.wanted_voters, |record| record.membership.pods(cluster.wanted_voters));
     let objects = read_objects(client, names, voters).await?;
 
     let mut sets = BTreeMap::new();
@@ -39,24 +47,33 @@ pub async fn observe(client: &Client, admin: &AdminClient, cluster: &Cluster) ->
 
     let labelled = ListParams::default().labels(&selector(&names.labels()));
     let pods = Api::<Pod>::namespaced(client.clone(), &names.namespace).list(&labelled).await?;
+    let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &names.namespace).list(&labelled).await?;
+    let claims = claims.iter().filter_map(|claim| summarize_claim(names, claim)).collect();
     // Labels alone would let in the pods of a deleted cluster of the same name.
     let ours = pods.iter().filter(|pod| controller_uid(&pod.metadata).is_some_and(|uid| set_uids.contains(uid)));
     let servers = join_all(ours.map(|pod| examine(admin, names, record.usable(), pod))).await;
     let servers = servers.into_iter().flatten().map(|server| (server.myid, server)).collect();
-    Ok(Observed { record, objects, sets, servers })
+    let stamp = objects.values().map(stamp_of).max().unwrap_or_default();
+    Ok(Observed { record, objects, sets, servers, claims, stamp })
 }
 
-async fn read_record(client: &Client, names: &Names) -> Result<StoredRecord> {
+async fn read_record(client: &Client, cluster: &Cluster) -> Result<StoredRecord> {
+    let names = &cluster.names;
     let Some(secret) = Api::<Secret>::namespaced(client.clone(), &names.namespace).get_opt(&names.secret()).await?
     else {
         // By name, not by label: a StatefulSet mounts any claim that has the name.
         let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &names.namespace);
         let claims = claims.list_metadata(&ListParams::default()).await?;
-        let claims = claims.iter().map(ResourceExt::name_any).filter(|claim| names.is_claim(claim)).collect();
+        let claims =
+            claims.iter().map(ResourceExt::name_any).filter(|claim| names.parse_claim(claim).is_some()).collect();
         return Ok(StoredRecord::Missing { claims });
     };
+    let (owners, us) = (secret.owner_references().to_vec(), cluster.as_owner());
+    if owners.iter().any(|owner| owner.kind == us.kind && owner.uid != us.uid) {
+        return Ok(StoredRecord::Unusable { why: "it is being deleted with an earlier resource".into() });
+    }
     Ok(match secret::parse(&secret) {
-        Ok(record) => StoredRecord::Present { record, version: secret.resource_version().unwrap_or_default() },
+        Ok(record) => StoredRecord::Present { record, version: secret.resource_version().unwrap_or_default(), owners },
         Err(error) => StoredRecord::Unusable { why: error.to_string() },
     })
 }
@@ -71,27 +88,54 @@ async fn read_objects(client: &Client, names: &Names, voters: u16) -> Result<BTr
 
 fn summarize(set: StatefulSet) -> Result<Set> {
     let current = set.status.filter(|status| status.observed_generation == set.metadata.generation);
+    let spec = set.spec.unwrap_or_default();
     Ok(Set {
-        replicas: set.spec.and_then(|spec| spec.replicas).unwrap_or_default().try_into()?,
+        replicas: spec.replicas.unwrap_or_default().try_into()?,
         revision: current.and_then(|status| status.update_revision),
+        claim_size: spec.volume_claim_templates.iter().flatten().find_map(requested_size).cloned(),
     })
 }
 
+fn summarize_claim(names: &Names, claim: &PersistentVolumeClaim) -> Option<(u16, Claim)> {
+    let (group, ordinal) = names.parse_claim(&claim.name_any())?;
+    let capacity = claim.status.as_ref().and_then(|status| status.capacity.as_ref()?.get("storage"));
+    let summary = Claim {
+        identity: Identity::of(&claim.metadata),
+        group,
+        requested_bytes: requested_size(claim).and_then(quantity::bytes).unwrap_or_default(),
+        capacity_bytes: capacity.and_then(quantity::bytes),
+        is_terminating: claim.metadata.deletion_timestamp.is_some(),
+        owners: claim.owner_references().to_vec(),
+        stamp: stamp_of(claim),
+    };
+    Some((group.myid(ordinal), summary))
+}
+
+fn requested_size(claim: &PersistentVolumeClaim) -> Option<&Quantity> {
+    claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")
+}
+
+fn stamp_of(object: &impl ResourceExt) -> u64 {
+    object.annotations().get(STAMP_ANNOTATION).and_then(|stamp| stamp.parse().ok()).unwrap_or_default()
+}
+
 async fn examine(admin: &AdminClient, names: &Names, record: Option<&Record>, pod: &Pod) -> Option<Server> {
-    let name = pod.name_any();
-    let (group, ordinal) = names.parse_pod(&name)?;
+    let (group, ordinal) = names.parse_pod(&pod.name_any())?;
     let myid = group.myid(ordinal);
     let state = match pod::address(pod) {
         Ok(address) => ask(admin, address, myid, record).await,
         Err(state) => state,
     };
     Some(Server {
-        name,
+        pod: Identity::of(&pod.metadata),
         group,
         myid,
         node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
         revision: pod.labels().get("controller-revision-hash").cloned(),
         is_ready: pod::is_ready(pod),
+        is_overdue: pod::is_overdue(pod, Timestamp::now()),
+        is_terminating: pod.metadata.deletion_timestamp.is_some(),
+        config_key: pod.spec.as_ref().and_then(resources::config_key),
         state,
     })
 }

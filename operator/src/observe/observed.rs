@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use kube::api::DynamicObject;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{DynamicObject, ObjectMeta};
 use zabra_admin::{Role, Status};
 
 use crate::names::Group;
@@ -19,6 +21,31 @@ pub struct Observed {
     pub sets: BTreeMap<Group, Set>,
     /// The pods of those StatefulSets, by myid.
     pub servers: BTreeMap<u16, Server>,
+    /// The claims of present and former members, by myid.
+    pub claims: BTreeMap<u16, Claim>,
+    /// The latest stamp of a membership on any of `objects`.
+    pub stamp: u64,
+}
+
+/// An object as it was seen: what a write to it is conditional on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub name: String,
+    pub uid: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub identity: Identity,
+    pub group: Group,
+    pub requested_bytes: u64,
+    /// Once it is bound.
+    pub capacity_bytes: Option<u64>,
+    pub is_terminating: bool,
+    pub owners: Vec<OwnerReference>,
+    /// The stamp of the membership for which it was last reserved.
+    pub stamp: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +60,7 @@ pub enum StoredRecord {
     Present {
         record: Record,
         version: String,
+        owners: Vec<OwnerReference>,
     },
 }
 
@@ -41,11 +69,12 @@ pub struct Set {
     pub replicas: u16,
     /// The revision of the current pod template, once Kubernetes has caught up with it.
     pub revision: Option<String>,
+    pub claim_size: Option<Quantity>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Server {
-    pub name: String,
+    pub pod: Identity,
     pub group: Group,
     pub myid: u16,
     pub node: Option<String>,
@@ -53,6 +82,11 @@ pub struct Server {
     pub revision: Option<String>,
     /// Whether the client Service sends connections to it.
     pub is_ready: bool,
+    /// It has been unready for longer than a restart should take.
+    pub is_overdue: bool,
+    pub is_terminating: bool,
+    /// The key of the ConfigMap that is its zoo.cfg.
+    pub config_key: Option<String>,
     pub state: ServerState,
 }
 
@@ -79,6 +113,19 @@ impl Observed {
     pub fn group(&self, group: Group) -> impl Iterator<Item = &Server> {
         self.servers.values().filter(move |server| server.group == group)
     }
+
+    pub fn is_outdated(&self, server: &Server) -> bool {
+        let current = self.sets.get(&server.group).and_then(|set| set.revision.as_ref());
+        current.is_some() && server.revision.as_ref() != current
+    }
+}
+
+impl Identity {
+    pub fn of(object: &ObjectMeta) -> Self {
+        let [name, uid, version] =
+            [&object.name, &object.uid, &object.resource_version].map(|field| field.clone().unwrap_or_default());
+        Self { name, uid, version }
+    }
 }
 
 impl StoredRecord {
@@ -104,11 +151,24 @@ impl ServerState {
 }
 
 impl Server {
-    pub fn report(&self) -> Option<&Status> {
+    pub fn name(&self) -> &str {
+        &self.pod.name
+    }
+
+    /// Where it answered, and what.
+    pub fn answer(&self) -> Option<(IpAddr, &Status)> {
         match &self.state {
-            ServerState::Reporting { report, .. } => Some(report),
+            ServerState::Reporting { address, report } => Some((*address, report)),
             _ => None,
         }
+    }
+
+    pub fn report(&self) -> Option<&Status> {
+        self.answer().map(|(_, report)| report)
+    }
+
+    pub fn is_failing(&self) -> bool {
+        matches!(self.state, ServerState::Failing(_))
     }
 
     pub fn role(&self) -> Option<Role> {

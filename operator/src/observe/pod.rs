@@ -3,13 +3,26 @@
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::ServerState;
 
 const MAX_QUOTE_CHARS: usize = 300;
+const GRACE: SignedDuration = SignedDuration::from_secs(30);
 
 pub fn is_ready(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_none() && condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
+}
+
+/// Goes by the pod's own timestamps, so the operator has nothing to remember.
+pub fn is_overdue(pod: &Pod, now: Timestamp) -> bool {
+    // This one is the deadline of the deletion, not its start.
+    if let Some(deadline) = &pod.metadata.deletion_timestamp {
+        return now > deadline.0;
+    }
+    let changed = condition(pod, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
+    let since = changed.or(pod.metadata.creation_timestamp.as_ref());
+    !is_ready(pod) && since.is_some_and(|since| now.duration_since(since.0) > GRACE)
 }
 
 /// Where to ask the pod for its report, or else what keeps it from running.
@@ -82,6 +95,17 @@ mod tests {
             "lastState": {"terminated": {"exitCode": 1, "reason": "Error", "message": "starting\nnot my volume\n"}},
         }));
         assert_eq!(why, "exited with code 1 (Error): not my volume");
+    }
+
+    #[test]
+    fn the_grace_period_runs_from_when_readiness_was_lost() {
+        let overdue = |ready: &str, second| {
+            let condition = json!({"type": "Ready", "status": ready, "lastTransitionTime": "1970-01-01T00:01:00Z"});
+            let metadata = json!({"creationTimestamp": "1970-01-01T00:00:00Z"});
+            let pod = json!({"metadata": metadata, "status": {"conditions": [condition]}});
+            is_overdue(&serde_json::from_value(pod).unwrap(), Timestamp::from_second(second).unwrap())
+        };
+        assert_eq!([overdue("False", 90), overdue("False", 91), overdue("True", 91)], [false, true, false]);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::names::Group;
 use crate::observe::{Observed, Server, ServerState};
 use crate::record::{Founders, Record, majority};
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Founder {
     pub name: String,
     pub myid: u16,
@@ -21,12 +21,12 @@ pub struct Founder {
 }
 
 pub fn steps(record: &Record, version: &str, observed: &Observed) -> Vec<Step> {
-    let voters: Vec<_> = observed.group(Group::Voters).filter(|voter| voter.myid <= record.voters).collect();
+    let voters: Vec<_> = observed.group(Group::Voters).filter(|voter| voter.myid <= record.membership.voters).collect();
     if record.founders.is_some() {
         let empty = voters.into_iter().filter_map(as_founder);
         return empty.filter(|voter| record.is_founder(voter.myid, &voter.volume_id)).map(Step::Found).collect();
     }
-    let founders = choose(&voters, majority(record.voters));
+    let founders = choose(&voters, majority(record.membership.voters));
     founders.map(|founders| Step::RecordFounders { founders, version: version.to_owned() }).into_iter().collect()
 }
 
@@ -46,7 +46,7 @@ fn choose(voters: &[&Server], majority: usize) -> Option<Founders> {
 fn as_founder(voter: &Server) -> Option<Founder> {
     match &voter.state {
         ServerState::Reporting { address, report } if report.role == Role::Empty => Some(Founder {
-            name: voter.name.clone(),
+            name: voter.name().into(),
             myid: voter.myid,
             address: *address,
             volume_id: report.volume_id.clone(),

@@ -1,45 +1,31 @@
 //! Decides what to do next, from the spec and one observation. It does no I/O and keeps no state.
 
 mod founding;
+mod objects;
+mod rolling;
+mod scaling;
+#[cfg(test)]
+mod simulation;
+mod step;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
-use std::fmt;
+use zabra_admin::SessionBounds;
 
-pub use founding::Founder;
+pub use step::{Call, Step, Write};
 
 use crate::cluster::Cluster;
-use crate::observe::{Observed, StoredRecord};
-use crate::record::{Founders, Record};
-use crate::resources::{self, Key, Object};
+use crate::observe::{Observed, Quorum, Server, StoredRecord};
+use crate::record::{Membership, Record};
+use crate::resources::Key;
 
 /// The steps that are due, none of which depends on another; or why nothing may be done.
 pub type Plan = Result<Vec<Step>, Blocker>;
 
-/// Each step is conditional on what was observed, so one that is late or repeated does no harm.
-#[derive(Debug, PartialEq)]
-pub enum Step {
-    /// Start a new ensemble, unless its Secret has appeared.
-    CreateRecord { voters: u16 },
-    /// Write, in order, the objects that are missing or that the spec has changed.
-    Apply(Vec<Write>),
-    /// Undo somebody's edit. An admission webhook may redo it for ever, so Ready does not wait for this.
-    Repair(Write),
-    /// Store the founders, if the Secret is still at this version.
-    RecordFounders { founders: Founders, version: String },
-    /// Tell a recorded founder that it may vote.
-    Found(Founder),
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Write {
-    pub object: Object,
-    /// The resourceVersion to replace. With none, the object must not exist.
-    pub replaces: Option<String>,
-}
-
 #[derive(Debug, PartialEq)]
 pub enum Blocker {
+    Paused,
     /// An object that the cluster needs exists, and is not the cluster's.
     NameTaken(Key),
     /// The Secret is gone, and these remains of its ensemble are not.
@@ -51,59 +37,110 @@ pub enum Blocker {
     },
 }
 
+/// What the decisions about members rest on.
+#[derive(Clone, Copy)]
+struct Situation<'a> {
+    cluster: &'a Cluster,
+    observed: &'a Observed,
+    membership: Membership,
+    /// The resourceVersion of the Secret.
+    record_version: &'a str,
+    /// Only if its leader has exactly the recorded membership, with no change under way.
+    quorum: Option<Quorum<'a>>,
+}
+
 pub fn plan(cluster: &Cluster, observed: &Observed) -> Plan {
+    plan_with(cluster, observed, |record| objects::steps(cluster, record, observed))
+}
+
+/// `writes` compares the objects with what they should be. The simulation brings one that builds no JSON.
+fn plan_with(cluster: &Cluster, observed: &Observed, writes: impl FnOnce(&Record) -> Vec<Step>) -> Plan {
+    if cluster.spec.paused {
+        return Err(Blocker::Paused);
+    }
     if let Some((key, _)) = observed.objects.iter().find(|(_, object)| !cluster.owns(&object.metadata)) {
         return Err(Blocker::NameTaken(key.clone()));
     }
-    match &observed.record {
-        StoredRecord::Present { record, version } => {
-            let mut steps = writes(cluster, record, observed);
-            steps.extend(founding::steps(record, version, observed));
-            Ok(steps)
-        }
-        StoredRecord::Unusable { why } => Err(Blocker::RecordUnusable { why: why.clone() }),
-        StoredRecord::Missing { claims } => {
-            let claims = claims.iter().map(|claim| format!("claim {claim}"));
-            let sets = observed.sets.keys().map(|&group| format!("StatefulSet {}", cluster.names.stateful_set(group)));
-            let remains: Vec<_> = claims.chain(sets).collect();
-            if remains.is_empty() {
-                Ok(vec![Step::CreateRecord { voters: cluster.wanted_voters }])
-            } else {
-                Err(Blocker::RecordMissing { remains })
-            }
-        }
+    let (record, record_version, owners) = match &observed.record {
+        StoredRecord::Present { record, version, owners } => (record, version, owners),
+        StoredRecord::Unusable { why } => return Err(Blocker::RecordUnusable { why: why.clone() }),
+        StoredRecord::Missing { claims } => return begin(cluster, observed, claims),
+    };
+
+    let mut steps = founding::steps(record, record_version, observed);
+    steps.extend(session_bounds(cluster, observed));
+    let (membership, quorum) = (record.membership, Quorum::of(observed).filter(|quorum| !quorum.report.reconfiguring));
+    let committed =
+        quorum.and_then(|quorum| Some(Membership::settled(quorum.voters()?, quorum.report.membership_version)));
+    if let Some(committed) = committed.filter(|it| it.version > membership.version && record.founders.is_some()) {
+        steps.push(Step::RecordMembership { membership: committed, version: record_version.clone() });
+        return Ok(steps);
+    }
+    // The record has moved on since it was read.
+    if observed.stamp > membership.stamp() {
+        return Ok(steps);
+    }
+
+    steps.extend(writes(record));
+    steps.extend(volumes::upkeep(cluster, observed, record_version, owners));
+    let is_written = !steps.iter().any(|step| matches!(step, Step::Apply(_)));
+    if is_written && observed.sets.values().all(|set| set.revision.is_some()) {
+        let is_as_recorded = membership.version > 0 && committed == Some(Membership { next: None, ..membership });
+        let quorum = quorum.filter(|_| is_as_recorded);
+        let situation = Situation { cluster, observed, membership, record_version, quorum };
+        steps.extend(volumes::leftovers(&situation));
+        steps.extend(disruption(&situation));
+    }
+    Ok(steps)
+}
+
+fn begin(cluster: &Cluster, observed: &Observed, claims: &[String]) -> Plan {
+    let claims = claims.iter().map(|claim| format!("claim {claim}"));
+    let sets = observed.sets.keys().map(|&group| format!("StatefulSet {}", cluster.names.stateful_set(group)));
+    let remains: Vec<_> = claims.chain(sets).collect();
+    if remains.is_empty() {
+        Ok(vec![Step::CreateRecord { voters: cluster.wanted_voters }])
+    } else {
+        Err(Blocker::RecordMissing { remains })
     }
 }
 
-fn writes(cluster: &Cluster, record: &Record, observed: &Observed) -> Vec<Step> {
-    let mut changes = Vec::new();
-    let mut steps = Vec::new();
-    for object in resources::objects(cluster, record) {
-        let live = observed.objects.get(&object.key);
-        let replaces = live.and_then(|live| live.metadata.resource_version.clone());
-        if !live.is_some_and(|live| object.was_applied_to(live)) {
-            changes.push(Write { object, replaces });
-        } else if !live.is_some_and(|live| object.is_intact_in(live)) {
-            steps.push(Step::Repair(Write { object, replaces }));
-        }
-    }
-    if !changes.is_empty() {
-        steps.push(Step::Apply(changes));
-    }
-    steps
+/// At most one step that touches a member. A roll goes before a removal, which might leave too few to roll.
+fn disruption(situation: &Situation) -> Option<Step> {
+    rolling::replace_broken(situation).or_else(|| match situation.membership.next {
+        Some(next) => scaling::conclude(situation, next),
+        None => rolling::restart_next(situation).or_else(|| scaling::begin(situation)),
+    })
 }
 
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::CreateRecord { voters } => write!(f, "record a new ensemble of size {voters}"),
-            Self::Apply(writes) => {
-                let keys: Vec<_> = writes.iter().map(|write| write.object.key.to_string()).collect();
-                write!(f, "apply {}", keys.join(", "))
-            }
-            Self::Repair(write) => write!(f, "undo an edit of {}", write.object.key),
-            Self::RecordFounders { founders, .. } => write!(f, "record the founders {:?}", founders.keys()),
-            Self::Found(founder) => write!(f, "tell {} to found the ensemble", founder.name),
-        }
+fn session_bounds(cluster: &Cluster, observed: &Observed) -> Option<Step> {
+    let wanted = cluster.timing.session_bounds();
+    let (min_ms, max_ms) = (wanted.0.try_into().ok()?, wanted.1.try_into().ok()?);
+    let call = |server: &Server| {
+        let (address, report) = server.answer()?;
+        // Generations start again with a new resource, and a pod may have read the ConfigMap of the old one.
+        let generation = cluster.generation.max(report.generation.saturating_add(1));
+        ((report.min_session_timeout_ms, report.max_session_timeout_ms) != wanted).then(|| Call {
+            pod: server.name().into(),
+            address,
+            body: SessionBounds { generation, min_ms, max_ms },
+        })
+    };
+    let calls: Vec<_> = observed.servers.values().filter_map(call).collect();
+    (!calls.is_empty()).then_some(Step::SetSessionBounds(calls))
+}
+
+impl Situation<'_> {
+    fn server(&self, myid: u16) -> Option<&Server> {
+        self.observed.servers.get(&myid)
+    }
+
+    /// Passes leadership to a voter that is staying and, if there is one, needs no restart.
+    fn hand_over(&self, quorum: Quorum) -> Option<Step> {
+        let staying = 1..=self.membership.voters.min(self.cluster.wanted_voters);
+        let able = staying.filter(|&myid| myid != quorum.leader.myid && quorum.is_sound(myid));
+        let successor = able.filter_map(|myid| self.server(myid)).min_by_key(|it| self.observed.is_outdated(it))?;
+        let body = zabra_admin::HandOver { epoch: quorum.report.epoch, successor: Some(successor.myid.into()) };
+        Some(Step::HandOver { call: Call::to_leader(quorum, body), successor: successor.name().into() })
     }
 }

@@ -1,16 +1,20 @@
-//! One address for all the ready servers, voters and observers alike.
+//! One address for the ready servers among those selected.
 
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use kube::api::ObjectMeta;
 
 use super::service_port;
-use crate::names::{CLIENT_PORT, Names};
+use crate::cluster::Cluster;
+use crate::names::{CLIENT_PORT, Labels};
 
-pub fn build(metadata: ObjectMeta, names: &Names) -> Service {
+pub fn build(metadata: ObjectMeta, cluster: &Cluster, selector: Labels) -> Service {
+    let wanted = &cluster.spec.service;
     let spec = ServiceSpec {
-        selector: Some(names.labels()),
+        type_: Some(format!("{:?}", wanted.kind)),
+        selector: Some(selector),
         ports: Some(vec![service_port(CLIENT_PORT)]),
         ..Default::default()
     };
+    let metadata = ObjectMeta { annotations: wanted.annotations.clone(), ..metadata };
     Service { metadata, spec: Some(spec), status: None }
 }

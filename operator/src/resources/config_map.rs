@@ -1,48 +1,75 @@
 //! One zoo.cfg for the voters and one for the observers.
+//!
+//! A file is named after the settings that need a restart. So changing one outdates the pods, a new pod cannot start
+//! on a stale copy, and an old pod whose container restarts keeps the settings that it had.
+
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ObjectMeta;
 
+use super::Part;
+use super::object::short_hash;
 use super::pod_template::{DATA_MOUNT, TOKEN_FILE, TOKEN_MOUNT};
-use crate::cluster::{Cluster, Timing};
-use crate::names::{ADMIN_PORT, CLIENT_PORT, ELECTION_PORT, Group, QUORUM_PORT};
+use crate::cluster::Cluster;
+use crate::names::{ADMIN_PORT, CLIENT_PORT, Group};
+use crate::observe::Observed;
 use crate::record::Record;
 
-pub fn build(metadata: ObjectMeta, cluster: &Cluster, record: &Record) -> ConfigMap {
-    let files = Group::ALL.map(|group| (key(group), zoo_cfg(cluster, record, group)));
-    ConfigMap { metadata, data: Some(files.into()), ..Default::default() }
+pub fn build(metadata: ObjectMeta, cluster: &Cluster, record: &Record, observed: &Observed) -> ConfigMap {
+    let live = observed.objects.get(&Part::ConfigMap.key(&cluster.names));
+    let mounted = observed.servers.values().filter_map(|server| {
+        let key = server.config_key.clone()?;
+        let file = live?.data["data"][&key].as_str()?.to_owned();
+        Some((key, file))
+    });
+    let mut files: BTreeMap<_, _> = mounted.collect();
+    files.extend(Group::ALL.map(|group| (key(cluster, group), zoo_cfg(cluster, record, group))));
+    ConfigMap { metadata, data: Some(files), ..Default::default() }
 }
 
-pub fn key(group: Group) -> String {
-    format!("{}.cfg", group.component())
+pub fn key(cluster: &Cluster, group: Group) -> String {
+    format!("{}-{}.cfg", group.component(), short_hash(&settings(cluster).join("\n")))
 }
 
-/// Holds only numbers, DNS labels and the checked ensemble id, so no manifest can add a line.
+/// What the spec chooses and a server reads only when it starts.
+fn settings(cluster: &Cluster) -> Vec<String> {
+    let spec = &cluster.spec;
+    let typed = [
+        format!("tickTime={}", cluster.timing.tick_ms),
+        format!("initLimit={}", spec.init_limit),
+        format!("syncLimit={}", spec.sync_limit),
+        format!("maxClientCnxns={}", spec.limits.connections_per_address),
+        format!("maxCnxns={}", spec.limits.connections),
+        format!("jute.maxbuffer={}", spec.limits.request_bytes),
+        format!("autopurge.snapRetainCount={}", spec.snapshots_retained),
+    ];
+    spec.config.iter().map(|(key, value)| format!("{key}={value}")).chain(typed).collect()
+}
+
+/// Holds only numbers, DNS labels, and the checked ensemble id and `spec.config`, so no manifest can add a line.
 fn zoo_cfg(cluster: &Cluster, record: &Record, group: Group) -> String {
-    let Timing { tick_ms, min_session_ms, max_session_ms } = cluster.timing;
-    let [client, quorum, election, admin] = [CLIENT_PORT, QUORUM_PORT, ELECTION_PORT, ADMIN_PORT].map(|p| p.number);
-    let mut lines = vec![
-        format!("tickTime={tick_ms}"),
-        "initLimit=10".into(),
-        "syncLimit=5".into(),
-        format!("minSessionTimeout={min_session_ms}"),
-        format!("maxSessionTimeout={max_session_ms}"),
+    let mut lines = settings(cluster);
+    lines.extend([
+        format!("minSessionTimeout={}", cluster.timing.min_session_ms),
+        format!("maxSessionTimeout={}", cluster.timing.max_session_ms),
+        format!("zabra.generation={}", cluster.generation),
         // Below the volume's root, which may hold lost+found.
         format!("dataDir={DATA_MOUNT}/data"),
-        format!("clientPort={client}"),
-        format!("admin.serverPort={admin}"),
+        format!("clientPort={}", CLIENT_PORT.number),
+        format!("admin.serverPort={}", ADMIN_PORT.number),
         "quorumListenOnAllIPs=true".into(),
         "standaloneEnabled=false".into(),
+        "reconfigEnabled=true".into(),
         format!("zabra.firstId={}", group.myid(0)),
         format!("zabra.ensembleId={}", record.ensemble_id),
         format!("zabra.adminTokenFile={TOKEN_MOUNT}/{TOKEN_FILE}"),
-    ];
+    ]);
     if group == Group::Observers {
         lines.push("peerType=observer".into());
     }
-    lines.extend((0..record.voters).map(|ordinal| {
-        let (myid, host) = (Group::Voters.myid(ordinal), cluster.names.voter_host(ordinal));
-        format!("server.{myid}={host}:{quorum}:{election}:participant;{client}")
-    }));
+    // These only tell an empty server whom to ask. The membership itself is on the volumes.
+    let voters = 1..=record.membership.voters;
+    lines.extend(voters.map(|myid| format!("server.{myid}={}", cluster.names.voter_address(myid))));
     lines.join("\n") + "\n"
 }

@@ -1,20 +1,28 @@
-//! Lets a node drain take one voter at a time.
+//! Lets rolls and node drains, between them, take one voter at a time.
 
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 
 use super::matching;
-use crate::names::{Group, Names};
+use crate::names::{Group, Names, ORDINAL_LABEL};
+use crate::record::Budget;
 
-/// Fewer voters cannot spare one, so a budget would only block drains for ever.
-pub const MIN_REDUNDANT_VOTERS: u16 = 3;
-
-pub fn build(metadata: ObjectMeta, names: &Names, voters: u16) -> PodDisruptionBudget {
+pub fn build(metadata: ObjectMeta, names: &Names, budget: Budget) -> PodDisruptionBudget {
+    // A voter that was removed stays ready for a moment, and must not be counted.
+    let members = LabelSelectorRequirement {
+        key: ORDINAL_LABEL.into(),
+        operator: "In".into(),
+        values: Some((0..budget.voters).map(|ordinal| ordinal.to_string()).collect()),
+    };
     let spec = PodDisruptionBudgetSpec {
-        selector: Some(matching(names.group_labels(Group::Voters))),
+        selector: Some(LabelSelector {
+            match_expressions: Some(vec![members]),
+            ..matching(names.group_labels(Group::Voters))
+        }),
         // Not maxUnavailable, which counts from the pods that exist rather than from the membership.
-        min_available: Some(IntOrString::Int(i32::from(voters) - 1)),
+        min_available: Some(IntOrString::Int(budget.min_available.into())),
         ..Default::default()
     };
     PodDisruptionBudget { metadata, spec: Some(spec), status: None }

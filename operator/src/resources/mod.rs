@@ -12,34 +12,35 @@ mod voter_service;
 use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube::Resource;
 use kube::api::ObjectMeta;
 
-pub use disruption_budget::MIN_REDUNDANT_VOTERS;
 pub use object::{Key, Kind, Object};
-pub use pod_template::image;
+pub use pod_template::{config_key, image};
 
-use crate::api::ZookeeperCluster;
 use crate::cluster::Cluster;
-use crate::names::{Group, Labels, Names, Port};
+use crate::names::{Group, Labels, Names, Port, STAMP_ANNOTATION};
+use crate::observe::Observed;
 use crate::record::Record;
 
-/// The objects that a cluster owns, in the order to make them.
+/// The objects that a cluster with this many voter pods may own, in the order to write them.
 ///
-/// Services come before pods: DNS would remember for 30 s that a peer's name was missing.
+/// Services come before pods: DNS would remember for 30 s that a peer's name was missing. Those of former voters
+/// stay, because some clients refuse a connection string with a name that does not resolve.
 pub fn keys(names: &Names, voters: u16) -> Vec<Key> {
     parts(voters).map(|part| part.key(names)).collect()
 }
 
-/// The objects of [`keys`].
-pub fn objects(cluster: &Cluster, record: &Record) -> Vec<Object> {
-    parts(record.voters).map(|part| part.build(cluster, record)).collect()
+/// Those of [`keys`] that should exist.
+pub fn objects(cluster: &Cluster, record: &Record, observed: &Observed) -> Vec<Object> {
+    let parts = parts(record.membership.pods(cluster.wanted_voters));
+    parts.filter_map(|part| part.build(cluster, record, observed)).collect()
 }
 
 #[derive(Clone, Copy)]
-enum Part {
+pub enum Part {
     VoterService { ordinal: u16 },
     ClientService,
+    ObserverService,
     ConfigMap,
     DisruptionBudget,
     StatefulSet(Group),
@@ -48,16 +49,16 @@ enum Part {
 fn parts(voters: u16) -> impl Iterator<Item = Part> {
     (0..voters)
         .map(|ordinal| Part::VoterService { ordinal })
-        .chain([Part::ClientService, Part::ConfigMap])
-        .chain((voters >= MIN_REDUNDANT_VOTERS).then_some(Part::DisruptionBudget))
+        .chain([Part::ClientService, Part::ObserverService, Part::ConfigMap, Part::DisruptionBudget])
         .chain(Group::ALL.map(Part::StatefulSet))
 }
 
 impl Part {
-    fn key(self, names: &Names) -> Key {
+    pub fn key(self, names: &Names) -> Key {
         let (kind, name) = match self {
             Self::VoterService { ordinal } => (Kind::Service, names.voter_service(ordinal)),
             Self::ClientService => (Kind::Service, names.client_service()),
+            Self::ObserverService => (Kind::Service, names.observer_service()),
             Self::ConfigMap => (Kind::ConfigMap, names.config_map()),
             Self::DisruptionBudget => (Kind::PodDisruptionBudget, names.disruption_budget()),
             Self::StatefulSet(group) => (Kind::StatefulSet, names.stateful_set(group)),
@@ -65,33 +66,38 @@ impl Part {
         Key { kind, name }
     }
 
-    fn build(self, cluster: &Cluster, record: &Record) -> Object {
+    fn build(self, cluster: &Cluster, record: &Record, observed: &Observed) -> Option<Object> {
         let names = &cluster.names;
         let key = self.key(names);
-        let metadata = owned_metadata(cluster, &key.name);
-        match self {
-            Self::VoterService { ordinal } => Object::new(key, voter_service::build(metadata, names, ordinal)),
-            Self::ClientService => Object::new(key, client_service::build(metadata, names)),
-            Self::ConfigMap => Object::new(key, config_map::build(metadata, cluster, record)),
-            Self::DisruptionBudget => Object::new(key, disruption_budget::build(metadata, names, record.voters)),
-            Self::StatefulSet(group) => Object::new(key, stateful_set::build(metadata, cluster, record, group)),
+        let mut metadata = owned_metadata(cluster, &key.name);
+        if matches!(self, Self::DisruptionBudget | Self::StatefulSet(Group::Voters)) {
+            metadata.annotations = Some([(STAMP_ANNOTATION.into(), record.membership.stamp().to_string())].into());
         }
+        Some(match self {
+            Self::VoterService { ordinal } => Object::new(key, voter_service::build(metadata, names, ordinal)),
+            Self::ClientService => Object::new(key, client_service::build(metadata, cluster, names.labels())),
+            Self::ObserverService => {
+                Object::new(key, client_service::build(metadata, cluster, names.group_labels(Group::Observers)))
+            }
+            Self::ConfigMap => Object::new(key, config_map::build(metadata, cluster, record, observed)),
+            Self::DisruptionBudget => {
+                Object::new(key, disruption_budget::build(metadata, names, record.membership.budget()?))
+            }
+            Self::StatefulSet(group) => {
+                // A claim template cannot be changed, so the claims themselves are grown.
+                let size = observed.sets.get(&group).and_then(|set| set.claim_size.as_ref());
+                let size = size.unwrap_or(&cluster.spec.storage.size);
+                Object::new(key, stateful_set::build(metadata, cluster, record, group, size))
+            }
+        })
     }
 }
 
 fn owned_metadata(cluster: &Cluster, name: &str) -> ObjectMeta {
-    let owner = OwnerReference {
-        api_version: ZookeeperCluster::api_version(&()).into(),
-        kind: ZookeeperCluster::kind(&()).into(),
-        name: cluster.names.cluster.clone(),
-        uid: cluster.uid.clone(),
-        controller: Some(true),
-        block_owner_deletion: Some(true),
-    };
     ObjectMeta {
         name: Some(name.to_owned()),
         labels: Some(cluster.names.labels()),
-        owner_references: Some(vec![owner]),
+        owner_references: Some(vec![OwnerReference { controller: Some(true), ..cluster.as_owner() }]),
         ..Default::default()
     }
 }
@@ -112,27 +118,4 @@ fn service_port(port: Port) -> ServicePort {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::fixtures::{cluster, record};
-
-    /// A change to a selector or claim template breaks upgrades, and one to a pod template outdates every pod.
-    #[test]
-    fn objects_are_as_pinned() {
-        let objects = objects(&cluster(json!({"observers": {"replicas": 1}})), &record(3));
-        let bodies: Vec<_> = objects.iter().map(|object| &object.body).collect();
-        insta::assert_snapshot!(serde_saphyr::to_string_multiple(&bodies).unwrap());
-    }
-
-    #[test]
-    fn the_budget_spares_one_voter_from_three_up() {
-        let min_available = |voters| {
-            let objects = objects(&cluster(json!({})), &record(voters));
-            let budget = objects.iter().find(|object| object.key.kind == Kind::PodDisruptionBudget)?;
-            budget.body["spec"]["minAvailable"].as_u64()
-        };
-        assert_eq!([1, 2, 3, 5].map(min_available), [None, None, Some(2), Some(4)]);
-    }
-}
+mod tests;

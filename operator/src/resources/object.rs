@@ -55,8 +55,7 @@ impl Object {
     pub fn new(key: Key, typed: impl Serialize) -> Self {
         let mut body = json!(typed);
         body.sort_all_objects();
-        let hash = hex::encode(&Sha256::digest(body.to_string())[..8]);
-        body["metadata"]["annotations"][HASH_ANNOTATION] = hash.into();
+        body["metadata"]["annotations"][HASH_ANNOTATION] = short_hash(&body.to_string()).into();
         Self { key, body }
     }
 
@@ -72,6 +71,10 @@ impl Object {
     }
 }
 
+pub fn short_hash(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..8])
+}
+
 fn is_within(ours: &Value, live: &Value) -> bool {
     match (ours, live) {
         // The API server respells quantities (0.5 as 500m), so these cannot be compared as text.
@@ -79,6 +82,8 @@ fn is_within(ours: &Value, live: &Value) -> bool {
         (Value::Array(ours), Value::Array(live)) => {
             ours.iter().all(|ours| live.iter().any(|live| is_within(ours, live)))
         }
+        // The API server drops most values that are empty.
+        (_, Value::Null) => [Value::Null, json!(""), json!([]), json!(false)].contains(ours),
         _ => ours == live,
     }
 }
@@ -89,7 +94,8 @@ mod tests {
 
     #[test]
     fn defaults_additions_and_respelled_quantities_are_not_drift() {
-        let ours = json!({"containers": [{"name": "zabra", "resources": {"limits": {"cpu": "0.5"}}}]});
+        let ours =
+            json!({"tolerations": [], "containers": [{"name": "zabra", "resources": {"limits": {"cpu": "0.5"}}}]});
         let live = json!({"dnsPolicy": "ClusterFirst", "containers": [
             {"name": "mesh"},
             {"name": "zabra", "imagePullPolicy": "Always", "resources": {"limits": {"cpu": "500m"}}},

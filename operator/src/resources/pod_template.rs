@@ -1,9 +1,9 @@
 //! A server's pod: one container that meets the `restricted` Pod Security level.
 
 use k8s_openapi::api::core::v1::{
-    Affinity, Capabilities, ConfigMapVolumeSource, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction,
-    KeyToPath, ObjectFieldSelector, PodAffinityTerm, PodAntiAffinity, PodSecurityContext, PodSpec, PodTemplateSpec,
-    Probe, ResourceRequirements, SeccompProfile, SecretVolumeSource, SecurityContext, TopologySpreadConstraint, Volume,
+    Capabilities, ConfigMapVolumeSource, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, KeyToPath,
+    ObjectFieldSelector, PodAffinityTerm, PodAntiAffinity, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
+    ResourceRequirements, SeccompProfile, SecretVolumeSource, SecurityContext, TopologySpreadConstraint, Volume,
     VolumeMount, WeightedPodAffinityTerm,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -14,7 +14,9 @@ use zabra_admin::{LIVENESS_PATH, READINESS_PATH};
 use super::{config_map, matching, secret};
 use crate::api::Resources;
 use crate::cluster::Cluster;
-use crate::names::{ADMIN_PORT, CLIENT_PORT, DATA_VOLUME, ELECTION_PORT, Group, Labels, Names, Port, QUORUM_PORT};
+use crate::names::{
+    ADMIN_PORT, CLIENT_PORT, DATA_VOLUME, ELECTION_PORT, Group, Labels, ORDINAL_LABEL, Port, QUORUM_PORT,
+};
 use crate::record::Record;
 
 pub const DATA_MOUNT: &str = "/var/lib/zabra";
@@ -28,23 +30,51 @@ const CONFIG_VOLUME: &str = "config";
 const NON_ROOT: i64 = 65532;
 
 pub fn build(cluster: &Cluster, record: &Record, group: Group) -> PodTemplateSpec {
-    let labels = cluster.names.group_labels(group);
+    let (wanted, ours) = (&cluster.spec, cluster.names.group_labels(group));
+    let placement = for_group(group, &wanted.placement, &wanted.observers.placement).clone();
+    // Preferences, not demands: a pod that its volume ties to a crowded node must still be able to return.
+    let mut affinity = placement.affinity.unwrap_or_default();
+    affinity.pod_anti_affinity = non_empty(affinity.pod_anti_affinity.unwrap_or_else(|| apart_by_node(&ours)));
+    let spread = placement.topology_spread_constraints.unwrap_or_else(|| vec![even_by_zone(&ours)]);
     let spec = PodSpec {
         containers: vec![container(cluster, record, group)],
-        volumes: Some(volumes(&cluster.names, group)),
-        security_context: Some(pod_security()),
-        // Preferences, not demands: a pod that its volume ties to a crowded node must still be able to return.
-        affinity: Some(apart_by_node(&labels)),
-        topology_spread_constraints: Some(vec![even_by_zone(&labels)]),
+        volumes: Some(volumes(cluster, group)),
+        image_pull_secrets: wanted.image_pull_secrets.clone(),
+        security_context: Some(wanted.pod.security_context.clone().unwrap_or_else(pod_security)),
+        affinity: non_empty(affinity),
+        topology_spread_constraints: Some(spread),
+        node_selector: placement.node_selector,
+        tolerations: placement.tolerations,
+        priority_class_name: placement.priority_class_name,
         automount_service_account_token: Some(false),
         enable_service_links: Some(false),
         ..Default::default()
     };
-    PodTemplateSpec { metadata: Some(ObjectMeta { labels: Some(labels), ..Default::default() }), spec: Some(spec) }
+    let metadata = ObjectMeta {
+        labels: Some(wanted.pod.labels.clone().into_iter().chain(ours).collect()),
+        annotations: wanted.pod.annotations.clone(),
+        ..Default::default()
+    };
+    PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) }
 }
 
 pub fn image<'a>(cluster: &'a Cluster, record: &'a Record) -> &'a str {
-    cluster.image.as_ref().unwrap_or(&record.default_image)
+    cluster.spec.image.as_ref().unwrap_or(&record.default_image)
+}
+
+/// The key of the ConfigMap that a pod mounts as its zoo.cfg.
+pub fn config_key(pod: &PodSpec) -> Option<String> {
+    let volume = pod.volumes.iter().flatten().find(|volume| volume.name == CONFIG_VOLUME)?;
+    Some(volume.config_map.as_ref()?.items.as_ref()?.first()?.key.clone())
+}
+
+/// Server-side apply keeps an empty object when it creates, and drops it when it updates.
+fn non_empty<T: Default + PartialEq>(value: T) -> Option<T> {
+    (value != T::default()).then_some(value)
+}
+
+fn for_group<'a, T>(group: Group, general: &'a T, for_observers: &'a Option<T>) -> &'a T {
+    for_observers.as_ref().filter(|_| group == Group::Observers).unwrap_or(general)
 }
 
 fn container(cluster: &Cluster, record: &Record, group: Group) -> Container {
@@ -60,9 +90,9 @@ fn container(cluster: &Cluster, record: &Record, group: Group) -> Container {
         args: Some(vec!["serve".into(), format!("{CONFIG_MOUNT}/{CONFIG_FILE}")]),
         env: Some(vec![ordinal()]),
         ports: Some(ports.iter().map(container_port).collect()),
-        resources: Some(resources(&cluster.resources)),
+        resources: Some(resources(for_group(group, &cluster.spec.resources, &cluster.spec.observers.resources))),
         volume_mounts: Some(mounts.into()),
-        readiness_probe: Some(Probe { period_seconds: Some(2), failure_threshold: Some(2), ..probe(READINESS_PATH) }),
+        readiness_probe: Some(Probe { period_seconds: Some(1), failure_threshold: Some(2), ..probe(READINESS_PATH) }),
         liveness_probe: Some(Probe { period_seconds: Some(10), failure_threshold: Some(6), ..probe(LIVENESS_PATH) }),
         security_context: Some(container_security()),
         // The server's last words say why it refused to start, and end up in a condition.
@@ -72,7 +102,7 @@ fn container(cluster: &Cluster, record: &Record, group: Group) -> Container {
 }
 
 fn ordinal() -> EnvVar {
-    let field_path = "metadata.labels['apps.kubernetes.io/pod-index']".into();
+    let field_path = format!("metadata.labels['{ORDINAL_LABEL}']");
     let field_ref = Some(ObjectFieldSelector { field_path, api_version: None });
     EnvVar {
         name: "ZABRA_ORDINAL".into(),
@@ -100,11 +130,12 @@ fn resources(wanted: &Resources) -> ResourceRequirements {
     ResourceRequirements { requests: wanted.requests.clone(), limits: wanted.limits.clone(), claims: None }
 }
 
-fn volumes(names: &Names, group: Group) -> Vec<Volume> {
+fn volumes(cluster: &Cluster, group: Group) -> Vec<Volume> {
+    let names = &cluster.names;
     let only = |key: String, path: &str| Some(vec![KeyToPath { key, path: path.into(), mode: None }]);
     let config = ConfigMapVolumeSource {
         name: names.config_map(),
-        items: only(config_map::key(group), CONFIG_FILE),
+        items: only(config_map::key(cluster, group), CONFIG_FILE),
         ..Default::default()
     };
     let token = SecretVolumeSource {
@@ -141,16 +172,14 @@ fn container_security() -> SecurityContext {
 }
 
 /// Not a second spread constraint: the scheduler would ignore both on nodes that have no zone.
-fn apart_by_node(labels: &Labels) -> Affinity {
+fn apart_by_node(labels: &Labels) -> PodAntiAffinity {
     let pod_affinity_term = PodAffinityTerm {
         topology_key: "kubernetes.io/hostname".into(),
         label_selector: Some(matching(labels.clone())),
         ..Default::default()
     };
     let preferred = vec![WeightedPodAffinityTerm { weight: 100, pod_affinity_term }];
-    let apart =
-        PodAntiAffinity { preferred_during_scheduling_ignored_during_execution: Some(preferred), ..Default::default() };
-    Affinity { pod_anti_affinity: Some(apart), ..Default::default() }
+    PodAntiAffinity { preferred_during_scheduling_ignored_during_execution: Some(preferred), ..Default::default() }
 }
 
 fn even_by_zone(labels: &Labels) -> TopologySpreadConstraint {

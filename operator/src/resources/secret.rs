@@ -1,20 +1,22 @@
-//! The Secret that stores a [`Record`]. It has no owner, so that like the volumes it outlives the resource.
+//! The Secret that stores a [`Record`]. By default it has no owner, so that like the volumes it outlives the resource.
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use secrecy::ExposeSecret;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::MAX_VOTERS;
 use crate::names::Names;
-use crate::record::{Founders, Record};
+use crate::record::{Founders, Membership, Record};
 
 /// Marks the Secret as a record, so that another's Secret of the same name is never read as one.
 const TYPE: &str = "zabra.dev/ensemble";
 const ENSEMBLE_ID: &str = "ensembleId";
 const VOTERS: &str = "voters";
+const VERSION: &str = "membershipVersion";
+const NEXT_VOTERS: &str = "nextVoters";
 const DEFAULT_IMAGE: &str = "defaultImage";
 pub const ADMIN_TOKEN: &str = "adminToken";
 const FOUNDERS: &str = "founders";
@@ -23,7 +25,7 @@ const FOUNDERS: &str = "founders";
 pub fn build(names: &Names, record: &Record) -> Secret {
     let data = [
         entry(ENSEMBLE_ID, &record.ensemble_id),
-        entry(VOTERS, &record.voters.to_string()),
+        entry(VOTERS, &record.membership.voters.to_string()),
         entry(DEFAULT_IMAGE, &record.default_image),
         entry(ADMIN_TOKEN, record.admin_token.expose_secret()),
     ];
@@ -44,6 +46,17 @@ pub fn founders_patch(founders: &Founders, version: &str) -> Secret {
     }
 }
 
+/// A merge patch that replaces the membership, and fails unless the Secret is still at `version`.
+pub fn membership_patch(membership: Membership, version: &str) -> Value {
+    let encode = |number: u64| ByteString(number.to_string().into());
+    let data = json!({
+        VOTERS: encode(membership.voters.into()),
+        VERSION: encode(membership.version),
+        NEXT_VOTERS: membership.next.map(|next| encode(next.into())),
+    });
+    json!({"metadata": {"resourceVersion": version}, "data": data})
+}
+
 /// Errors end up in conditions, so they name keys and never values.
 pub fn parse(secret: &Secret) -> Result<Record> {
     ensure!(secret.type_.as_deref() == Some(TYPE), "its type is not {TYPE}");
@@ -58,11 +71,20 @@ pub fn parse(secret: &Secret) -> Result<Record> {
         ensemble_id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'),
         "{ENSEMBLE_ID} may hold only letters, digits and hyphens"
     );
-    let voters = text(VOTERS)?.parse().ok().filter(|voters| (1..=MAX_VOTERS).contains(voters));
+    let count = |key| {
+        let count = text(key)?.parse().ok().filter(|voters| (1..=MAX_VOTERS).contains(voters));
+        count.with_context(|| format!("{key} is not a number from 1 to {MAX_VOTERS}"))
+    };
+    let version = text(VERSION).map_or(Some(0), |version| version.parse().ok());
+    let membership = Membership {
+        voters: count(VOTERS)?,
+        version: version.with_context(|| format!("{VERSION} is not a number"))?,
+        next: bytes(NEXT_VOTERS).map(|_| count(NEXT_VOTERS)).transpose()?,
+    };
     let founders = bytes(FOUNDERS).map(serde_json::from_slice).transpose().ok();
     Ok(Record {
         ensemble_id,
-        voters: voters.with_context(|| format!("{VOTERS} is not a number from 1 to {MAX_VOTERS}"))?,
+        membership,
         default_image: text(DEFAULT_IMAGE)?.to_owned(),
         admin_token: text(ADMIN_TOKEN)?.into(),
         founders: founders.with_context(|| format!("{FOUNDERS} is not a JSON object of volume ids by myid"))?,
@@ -90,6 +112,13 @@ mod tests {
         let founders = Founders::from([(1, "a".into()), (3, "c".into())]);
         let patched = secret_with(founders_patch(&founders, "7").data.unwrap());
         assert_eq!(parse(&patched).unwrap().founders, Some(founders));
+    }
+
+    #[test]
+    fn a_membership_is_read_as_it_was_written() {
+        let membership = Membership { voters: 4, version: 1 << 32, next: Some(5) };
+        let patch: Secret = serde_json::from_value(membership_patch(membership, "7")).unwrap();
+        assert_eq!(parse(&secret_with(patch.data.unwrap())).unwrap().membership, membership);
     }
 
     #[test]

@@ -5,9 +5,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use super::Stamp;
 use super::findings::Finding;
 use super::roster::Roster;
+use crate::api::CONDITIONS;
+use crate::cluster::Cluster;
 use crate::names::Group;
-use crate::record::majority;
-use crate::resources::MIN_REDUNDANT_VOTERS;
+use crate::observe::Server;
+use crate::record::{MIN_REDUNDANT_VOTERS, majority};
 
 pub const READY: &str = "Ready";
 
@@ -40,14 +42,13 @@ pub fn all(available: Verdict, findings: &[Finding], health: Verdict, stamp: &St
         }
     };
     let degraded = findings.iter().find(|finding| finding.is_fault).map_or(health, |f| Verdict::citing(true, f));
-    [("Available", available), (READY, ready), ("Progressing", progressing), ("Degraded", degraded)]
-        .map(|(kind, verdict)| dated(kind, verdict, stamp))
-        .into()
+    let verdicts = CONDITIONS.into_iter().zip([available, ready, progressing, degraded]);
+    verdicts.map(|(kind, verdict)| dated(kind, verdict, stamp)).collect()
 }
 
 pub fn availability(roster: &Roster) -> Verdict {
     match roster.leader() {
-        Some(leader) => Verdict::new(true, "QuorumServing", format!("{} leads a quorum.", leader.name)),
+        Some(leader) => Verdict::new(true, "QuorumServing", format!("{} leads a quorum.", leader.name())),
         None => {
             let (needed, voters) = (majority(roster.voters), roster.voters);
             Verdict::new(false, "NoQuorum", format!("No leader is backed by {needed} of {voters} voters."))
@@ -55,8 +56,16 @@ pub fn availability(roster: &Roster) -> Verdict {
     }
 }
 
-/// Nothing is broken, but the user should know if one restart or one node would stop the ensemble.
-pub fn health(roster: &Roster) -> Verdict {
+/// Nothing is broken, but the user should know if a full disk, one restart or one node would stop the ensemble.
+pub fn health(cluster: &Cluster, roster: &Roster) -> Verdict {
+    // A volume may be a directory on a far larger disk.
+    let is_filling = |server: &&Server| {
+        server.report().is_some_and(|it| it.disk_free_bytes < it.disk_total_bytes.min(cluster.volume_bytes) / 5)
+    };
+    if let Some(server) = roster.seats.iter().filter_map(|seat| seat.server).find(is_filling) {
+        let message = format!("Less than a fifth of {}'s volume is free. Raise storage.size.", server.name());
+        return Verdict::new(true, "DiskFilling", message);
+    }
     if roster.voters < MIN_REDUNDANT_VOTERS {
         let message = "With fewer than three voters any restart is an outage, and there is no disruption budget.";
         return Verdict::new(false, "NoRedundancy", message);

@@ -2,12 +2,15 @@
 
 use zabra_admin::Role;
 
+use super::progress;
 use super::roster::{Roster, Seat};
-use crate::cluster::{Cluster, Timing};
+use crate::act::Outcome;
+use crate::cluster::Cluster;
 use crate::names::{Group, Names};
 use crate::observe::{Observed, Server};
-use crate::plan::{Blocker, Plan, Step};
+use crate::plan::{Blocker, Plan};
 
+pub const STEP_FAILED: &str = "StepFailed";
 /// Keeps a message readable with 154 observers.
 const MAX_LISTED: usize = 5;
 
@@ -25,7 +28,7 @@ impl Finding {
         Self { reason, message, is_passing: false, is_fault: true }
     }
 
-    fn passing(reason: &'static str, message: String) -> Self {
+    pub fn passing(reason: &'static str, message: String) -> Self {
         Self { reason, message, is_passing: true, is_fault: false }
     }
 
@@ -35,25 +38,40 @@ impl Finding {
 }
 
 /// The most pressing first.
-pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan, failures: &[String]) -> Vec<Finding> {
+pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan, outcomes: &[Outcome]) -> Vec<Finding> {
     let steps = match plan {
         Ok(steps) => steps,
         Err(blocker) => return vec![blocked(&cluster.names, blocker)],
     };
+    let (mut failures, mut delays) = (Vec::new(), Vec::new());
+    for (step, outcome) in steps.iter().zip(outcomes) {
+        match outcome {
+            Outcome::Failed(why) => failures.push(format!("Could not {step}: {why}")),
+            Outcome::Postponed(why) => delays.push(format!("Waiting to {step}: {why}")),
+            Outcome::Done | Outcome::Overtaken => {}
+        }
+    }
     let findings = [
-        (!failures.is_empty()).then(|| Finding::fault("StepFailed", listed(failures, "; "))),
+        (!failures.is_empty()).then(|| Finding::fault(STEP_FAILED, listed(&failures, "; "))),
         data_lost(&cluster.names, observed, roster),
-        members_out(observed, roster),
-        applying(observed, roster, steps),
-        voters_fixed(cluster, roster),
-        outdated(cluster, observed),
+        unknown_membership(observed, roster),
     ];
-    findings.into_iter().flatten().collect()
+    // Members that are out on a planned change are told of after it.
+    let out = members_out(observed, roster);
+    let (pressing, routine) = if out.as_ref().is_some_and(|it| it.is_fault) { (out, None) } else { (None, out) };
+    let planned = [progress::scaling(cluster, observed), progress::restarting(observed, roster), routine];
+    let minor = [
+        progress::applying(observed, roster, steps),
+        progress::resizing(cluster, observed),
+        (!delays.is_empty()).then(|| Finding::passing("Applying", listed(&delays, "; "))),
+    ];
+    findings.into_iter().chain([pressing]).chain(planned).chain(minor).flatten().collect()
 }
 
 fn blocked(names: &Names, blocker: &Blocker) -> Finding {
     let secret = names.secret();
     match blocker {
+        Blocker::Paused => Finding::request("Paused", "The operator changes nothing while spec.paused is true".into()),
         Blocker::NameTaken(key) => Finding::fault(
             "NameTaken",
             format!(
@@ -82,8 +100,10 @@ fn data_lost(names: &Names, observed: &Observed, roster: &Roster) -> Option<Find
     let is_wiped = |voter: &&Server| {
         voter.report().is_some_and(|r| r.role == Role::Empty && !record.is_founder(voter.myid, &r.volume_id))
     };
-    let wiped: Vec<_> = roster.servers(Group::Voters).filter(is_wiped).map(|voter| voter.name.clone()).collect();
-    (wiped.len() > roster.spare_voters()).then(|| {
+    let wiped: Vec<_> = roster.servers(Group::Voters).filter(is_wiped).map(|voter| voter.name().into()).collect();
+    // Of two voters, the one with data has all that was acknowledged.
+    let tolerated = if roster.voters == 2 { 1 } else { roster.spare_voters() };
+    (wiped.len() > tolerated).then(|| {
         let message = format!(
             "Too few voters have data to form a quorum (empty: {}), and an ensemble is founded only once. Restore \
              the volumes, or delete this resource, its claims and Secret {} to start afresh",
@@ -91,6 +111,23 @@ fn data_lost(names: &Names, observed: &Observed, roster: &Roster) -> Option<Find
             names.secret()
         );
         Finding::fault("DataLost", message)
+    })
+}
+
+/// The operator neither scales nor restarts voters that it cannot account for.
+fn unknown_membership(observed: &Observed, roster: &Roster) -> Option<Finding> {
+    let (recorded, quorum) = (observed.record()?.membership, roster.quorum?);
+    let (voters, version) = (&quorum.report.voters, quorum.report.membership_version);
+    let is_other = version == recorded.version && quorum.voters() != Some(recorded.voters);
+    (quorum.voters().is_none() || version < recorded.version || is_other).then(|| {
+        let message = format!(
+            "{} has the voters {voters:?} at version {version}, but the Secret records 1 to {} at version {}. If \
+             the volumes were restored, restore the Secret from the same backup",
+            quorum.leader.name(),
+            recorded.voters,
+            recorded.version
+        );
+        Finding::fault("UnknownMembership", message)
     })
 }
 
@@ -108,49 +145,14 @@ fn members_out(observed: &Observed, roster: &Roster) -> Option<Finding> {
         Finding::passing("Founding", message)
     } else {
         let reason = if roster.leader().is_some() { "WaitingForMembers" } else { "NoQuorum" };
-        Finding { is_fault: roster.in_service(Group::Voters) < roster.voters, ..Finding::passing(reason, message) }
+        let is_rolling = observed.servers.values().any(|server| observed.is_outdated(server));
+        let is_lost = |seat: &Seat| seat.server.map_or(!is_rolling, |it| it.is_overdue && !it.is_serving());
+        let is_fault = roster.leader().is_none() || roster.members(Group::Voters).any(is_lost);
+        Finding { is_fault, ..Finding::passing(reason, message) }
     })
 }
 
-fn applying(observed: &Observed, roster: &Roster, steps: &[Step]) -> Option<Finding> {
-    let is_unwritten = steps.iter().any(|step| matches!(step, Step::CreateRecord { .. } | Step::Apply(_)));
-    let is_unseen = observed.sets.values().any(|set| set.revision.is_none());
-    let has_surplus = observed.servers.keys().any(|&myid| roster.seats.iter().all(|seat| seat.myid != myid));
-    (is_unwritten || is_unseen || has_surplus)
-        .then(|| Finding::passing("Applying", "Kubernetes has yet to catch up with the spec".into()))
-}
-
-fn voters_fixed(cluster: &Cluster, roster: &Roster) -> Option<Finding> {
-    let (wanted, voters) = (cluster.wanted_voters, roster.voters);
-    (wanted != voters).then(|| {
-        let message = format!(
-            "spec.replicas is {wanted}, but the ensemble was created with {voters} and its voters cannot be changed. \
-             Set spec.replicas to {voters}"
-        );
-        Finding::request("VotersFixed", message)
-    })
-}
-
-fn outdated(cluster: &Cluster, observed: &Observed) -> Option<Finding> {
-    let difference = |server: &Server| {
-        let current = observed.sets.get(&server.group).and_then(|set| set.revision.as_ref());
-        if current.is_some() && server.revision.as_ref() != current {
-            return Some(format!("{} runs an older pod template", server.name));
-        }
-        let timing = Timing::reported(server.report()?);
-        (timing != cluster.timing).then(|| format!("{} runs with {timing}", server.name))
-    };
-    let differences: Vec<_> = observed.servers.values().filter_map(difference).collect();
-    (!differences.is_empty()).then(|| {
-        let message = format!(
-            "{}. Delete these pods one at a time, the leader last, and let each become ready before the next",
-            listed(&differences, "; ")
-        );
-        Finding::request("RestartNeeded", message)
-    })
-}
-
-fn listed(items: &[String], separator: &str) -> String {
+pub fn listed(items: &[String], separator: &str) -> String {
     match items.split_at_checked(MAX_LISTED) {
         Some((shown, rest)) if !rest.is_empty() => {
             format!("{}{separator}and {} more", shown.join(separator), rest.len())

@@ -3,6 +3,7 @@
 
 mod conditions;
 mod findings;
+mod progress;
 mod roster;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,8 @@ use k8s_openapi::jiff::Timestamp;
 use self::conditions::{READY, Verdict};
 use self::findings::Finding;
 use self::roster::Roster;
-use crate::api::{MemberRole, MemberStatus, ZookeeperClusterStatus};
+use crate::act::Outcome;
+use crate::api::{MemberRole, MemberStatus, SessionBoundsStatus, ZookeeperClusterStatus};
 use crate::cluster::Cluster;
 use crate::names::{CLIENT_PORT, Group, selector};
 use crate::observe::{Observed, Server};
@@ -31,34 +33,50 @@ pub struct Stamp<'a> {
     pub now: Timestamp,
 }
 
-/// `failures` describes the steps of `plan` that failed.
+/// `outcomes` has one entry for each step of `plan`.
 pub fn of(
     cluster: &Cluster,
     observed: &Observed,
     plan: &Plan,
-    failures: &[String],
+    outcomes: &[Outcome],
     stamp: &Stamp,
 ) -> ZookeeperClusterStatus {
     let roster = Roster::new(cluster, observed);
-    let findings = findings::all(cluster, observed, &roster, plan, failures);
-    let address = |ordinal| format!("{}:{}", cluster.names.voter_host(ordinal), CLIENT_PORT.number);
+    let findings = findings::all(cluster, observed, &roster, plan, outcomes);
+    let domain = cluster.spec.cluster_domain.as_ref().map(|domain| format!(".{domain}")).unwrap_or_default();
+    let address = |ordinal| format!("{}{domain}:{}", cluster.names.voter_host(ordinal), CLIENT_PORT.number);
     let members = roster.seats.iter().map(|seat| MemberStatus {
         name: seat.name.clone(),
         id: seat.myid,
         role: seat.server.and_then(Server::role).map_or(MemberRole::Unreachable, MemberRole::from),
+        lag: roster.quorum.and_then(|quorum| quorum.lag(seat.myid)),
     });
+    let health = conditions::health(cluster, &roster);
     ZookeeperClusterStatus {
         observed_generation: stamp.generation,
-        conditions: conditions::all(conditions::availability(&roster), &findings, conditions::health(&roster), stamp),
+        conditions: conditions::all(conditions::availability(&roster), &findings, health, stamp),
         replicas: roster.voters,
         selector: selector(&cluster.names.group_labels(Group::Voters)),
         ready_voters: roster.in_service(Group::Voters),
         ready_observers: roster.in_service(Group::Observers),
-        leader: roster.leader().map(|leader| leader.name.clone()),
+        leader: roster.leader().map(|leader| leader.name().into()),
         connection_string: (0..roster.voters).map(address).collect::<Vec<_>>().join(","),
         image: observed.record().map(|record| resources::image(cluster, record).to_owned()),
+        session_timeout: bounds_in_force(observed),
         members: members.collect(),
     }
+}
+
+fn bounds_in_force(observed: &Observed) -> Option<SessionBoundsStatus> {
+    let reports = observed.servers.values().filter_map(Server::report);
+    let mut bounds = reports.map(|report| [report.min_session_timeout_ms, report.max_session_timeout_ms]);
+    let agreed = bounds.next().filter(|first| bounds.all(|other| other == *first))?;
+    let [min, max] = agreed.map(|millis| format!("{:?}", Duration::from_millis(millis)));
+    Some(SessionBoundsStatus { min, max })
+}
+
+pub fn has_failed_step(status: &ZookeeperClusterStatus) -> bool {
+    status.conditions.iter().any(|condition| condition.reason == findings::STEP_FAILED)
 }
 
 /// Nothing was observed, so nothing is claimed about the members.

@@ -4,36 +4,47 @@ use zabra_admin::Role;
 
 use crate::cluster::Cluster;
 use crate::names::Group;
-use crate::observe::{Observed, Server, ServerState};
+use crate::observe::{Observed, Quorum, Server, ServerState};
 use crate::record::majority;
 
 pub struct Roster<'a> {
     pub voters: u16,
     pub seats: Vec<Seat<'a>>,
+    pub quorum: Option<Quorum<'a>>,
 }
 
 pub struct Seat<'a> {
     pub name: String,
     pub group: Group,
     pub myid: u16,
+    /// It is to be a voter, and is not one yet.
+    pub is_joining: bool,
     pub server: Option<&'a Server>,
 }
 
 impl<'a> Roster<'a> {
     pub fn new(cluster: &Cluster, observed: &'a Observed) -> Self {
-        let running = || observed.sets.get(&Group::Voters).map(|set| set.replicas);
-        let voters = observed.record().map(|record| record.voters).or_else(running).unwrap_or(cluster.wanted_voters);
-        let seat = |group: Group, ordinal| {
-            let myid = group.myid(ordinal);
-            Seat { name: cluster.names.pod(group, ordinal), group, myid, server: observed.servers.get(&myid) }
+        let (voters, pods) = match (observed.record(), observed.sets.get(&Group::Voters)) {
+            (Some(record), _) => (record.membership.voters, record.membership.pods(cluster.wanted_voters)),
+            (None, Some(set)) => (set.replicas, set.replicas),
+            (None, None) => (cluster.wanted_voters, cluster.wanted_voters),
         };
-        let seats = (0..voters).map(|ordinal| seat(Group::Voters, ordinal));
+        let seat = |group: Group, ordinal| {
+            let (name, myid) = (cluster.names.pod(group, ordinal), group.myid(ordinal));
+            let is_joining = group == Group::Voters && myid > voters;
+            Seat { name, group, myid, is_joining, server: observed.servers.get(&myid) }
+        };
+        let seats = (0..pods).map(|ordinal| seat(Group::Voters, ordinal));
         let seats = seats.chain((0..cluster.observers).map(|ordinal| seat(Group::Observers, ordinal)));
-        Self { voters, seats: seats.collect() }
+        Self { voters, seats: seats.collect(), quorum: Quorum::of(observed) }
+    }
+
+    pub fn members(&self, group: Group) -> impl Iterator<Item = &Seat<'a>> {
+        self.seats.iter().filter(move |seat| seat.group == group && !seat.is_joining)
     }
 
     pub fn servers(&self, group: Group) -> impl Iterator<Item = &'a Server> {
-        self.seats.iter().filter(move |seat| seat.group == group).filter_map(|seat| seat.server)
+        self.members(group).filter_map(|seat| seat.server)
     }
 
     pub fn in_service(&self, group: Group) -> u16 {
@@ -45,19 +56,14 @@ impl<'a> Roster<'a> {
         usize::from(self.voters).saturating_sub(majority(self.voters))
     }
 
-    /// The leader that a majority names. A deposed one may go on claiming the role for a moment.
     pub fn leader(&self) -> Option<&'a Server> {
-        self.servers(Group::Voters).find(|server| {
-            let reports = self.servers(Group::Voters).filter_map(Server::report);
-            let backers = reports.filter(|r| r.role.is_serving() && r.leader == Some(server.myid.into())).count();
-            server.role() == Some(Role::Leader) && backers >= majority(self.voters)
-        })
+        self.quorum.map(|quorum| quorum.leader)
     }
 }
 
 impl Seat<'_> {
     pub fn is_failing(&self) -> bool {
-        self.server.is_some_and(|server| matches!(server.state, ServerState::Failing(_)))
+        self.server.is_some_and(Server::is_failing)
     }
 
     /// Why the member is not in service, as a clause.
@@ -71,7 +77,7 @@ impl Seat<'_> {
                 Role::Recovering => "is copying from the leader",
                 Role::Electing => "is looking for a leader",
                 Role::Syncing => "is catching up",
-                Role::Standby => "follows the leader without being a member",
+                Role::Standby => "has caught up and waits to be added",
                 Role::Leader | Role::Follower | Role::Observer if is_ready => return None,
                 Role::Leader | Role::Follower | Role::Observer => "has yet to pass its readiness probe",
             },

@@ -1,11 +1,12 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::json;
-use zabra_admin::Role::{Electing, Empty, Follower, Leader};
+use zabra_admin::Role::{Electing, Empty, Follower, Leader, Recovering};
 
 use super::*;
-use crate::fixtures::{cluster, founded, nothing, unfounded};
+use crate::fixtures::{cluster, founded, nothing, unfounded, with_membership};
 use crate::observe::ServerState;
 use crate::plan::plan;
+use crate::record::Membership;
 
 fn three() -> Cluster {
     cluster(json!({}))
@@ -49,7 +50,8 @@ fn a_healthy_cluster_is_ready() {
     assert_eq!(summary(&status), "Ready [Available Ready]");
     assert_eq!((status.ready_voters, status.ready_observers, status.leader.as_deref()), (3, 1, Some("demo-1")));
     assert_eq!(status.connection_string, "demo-0.apps.svc:2181,demo-1.apps.svc:2181,demo-2.apps.svc:2181");
-    assert_eq!(json!(status.members[3]), json!({"name": "demo-observer-0", "id": 101, "role": "observer"}));
+    assert_eq!(json!(status.members[3]), json!({"name": "demo-observer-0", "id": 101, "role": "observer", "lag": 0}));
+    assert_eq!(json!(status.session_timeout), json!({"min": "4s", "max": "40s"}));
     assert!(status.conditions.iter().all(|condition| condition.observed_generation == Some(7)));
 }
 
@@ -58,6 +60,7 @@ fn neither_time_nor_traffic_changes_the_status() {
     let mut observed = healthy(&three());
     let first = status(&three(), &observed);
     observed.report_mut(1).zxid += 100;
+    observed.report_mut(2).learners[0].lag = 100;
     assert_eq!(status_after(&first, &three(), &observed, 60), first);
 }
 
@@ -108,28 +111,81 @@ fn a_new_spec_is_not_ready_on_the_strength_of_the_old_one() {
     assert_eq!(summary(&status(&upgraded, &observed)), "Applying [Available Progressing]");
 
     observed.sets.get_mut(&Group::Voters).unwrap().revision = Some("newer".into());
-    assert_eq!(summary(&status(&upgraded, &observed)), "RestartNeeded [Available]");
+    assert_eq!(summary(&status(&upgraded, &observed)), "Restarting [Available Progressing]");
 }
 
 #[test]
-fn old_settings_are_found_in_what_members_report() {
+fn session_bounds_are_shown_only_once_every_server_has_them() {
     let mut observed = healthy(&three());
     observed.report_mut(3).max_session_timeout_ms = 9000;
     let status = status(&three(), &observed);
-    assert_eq!(summary(&status), "RestartNeeded [Available]");
-    assert!(condition(&status, READY).message.starts_with("demo-2 runs with tickTime 2s and sessionTimeout 4s to 9s."));
+    assert_eq!((summary(&status).as_str(), status.session_timeout), ("Applying [Available Progressing]", None));
 }
 
 #[test]
-fn a_change_of_voters_is_declined_openly() {
-    let status = status(&cluster(json!({"replicas": 5})), &healthy(&three()));
-    assert_eq!((summary(&status).as_str(), status.replicas), ("VotersFixed [Available]", 3));
+fn a_joiner_is_listed_and_not_yet_counted() {
+    let four = cluster(json!({"replicas": 4, "clusterDomain": "example.org"}));
+    let status =
+        status(&four, &with_membership(&four, Membership::settled(3, 1), &[Leader, Follower, Follower, Recovering]));
+    assert_eq!((summary(&status).as_str(), status.replicas), ("Scaling [Available Progressing]", 3));
+    assert!(condition(&status, READY).message.ends_with("demo-3 is copying from the leader."));
+    assert_eq!(json!(status.members[3]), json!({"name": "demo-3", "id": 4, "role": "recovering"}));
+    assert!(status.connection_string.ends_with(",demo-2.apps.svc.example.org:2181"));
+}
+
+#[test]
+fn a_roll_names_the_voter_that_holds_it_up() {
+    let mut observed = healthy(&three());
+    observed.outdate(3);
+    observed.report_mut(2).learners[0].lag = 5678;
+    let status = status(&three(), &observed);
+    assert!(condition(&status, READY).message.ends_with("demo-2; demo-0 trails the leader."));
+    assert_eq!(status.members[0].lag, Some(5000));
+}
+
+#[test]
+fn a_step_that_is_postponed_is_no_fault() {
+    let (mut observed, previous) = (healthy(&three()), ZookeeperClusterStatus::default());
+    observed.outdate(3);
+    let stamp = Stamp { previous: &previous, generation: 7, now: at(0) };
+    let after = |outcome| of(&three(), &observed, &plan(&three(), &observed), &[outcome], &stamp);
+    let postponed = after(Outcome::Postponed("no budget".into()));
+    assert_eq!(summary(&postponed), "Restarting [Available Progressing]");
+    assert!(condition(&postponed, READY).message.ends_with("Waiting to restart demo-2: no budget."));
+    assert_eq!(summary(&after(Outcome::Failed("forbidden".into()))), "StepFailed [Available Degraded]");
+}
+
+#[test]
+fn a_filling_volume_is_a_warning() {
+    let with_free = |gibibytes: u64| {
+        let mut observed = healthy(&three());
+        let report = observed.report_mut(1);
+        (report.disk_total_bytes, report.disk_free_bytes) = (500 << 30, gibibytes << 30);
+        summary(&status(&three(), &observed))
+    };
+    assert_eq!([3, 1].map(with_free), ["Ready [Available Ready]", "Ready [Available Ready Degraded]"]);
+}
+
+#[test]
+fn a_volume_that_has_yet_to_grow_is_waited_for() {
+    let mut observed = healthy(&three());
+    observed.add_claim(1).capacity_bytes = Some(1 << 30);
+    assert_eq!(summary(&status(&three(), &observed)), "Resizing [Available Progressing]");
+}
+
+#[test]
+fn voters_that_the_operator_did_not_choose_are_reported() {
+    let mut observed = healthy(&three());
+    observed.report_mut(2).voters = vec![1, 2, 7];
+    assert_eq!(summary(&status(&three(), &observed)), "UnknownMembership [Available Degraded]");
 }
 
 #[test]
 fn wiped_voters_are_lost_data_only_when_no_quorum_remains() {
     let mut observed = healthy(&three());
     observed.wipe(1);
+    assert_eq!(summary(&status(&three(), &observed)), "WaitingForMembers [Available Progressing]");
+    observed.server_mut(1).is_overdue = true;
     assert_eq!(summary(&status(&three(), &observed)), "WaitingForMembers [Available Progressing Degraded]");
     observed.wipe(3);
     assert_eq!(summary(&status(&three(), &observed)), "DataLost [Degraded]");

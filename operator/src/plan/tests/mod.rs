@@ -1,9 +1,12 @@
+mod changes;
+
 use serde_json::json;
 use zabra_admin::Role::{Electing, Empty, Follower, Leader, Loading};
 
 use super::*;
 use crate::fixtures::{ADDRESS, VERSION, cluster, founded, nothing, record, unfounded};
 use crate::observe::ServerState;
+use crate::record::Founders;
 use crate::resources::Kind;
 
 fn three() -> Cluster {
@@ -25,11 +28,13 @@ fn the_record_comes_before_any_object() {
 
 #[test]
 fn services_come_before_pods() {
-    let observed =
-        Observed { record: StoredRecord::Present { record: record(1), version: VERSION.into() }, ..nothing() };
+    let observed = Observed {
+        record: StoredRecord::Present { record: record(1), version: VERSION.into(), owners: vec![] },
+        ..nothing()
+    };
     assert_eq!(
         steps(&three(), &observed),
-        ["apply Service demo-0, Service demo-client, ConfigMap demo-config, \
+        ["apply Service demo-0, Service demo-client, Service demo-observer, ConfigMap demo-config, \
              StatefulSet demo, StatefulSet demo-observer"]
     );
 }
@@ -43,9 +48,12 @@ fn a_settled_cluster_needs_nothing() {
 fn a_change_touches_only_what_it_must() {
     let after = |spec| steps(&cluster(spec), &healthy());
     assert_eq!(after(json!({"observers": {"replicas": 2}})), ["apply StatefulSet demo-observer"]);
-    assert_eq!(after(json!({"sessionTimeout": {"max": "1m"}})), ["apply ConfigMap demo-config"]);
+    assert_eq!(
+        after(json!({"sessionTimeout": {"max": "1m"}})),
+        ["send the session bounds to 3 servers", "apply ConfigMap demo-config"]
+    );
     assert_eq!(after(json!({"image": "zabra:2"})), ["apply StatefulSet demo, StatefulSet demo-observer"]);
-    assert!(after(json!({"replicas": 5})).is_empty());
+    assert_eq!(after(json!({"replicas": 5})), ["apply Service demo-3, Service demo-4, StatefulSet demo"]);
 }
 
 #[test]

@@ -1,0 +1,74 @@
+"""The operator's own life: upgrades, standbys, its reach, and its absence."""
+
+import pytest
+
+from .ensemble import Ensemble
+from .history import watching
+from .kube import eventually, new_namespace
+from .load import writing
+
+
+def test_reinstalling_it_with_another_default_image_changes_no_cluster(three, operator):
+    before = three.uids()
+    operator.uninstall()
+    try:
+        operator.install("serverImage=localhost/zabra:newer")
+        # A change of spec shows when the new operator has had its say.
+        three.patch(sessionTimeout={"max": "50s"})
+        three.await_ready()
+        assert (three.status()["image"], three.uids()) == ("localhost/zabra:dev", before)
+
+        metrics = operator.metrics(operator.active_pod())
+        assert 'zabra_operator_steps_total{step="SetSessionBounds",outcome="done"}' in metrics
+        assert f'condition{{namespace="{three.namespace.name}",name="demo",condition="Ready"}} 1' in metrics
+    finally:
+        operator.install()
+
+
+@pytest.mark.slow
+def test_a_standby_takes_over_a_roll_and_a_scaling_from_one_that_hangs(three, operator):
+    other = Ensemble(three.namespace, "other")
+    other.apply(replicas=1)
+    other.await_ready()
+    operator.install("replicas=2")
+    try:
+        first = operator.active_pod()
+        assert sorted("zabra_operator_leading 1" in operator.metrics(pod) for pod in operator.pods()) == [False, True]
+        with writing(three), watching(three) as history:
+            three.namespace.kubectl("rollout", "restart", "statefulset/demo")
+            other.scale(3)
+            eventually("the roll to begin", lambda: history.stopped)
+            with operator.namespace.frozen(first):
+                eventually("the standby to go on", lambda: len(history.stopped) >= 2)
+                assert operator.active_pod() != first
+            # The first now wakes in the middle of whatever it was doing.
+            eventually("the roll to end", lambda: len(history.stopped) >= 3)
+            three.await_ready()
+            other.await_ready()
+        assert (len(history.stopped), history.most_voters_out()) == (3, 1)
+    finally:
+        operator.install()
+
+
+@pytest.mark.slow
+def test_it_can_be_limited_to_some_namespaces(ensemble, operator):
+    with new_namespace() as second, new_namespace() as elsewhere:
+        operator.install(f"namespaces={{{ensemble.namespace.name},{second.name}}}")
+        try:
+            ignored, *served = [Ensemble(elsewhere), ensemble, Ensemble(second)]
+            for each in (ignored, *served):
+                each.apply(replicas=1)
+            for each in served:
+                each.await_ready()
+            assert (ignored.status(), elsewhere.names("secrets")) == ({}, [])
+            assert not [role for role in second.names("clusterroles") if "zabra" in role]
+        finally:
+            operator.install()
+
+
+@pytest.mark.slow
+def test_a_namespace_can_be_deleted_without_it(ensemble, operator):
+    ensemble.apply(replicas=1)
+    ensemble.await_ready()
+    with operator.stopped():
+        ensemble.namespace.kubectl("delete", "namespace", ensemble.namespace.name, "--timeout=2m")

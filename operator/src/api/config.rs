@@ -1,0 +1,65 @@
+//! What `spec.config` may hold. The API server and the operator check it against the same patterns.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use anyhow::{Result, ensure};
+use kube::core::Rule;
+use regex_lite::Regex;
+use schemars::{Schema, SchemaGenerator, json_schema};
+
+const KEY: &str = "^[A-Za-z0-9][-A-Za-z0-9_.]*$";
+/// Printable ASCII. A backslash would join lines, or spell a line break.
+const VALUE: &str = r"^[ -\[\]-~]*$";
+const VALUE_ADVICE: &str = "may hold only printable ASCII, and no backslash";
+
+/// Patterns of keys, each with what to do instead.
+const REFUSED: [(&str, &str); 5] = [
+    ("^zookeeper[.]", "leave out the prefix zookeeper."),
+    (
+        "^(tickTime|initLimit|syncLimit|(min|max)SessionTimeout)$",
+        "use the spec's tickTime, initLimit, syncLimit and sessionTimeout",
+    ),
+    (
+        "^(maxClientCnxns|maxCnxns|jute[.]maxbuffer|autopurge[.]snapRetainCount)$",
+        "use the spec's limits and snapshotsRetained",
+    ),
+    (
+        "^(server[.].*|version|admin[.].*|zabra[.](firstId|ensembleId|adminTokenFile|generation)|data(Log)?Dir|\
+         clientPort(Address)?|peerType|dynamicConfigFile|(reconfig|standalone)Enabled|quorumListenOnAllIPs)$",
+        "the operator sets members, ports and paths: remove the key",
+    ),
+    ("(?i)password$|superDigest$", "zoo.cfg is kept in a ConfigMap, which is no place for a secret: remove the key"),
+];
+
+pub fn schema(_: &mut SchemaGenerator) -> Schema {
+    let well_formed = Rule::new(format!("self.all(key, key.matches('{KEY}'))"))
+        .message("a key may hold only letters, digits, dots, hyphens and underscores");
+    let refusals =
+        REFUSED.map(|(keys, advice)| Rule::new(format!("!self.exists(key, key.matches('{keys}'))")).message(advice));
+    let printable = Rule::new(format!("self.matches(r'{VALUE}')")).message(VALUE_ADVICE);
+    json_schema!({
+        "type": "object",
+        "maxProperties": 64,
+        "additionalProperties": {"type": "string", "maxLength": 1024, "x-kubernetes-validations": [printable]},
+        "x-kubernetes-validations": ([well_formed].into_iter().chain(refusals).collect::<Vec<_>>()),
+    })
+}
+
+pub fn check(config: &BTreeMap<String, String>) -> Result<()> {
+    static WELL_FORMED: LazyLock<[Regex; 2]> = LazyLock::new(|| [KEY, VALUE].map(compile));
+    static REFUSALS: LazyLock<[(Regex, &str); 5]> = LazyLock::new(|| REFUSED.map(|(keys, why)| (compile(keys), why)));
+    for (key, value) in config {
+        let [keys, values] = &*WELL_FORMED;
+        ensure!(keys.is_match(key), "config has the malformed key {key:?}");
+        ensure!(values.is_match(value), "config.{key} {VALUE_ADVICE}");
+        for (keys, advice) in &*REFUSALS {
+            ensure!(!keys.is_match(key), "config.{key}: {advice}");
+        }
+    }
+    Ok(())
+}
+
+fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is a constant")
+}

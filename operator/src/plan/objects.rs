@@ -1,0 +1,29 @@
+//! Brings the cluster's own objects in line with the spec and the record.
+
+use super::{Step, Write};
+use crate::cluster::Cluster;
+use crate::observe::{Identity, Observed};
+use crate::record::Record;
+use crate::resources::{self, Part};
+
+pub fn steps(cluster: &Cluster, record: &Record, observed: &Observed) -> Vec<Step> {
+    let mut changes = Vec::new();
+    let mut steps = Vec::new();
+    for object in resources::objects(cluster, record, observed) {
+        let live = observed.objects.get(&object.key);
+        let replaces = live.and_then(|live| live.metadata.resource_version.clone());
+        if !live.is_some_and(|live| object.was_applied_to(live)) {
+            changes.push(Write { object, replaces });
+        } else if !live.is_some_and(|live| object.is_intact_in(live)) {
+            steps.push(Step::Repair(Write { object, replaces }));
+        }
+    }
+    if !changes.is_empty() {
+        steps.push(Step::Apply(changes));
+    }
+    if record.membership.budget().is_none() {
+        let budget = observed.objects.get(&Part::DisruptionBudget.key(&cluster.names));
+        steps.extend(budget.map(|budget| Step::DeleteBudget(Identity::of(&budget.metadata))));
+    }
+    steps
+}

@@ -1,0 +1,152 @@
+//! What a plan is made of.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use zabra_admin::{Change, ChangeMembers, HandOver, SessionBounds};
+
+use super::founding::Founder;
+use crate::observe::{Identity, Quorum};
+use crate::record::{Founders, Membership};
+use crate::resources::Object;
+
+/// Each step is conditional on what was observed, so one that is late or repeated does no harm.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Start a new ensemble, unless its Secret has appeared.
+    CreateRecord {
+        voters: u16,
+    },
+    /// Write, in order, the objects that are missing or that the spec has changed.
+    Apply(Vec<Write>),
+    /// Undo somebody's edit. An admission webhook may redo it for ever, so Ready does not wait for this.
+    Repair(Write),
+    DeleteBudget(Identity),
+    /// Store the founders, if the Secret is still at this version.
+    RecordFounders {
+        founders: Founders,
+        version: String,
+    },
+    /// Tell a recorded founder that it may vote.
+    Found(Founder),
+    /// Store what the leader has committed, or is about to be asked, if the Secret is still at this version.
+    RecordMembership {
+        membership: Membership,
+        version: String,
+    },
+    ChangeMembers(Call<ChangeMembers>),
+    /// Commit the same voters under a new version, which voids any request for a change that is still on its way.
+    CancelChange(Call<ChangeMembers>),
+    HandOver {
+        call: Call<HandOver>,
+        successor: String,
+    },
+    /// Restart a pod that serves, if the disruption budget allows.
+    Evict(Identity),
+    /// Restart a pod that does not serve, unless anything about it has changed.
+    Replace(Identity),
+    SetSessionBounds(Vec<Call<SessionBounds>>),
+    GrowClaim {
+        claim: Identity,
+        size: Quantity,
+    },
+    /// Touch a joiner's claim, which voids any request to delete it that is still on its way.
+    ReserveClaim {
+        claim: Identity,
+        stamp: u64,
+    },
+    DeleteClaim(Identity),
+    SetClaimOwners {
+        claim: Identity,
+        owners: Vec<OwnerReference>,
+    },
+    SetRecordOwners {
+        owners: Vec<OwnerReference>,
+        version: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub object: Object,
+    /// The resourceVersion to replace. With none, the object must not exist.
+    pub replaces: Option<String>,
+}
+
+/// A request to a server's admin API.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call<T> {
+    pub pod: String,
+    pub address: IpAddr,
+    pub body: T,
+}
+
+impl<T> Call<T> {
+    pub fn to_leader(quorum: Quorum, body: T) -> Self {
+        Self { pod: quorum.leader.name().into(), address: quorum.address, body }
+    }
+}
+
+impl Step {
+    /// The reason of its Event, and its label in the metrics.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::CreateRecord { .. } => "CreateRecord",
+            Self::Apply(_) => "Apply",
+            Self::Repair(_) => "Repair",
+            Self::DeleteBudget(_) => "DeleteBudget",
+            Self::RecordFounders { .. } => "RecordFounders",
+            Self::Found(_) => "Found",
+            Self::RecordMembership { .. } => "RecordMembership",
+            Self::ChangeMembers(_) => "ChangeMembers",
+            Self::CancelChange(_) => "CancelChange",
+            Self::HandOver { .. } => "HandOver",
+            Self::Evict(_) => "Restart",
+            Self::Replace(_) => "Replace",
+            Self::SetSessionBounds(_) => "SetSessionBounds",
+            Self::GrowClaim { .. } => "GrowClaim",
+            Self::ReserveClaim { .. } => "ReserveClaim",
+            Self::DeleteClaim(_) => "DeleteClaim",
+            Self::SetClaimOwners { .. } | Self::SetRecordOwners { .. } => "SetRetention",
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CreateRecord { voters } => write!(f, "record a new ensemble of size {voters}"),
+            Self::Apply(writes) => {
+                let keys: Vec<_> = writes.iter().map(|write| write.object.key.to_string()).collect();
+                write!(f, "apply {}", keys.join(", "))
+            }
+            Self::Repair(write) => write!(f, "undo an edit of {}", write.object.key),
+            Self::DeleteBudget(_) => write!(f, "delete the disruption budget"),
+            Self::RecordFounders { founders, .. } => write!(f, "record the founders {:?}", founders.keys()),
+            Self::Found(founder) => write!(f, "tell {} to found the ensemble", founder.name),
+            Self::RecordMembership { membership: Membership { voters, next, .. }, .. } => match next {
+                Some(next) => write!(f, "prepare to go from {voters} to {next} voters"),
+                None => write!(f, "record that the ensemble has size {voters}"),
+            },
+            Self::ChangeMembers(call) => match call.body.change {
+                Change::Add { id, .. } => write!(f, "ask {} to add voter {id}", call.pod),
+                Change::Remove { id } => write!(f, "ask {} to remove voter {id}", call.pod),
+            },
+            Self::CancelChange(call) => write!(f, "ask {} to keep its voters", call.pod),
+            Self::HandOver { call, successor } => write!(f, "hand leadership from {} to {successor}", call.pod),
+            Self::Evict(pod) => write!(f, "restart {}", pod.name),
+            Self::Replace(pod) => write!(f, "replace {}, which does not serve", pod.name),
+            Self::SetSessionBounds(calls) => match &calls[..] {
+                [call] => write!(f, "send the session bounds to {}", call.pod),
+                _ => write!(f, "send the session bounds to {} servers", calls.len()),
+            },
+            Self::GrowClaim { claim, size } => write!(f, "grow claim {} to {}", claim.name, size.0),
+            Self::ReserveClaim { claim, .. } => write!(f, "reserve claim {}", claim.name),
+            Self::DeleteClaim(claim) => write!(f, "delete claim {}", claim.name),
+            Self::SetClaimOwners { claim, .. } => write!(f, "apply storage.whenDeleted to claim {}", claim.name),
+            Self::SetRecordOwners { .. } => write!(f, "apply storage.whenDeleted to the Secret"),
+        }
+    }
+}

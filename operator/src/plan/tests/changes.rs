@@ -1,0 +1,140 @@
+//! The order of rolls and of scaling. The simulation shows that they are safe.
+
+use serde_json::json;
+use zabra_admin::Role::{self, Electing, Follower, Leader, Recovering, Standby};
+
+use super::{healthy, steps, three};
+use crate::fixtures::{cluster, founded, with_membership};
+use crate::observe::{Observed, ServerState};
+use crate::plan::{Blocker, Step, plan};
+use crate::record::Membership;
+
+fn failing() -> ServerState {
+    ServerState::Failing("cannot pull".into())
+}
+
+fn all_outdated(mut observed: Observed) -> Observed {
+    observed.servers.keys().copied().collect::<Vec<_>>().into_iter().for_each(|myid| observed.outdate(myid));
+    observed
+}
+
+fn scaling(voters: u16, next: Option<u16>, wanted: u16, roles: &[Role]) -> Vec<String> {
+    let cluster = cluster(json!({"replicas": wanted}));
+    steps(&cluster, &with_membership(&cluster, Membership { voters, version: 1, next }, roles))
+}
+
+#[test]
+fn a_roll_takes_the_broken_then_observers_then_followers_and_hands_over_last() {
+    let cluster = cluster(json!({"observers": {"replicas": 1}}));
+    let fresh = founded(&cluster, &[Leader, Follower, Follower]);
+    let mut observed = all_outdated(fresh.clone());
+    observed.take_down(3, failing());
+    for (step, myid) in [
+        ("replace demo-2, which does not serve", 3),
+        ("restart demo-observer-0", 101),
+        ("restart demo-1", 2),
+        ("hand leadership from demo-0 to demo-1", 1),
+    ] {
+        assert_eq!(steps(&cluster, &observed), [step]);
+        *observed.server_mut(myid) = fresh.servers[&myid].clone();
+    }
+}
+
+#[test]
+fn a_healthy_voter_goes_only_when_every_other_has_caught_up() {
+    let mut observed = all_outdated(healthy());
+    observed.report_mut(1).learners[1].lag = 5000;
+    assert!(steps(&three(), &observed).is_empty());
+}
+
+#[test]
+fn a_bad_template_is_tried_on_one_pod_only() {
+    let mut observed = healthy();
+    observed.outdate(1);
+    observed.outdate(3);
+    observed.take_down(2, failing());
+    assert!(steps(&three(), &observed).is_empty());
+    observed.take_down(3, failing());
+    assert!(steps(&three(), &observed).is_empty());
+}
+
+#[test]
+fn a_voter_that_has_just_crashed_is_not_given_a_template_on_which_an_observer_fails() {
+    let cluster = cluster(json!({"observers": {"replicas": 1}}));
+    let mut observed = founded(&cluster, &[Leader, Follower, Follower]);
+    (1..=3).for_each(|myid| observed.outdate(myid));
+    observed.take_down(101, failing());
+    observed.take_down(2, failing());
+    assert!(steps(&cluster, &observed).is_empty());
+    observed.server_mut(2).is_overdue = true;
+    assert_eq!(steps(&cluster, &observed), ["replace demo-1, which does not serve"]);
+}
+
+#[test]
+fn a_server_that_cannot_join_is_broken_only_if_the_others_have_a_leader() {
+    let after_grace = |roles| {
+        let mut observed = all_outdated(founded(&three(), roles));
+        observed.server_mut(3).is_overdue = true;
+        steps(&three(), &observed)
+    };
+    assert!(after_grace(&[Electing, Electing, Electing]).is_empty());
+    assert_eq!(after_grace(&[Leader, Follower, Electing]), ["replace demo-2, which does not serve"]);
+}
+
+#[test]
+fn a_joiner_catches_up_and_is_recorded_before_it_is_added() {
+    assert!(scaling(1, None, 3, &[Leader, Recovering, Standby]).is_empty());
+    assert_eq!(scaling(1, None, 3, &[Leader, Standby]), ["prepare to go from 1 to 2 voters"]);
+    assert_eq!(scaling(1, Some(2), 3, &[Leader, Standby]), ["ask demo-0 to add voter 2"]);
+}
+
+#[test]
+fn a_change_that_is_no_longer_wanted_or_safe_is_cancelled() {
+    assert_eq!(scaling(1, Some(2), 1, &[Leader, Standby]), ["ask demo-0 to keep its voters"]);
+    assert_eq!(scaling(1, Some(2), 3, &[Leader]), ["ask demo-0 to keep its voters"]);
+}
+
+#[test]
+fn a_leaver_may_be_dead_or_leading_but_nothing_goes_without_a_quorum() {
+    assert_eq!(scaling(3, None, 1, &[Leader, Follower]), ["prepare to go from 3 to 2 voters"]);
+    assert_eq!(scaling(3, None, 1, &[Follower, Follower, Leader]), ["hand leadership from demo-2 to demo-0"]);
+    assert!(scaling(3, None, 1, &[Electing]).is_empty());
+    assert!(scaling(3, None, 1, &[Leader, Electing, Follower]).is_empty());
+}
+
+#[test]
+fn a_lone_voter_grows_before_it_restarts() {
+    let observed = all_outdated(with_membership(&three(), Membership::settled(1, 1), &[Leader]));
+    assert!(steps(&three(), &observed).is_empty());
+}
+
+#[test]
+fn bounds_outrank_those_of_an_earlier_resource() {
+    let mut observed = healthy();
+    let report = observed.report_mut(2);
+    (report.generation, report.max_session_timeout_ms) = (50, 9000);
+    let steps = plan(&three(), &observed).unwrap();
+    let [Step::SetSessionBounds(calls)] = &steps[..] else { panic!("{steps:?}") };
+    assert_eq!((calls.len(), calls[0].body.generation, calls[0].body.max_ms), (1, 51, 40_000));
+}
+
+#[test]
+fn claims_grow_without_a_quorum_and_the_claim_template_stays() {
+    let mut observed = founded(&three(), &[Electing]);
+    observed.add_claim(1);
+    assert_eq!(steps(&cluster(json!({"storage": {"size": "20Gi"}})), &observed), ["grow claim data-demo-0 to 20Gi"]);
+}
+
+#[test]
+fn a_former_members_claim_goes_only_on_request() {
+    let mut observed = healthy();
+    observed.add_claim(3);
+    observed.add_claim(4);
+    assert!(steps(&three(), &observed).is_empty());
+    assert_eq!(steps(&cluster(json!({"storage": {"whenScaled": "Delete"}})), &observed), ["delete claim data-demo-3"]);
+}
+
+#[test]
+fn a_paused_cluster_is_left_alone() {
+    assert_eq!(plan(&cluster(json!({"paused": true, "replicas": 5})), &healthy()), Err(Blocker::Paused));
+}

@@ -1,0 +1,104 @@
+use serde_json::{Value, json};
+use zabra_admin::Role::Leader;
+
+use super::*;
+use crate::fixtures::{cluster, founded, nothing, record};
+use crate::record::Membership;
+
+fn body(objects: &[Object], kind: Kind, name: &str) -> Value {
+    let object = objects.iter().find(|object| object.key == Key { kind, name: name.into() });
+    object.map(|object| object.body.clone()).unwrap_or_default()
+}
+
+fn built(spec: Value) -> Vec<Object> {
+    objects(&cluster(spec), &record(3), &nothing())
+}
+
+fn template(spec: Value, set: &str) -> Value {
+    body(&built(spec), Kind::StatefulSet, set)["spec"]["template"].take()
+}
+
+/// A change to a selector or claim template breaks upgrades, and one to a pod template restarts every pod.
+#[test]
+fn objects_are_as_pinned() {
+    let bodies: Vec<_> = built(json!({"observers": {"replicas": 1}})).into_iter().map(|object| object.body).collect();
+    insta::assert_snapshot!(serde_saphyr::to_string_multiple(&bodies).unwrap());
+}
+
+#[test]
+fn the_budget_spares_one_of_three_or_more_members_and_none_during_a_change() {
+    let budget = |voters, next| {
+        let record = Record { membership: Membership { voters, version: 1, next }, ..record(voters) };
+        let objects = objects(&cluster(json!({"replicas": 9})), &record, &nothing());
+        let spec = body(&objects, Kind::PodDisruptionBudget, "demo")["spec"].take();
+        Some((spec["minAvailable"].as_u64()?, spec["selector"]["matchExpressions"][0]["values"].as_array()?.len()))
+    };
+    assert_eq!([1, 2, 3, 5].map(|voters| budget(voters, None)), [None, None, Some((2, 3)), Some((4, 5))]);
+    assert_eq!(
+        [budget(2, Some(3)), budget(3, Some(2)), budget(5, Some(4))],
+        [Some((3, 3)), Some((3, 3)), Some((5, 5))]
+    );
+}
+
+#[test]
+fn each_field_either_restarts_the_voters_or_leaves_them_alone() {
+    let restarts = |spec: &Value| template(spec.clone(), "demo") != template(json!({}), "demo");
+    for spec in [
+        json!({"tickTime": "1s"}),
+        json!({"initLimit": 20}),
+        json!({"syncLimit": 20}),
+        json!({"limits": {"connectionsPerAddress": 0}}),
+        json!({"limits": {"connections": 9}}),
+        json!({"limits": {"requestBytes": 4096}}),
+        json!({"snapshotsRetained": 9}),
+        json!({"config": {"snapCount": "9"}}),
+        json!({"image": "zabra:2"}),
+        json!({"imagePullSecrets": [{"name": "pull"}]}),
+        json!({"resources": {"limits": {"cpu": 1}}}),
+        json!({"placement": {"nodeSelector": {"disk": "fast"}}}),
+        json!({"placement": {"affinity": {"podAntiAffinity": {}}}}),
+        json!({"placement": {"tolerations": [{"operator": "Exists"}]}}),
+        json!({"placement": {"topologySpreadConstraints": []}}),
+        json!({"placement": {"priorityClassName": "high"}}),
+        json!({"pod": {"labels": {"team": "a"}}}),
+        json!({"pod": {"annotations": {"team": "a"}}}),
+        json!({"pod": {"securityContext": {"runAsUser": 7}}}),
+    ] {
+        assert!(restarts(&spec), "{spec}");
+    }
+    for spec in [
+        json!({"replicas": 5}),
+        json!({"observers": {"replicas": 2, "resources": {"limits": {"cpu": 1}}, "placement": {"tolerations": []}}}),
+        json!({"sessionTimeout": {"min": "9s"}}),
+        json!({"storage": {"size": "20Gi", "whenScaled": "Delete", "whenDeleted": "Delete"}}),
+        json!({"service": {"type": "NodePort"}}),
+        json!({"clusterDomain": "example.org"}),
+        json!({"pod": {"labels": {"app.kubernetes.io/component": "observer"}}}),
+    ] {
+        assert!(!restarts(&spec), "{spec}");
+    }
+}
+
+#[test]
+fn observers_are_placed_like_voters_unless_told_otherwise() {
+    let selector = |observers| {
+        let spec = json!({"placement": {"nodeSelector": {"for": "all"}}, "observers": observers});
+        template(spec, "demo-observer")["spec"]["nodeSelector"]["for"].take()
+    };
+    assert_eq!(selector(json!({})), "all");
+    assert_eq!(selector(json!({"placement": {"nodeSelector": {"for": "observers"}}})), "observers");
+}
+
+#[test]
+fn an_old_config_file_stays_as_long_as_a_pod_mounts_it() {
+    let (old, new) = (cluster(json!({"replicas": 1})), cluster(json!({"replicas": 1, "syncLimit": 9})));
+    let mut observed = founded(&old, &[Leader]);
+    let old_file = |observed: &Observed| {
+        let objects = objects(&new, observed.record().unwrap(), observed);
+        body(&objects, Kind::ConfigMap, "demo-config")["data"][config_map::key(&old, Group::Voters)].take()
+    };
+    observed.server_mut(1).config_key = Some(config_map::key(&old, Group::Voters));
+    assert!(old_file(&observed).as_str().unwrap().contains("\nsyncLimit=5\n"));
+    observed.server_mut(1).config_key = Some(config_map::key(&new, Group::Voters));
+    assert!(old_file(&observed).is_null());
+}
