@@ -18,6 +18,6 @@ pub use backup::{Seal, copy_backup};
 pub use directory::{Directory, File, OsDirectory};
 pub use error::Error;
 pub use read_only::ReadOnly;
-pub use recovery::{Recovered, State};
+pub use recovery::{Recovered, Replay, State};
 pub use snapshot::{Snapshot, read as read_snapshot};
 pub use store::{Op, Store};

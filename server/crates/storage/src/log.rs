@@ -2,9 +2,11 @@
 //!
 //! That format cannot tell a write that a crash tore from a record that has rotted. So beside each log a side
 //! file holds a length that was once durable: a bad record below it is damage, and above it the end.
+//! It also holds a zxid that was once committed, up to which a restart need not wait for a leader's word.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
+use bytes::Bytes;
 use zabra_wire::txn::{Header, Record};
 use zabra_wire::{Put, Reader, Zxid};
 
@@ -13,6 +15,7 @@ use crate::{Directory, Error, File, names};
 
 const HEADER: [u8; 16] = *b"ZKLG\0\0\0\x02\0\0\0\0\0\0\0\0";
 const END_OF_RECORD: u8 = b'B';
+const FRAMING: usize = 13;
 /// Small writes go into zeros written ahead of them, so that a sync need not update the file's metadata.
 static PADDING: [u8; 256 << 10] = [0; _];
 const SMALL_WRITE: usize = PADDING.len() / 8;
@@ -28,6 +31,7 @@ pub(crate) struct Writer<F> {
     length: u64,
     padded_length: u64,
     buffer: Vec<u8>,
+    pub committed: Zxid,
 }
 
 impl<F: File> Writer<F> {
@@ -39,7 +43,7 @@ impl<F: File> Writer<F> {
         };
         // In this order, because a log without a side file is taken for Apache's.
         let (side_file, file) = (create(&names::synced_length(first))?, create(&names::log(first))?);
-        Ok(Self { first, file, side_file, length: 0, padded_length: 0, buffer: HEADER.to_vec() })
+        Ok(Self { first, file, side_file, length: 0, padded_length: 0, buffer: HEADER.to_vec(), committed: Zxid::ZERO })
     }
 
     pub fn append(&mut self, record: &Record) {
@@ -65,7 +69,7 @@ impl<F: File> Writer<F> {
         self.buffer.clear();
         self.buffer.shrink_to(4 << 20);
         // Not synced: an older value is still true.
-        let noted = note_length(&mut self.side_file, end);
+        let noted = write_note(&mut self.side_file, Note { length: end, committed: self.committed });
         noted.or_else(|cause| Err(cause).at(directory, &names::synced_length(self.first)))
     }
 
@@ -75,21 +79,30 @@ impl<F: File> Writer<F> {
     }
 }
 
-fn note_length(side_file: &mut impl File, length: u64) -> io::Result<()> {
-    let mut bytes = [0; 12];
-    bytes[..8].copy_from_slice(&length.to_be_bytes());
-    bytes[8..].copy_from_slice(&crc32fast::hash(&length.to_be_bytes()).to_be_bytes());
+/// What a side file holds: each field as eight bytes and their CRC-32.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Note {
+    length: u64,
+    pub committed: Zxid,
+}
+
+fn write_note(side_file: &mut impl File, note: Note) -> io::Result<()> {
+    let mut bytes = Vec::with_capacity(24);
+    for field in [note.length, note.committed.0] {
+        bytes.put(field).put(crc32fast::hash(&field.to_be_bytes()));
+    }
     side_file.write_at(0, &bytes)
 }
 
 /// `None` for a log of Apache's.
-fn synced_length(directory: &impl Directory, first: Zxid) -> Result<Option<u64>, Error> {
+pub(crate) fn read_note(directory: &impl Directory, first: Zxid) -> Result<Option<Note>, Error> {
     Ok(names::read(directory, &names::synced_length(first))?.map(|bytes| {
         let mut input = Reader::new(&bytes);
-        match (input.get::<u64>(), input.get()) {
-            (Ok(length), Ok::<u32, _>(crc)) if crc == crc32fast::hash(&length.to_be_bytes()) => length,
+        let mut field = || match (input.get::<u64>(), input.get()) {
+            (Ok(value), Ok::<u32, _>(crc)) if crc == crc32fast::hash(&value.to_be_bytes()) => value,
             _ => 0,
-        }
+        };
+        Note { length: field(), committed: Zxid(field()) }
     }))
 }
 
@@ -108,7 +121,7 @@ pub(crate) fn scan(
     mut visit: impl FnMut(Record, u64) -> Result<bool, Error>,
 ) -> Result<u64, Error> {
     let name = &names::log(first);
-    let synced = synced_length(directory, first)?;
+    let synced = read_note(directory, first)?.map(|note| note.length);
     let mut input = BufReader::with_capacity(256 << 10, directory.open(name).at(directory, name)?);
     let header = read_up_to(&mut input, HEADER.len()).at(directory, name)?;
     if !header.starts_with(&HEADER[..8]) || header.len() < HEADER.len() {
@@ -120,7 +133,7 @@ pub(crate) fn scan(
     loop {
         match (read_record(&mut input).at(directory, name)?, synced) {
             (Found::Record(record), _) => {
-                let length = 13 + record.bytes.len() as u64;
+                let length = (FRAMING + record.bytes.len()) as u64;
                 if !visit(record, offset)? {
                     return Ok(offset);
                 }
@@ -150,7 +163,15 @@ fn has_record_after(directory: &impl Directory, name: &str, offset: u64) -> io::
     }))
 }
 
-fn read_record(input: &mut impl Read) -> io::Result<Found> {
+fn read_record(input: &mut impl BufRead) -> io::Result<Found> {
+    let waiting = &mut Reader::new(input.fill_buf()?);
+    if let (Ok(expected), Ok(bytes @ [_, ..]), Ok(END_OF_RECORD)) =
+        (waiting.get(), waiting.get::<&[u8]>(), waiting.get())
+    {
+        let (found, length) = (check(expected, Bytes::copy_from_slice(bytes)), FRAMING + bytes.len());
+        input.consume(length);
+        return Ok(found);
+    }
     let prefix = read_up_to(input, 12)?;
     let mut fields = Reader::new(&prefix);
     let (Ok(expected), Ok(length @ 1..)) = (fields.get::<u64>(), fields.get::<i32>()) else {
@@ -160,10 +181,14 @@ fn read_record(input: &mut impl Read) -> io::Result<Found> {
     if bytes.len() <= length as usize || bytes.pop() != Some(END_OF_RECORD) {
         return Ok(Found::Unfinished);
     }
-    Ok(match Reader::new(&bytes).get::<Header>() {
-        Ok(header) if checksum(&bytes) == expected => Found::Record(Record { zxid: header.zxid, bytes: bytes.into() }),
+    Ok(check(expected, bytes.into()))
+}
+
+fn check(expected: u64, bytes: Bytes) -> Found {
+    match Reader::new(&bytes).get::<Header>() {
+        Ok(header) if checksum(&bytes) == expected => Found::Record(Record { zxid: header.zxid, bytes }),
         _ => Found::BadChecksum,
-    })
+    }
 }
 
 /// Grows with what the file holds, not with the length that it claims.
@@ -180,8 +205,9 @@ pub(crate) fn cut(directory: &impl Directory, first: Zxid, length: u64) -> Resul
     }
     let (name, side_name) = (&names::log(first), &names::synced_length(first));
     directory.truncate(name, length).at(directory, name)?;
+    let note = Note { length, ..read_note(directory, first)?.unwrap_or_default() };
     let mut side_file = directory.create(side_name).at(directory, side_name)?;
-    note_length(&mut side_file, length)
+    write_note(&mut side_file, note)
         .and_then(|()| side_file.sync())
         .and_then(|()| directory.sync())
         .at(directory, side_name)

@@ -1,5 +1,7 @@
 //! Reading a data directory, whether we or Apache wrote it, and however the writer stopped.
 
+use std::collections::VecDeque;
+
 use tracing::warn;
 use zabra_wire::txn::Record;
 use zabra_wire::{Epoch, Unframed, Zxid};
@@ -22,18 +24,33 @@ pub struct Recovered<I> {
 pub struct State<I> {
     /// Has been fed the whole of the latest usable snapshot.
     pub image: I,
-    /// What follows it, without a gap.
-    pub log: Vec<Record>,
+    /// What follows it and any replay, without a gap.
+    pub log: VecDeque<Record>,
+}
+
+/// Takes the records that are known to be committed as the log is read, so that it need not be held whole.
+pub struct Replay<I> {
+    /// This much of the log's end is held all the same.
+    pub held_bytes: usize,
+    pub apply: fn(&mut I, &Record),
 }
 
 impl<D: Directory> Store<D> {
     pub fn recover<I: Unframed>(&self, new_image: impl Fn(Zxid) -> I) -> Result<Recovered<I>, Error> {
+        self.recover_with(new_image, &Replay { held_bytes: usize::MAX, apply: |_, _| () })
+    }
+
+    pub fn recover_with<I: Unframed>(
+        &self,
+        new_image: impl Fn(Zxid) -> I,
+        replay: &Replay<I>,
+    ) -> Result<Recovered<I>, Error> {
         // A process that was killed may have left changes that only the page cache holds.
         self.snapshots.sync().at(&self.snapshots, "")?;
         self.logs.sync().at(&self.logs, "")?;
         names::remove_all(&self.snapshots, names::DRAFT)?;
         let recovering = names::read(&self.snapshots, names::RECOVERING)?.is_some();
-        let (last, state) = self.read_state(new_image)?.unzip();
+        let (last, state) = self.read_state(new_image, replay)?.unzip();
         // History is stored before its epoch. Holding one of an epoch's transactions means holding all it inherited.
         let current_epoch = self.epoch_at_least(names::CURRENT_EPOCH, last.unwrap_or_default().epoch())?;
         let accepted_epoch = self.epoch_at_least(names::ACCEPTED_EPOCH, current_epoch)?;
@@ -75,7 +92,11 @@ impl<D: Directory> Store<D> {
         Ok(())
     }
 
-    fn read_state<I: Unframed>(&self, new_image: impl Fn(Zxid) -> I) -> Result<Option<(Zxid, State<I>)>, Error> {
+    fn read_state<I: Unframed>(
+        &self,
+        new_image: impl Fn(Zxid) -> I,
+        replay: &Replay<I>,
+    ) -> Result<Option<(Zxid, State<I>)>, Error> {
         let logs = names::logs(&self.logs)?;
         let mut skipped: Vec<(Zxid, Error)> = Vec::new();
         for (zxid, name) in names::snapshots(&self.snapshots)?.into_iter().rev() {
@@ -84,16 +105,32 @@ impl<D: Directory> Store<D> {
                 Err(damage @ Error::Damaged { .. }) => skipped.push((zxid, damage)),
                 Err(error) => return Err(error),
                 Ok(()) => {
-                    let log = self.read_log(&logs, zxid)?;
-                    for (skipped_zxid, damage) in skipped {
-                        let is_covered = skipped_zxid == zxid
-                            || log.binary_search_by_key(&skipped_zxid, |record| record.zxid).is_ok();
-                        if !is_covered {
-                            return Err(damage);
-                        }
-                        warn!("{damage}; an earlier snapshot and the log stand in for it");
+                    let mut committed = Zxid::ZERO;
+                    for first in &logs[first_needed(&logs, zxid)..] {
+                        committed = committed.max(log::read_note(&self.logs, *first)?.unwrap_or_default().committed);
                     }
-                    return Ok(Some((log.last().map_or(zxid, |record| record.zxid), State { image, log })));
+                    let (mut log, mut bytes) = (VecDeque::new(), 0);
+                    let mut cover = |zxid| {
+                        for (_, damage) in skipped.extract_if(.., |(skipped, _)| *skipped == zxid) {
+                            warn!("{damage}; an earlier snapshot and the log stand in for it");
+                        }
+                    };
+                    cover(zxid);
+                    let last = self.read_log(&logs, zxid, |record| {
+                        cover(record.zxid);
+                        bytes += record.bytes.len();
+                        log.push_back(record);
+                        while let Some(oldest) =
+                            log.pop_front_if(|oldest| bytes > replay.held_bytes && oldest.zxid <= committed)
+                        {
+                            bytes -= oldest.bytes.len();
+                            (replay.apply)(&mut image, &oldest);
+                        }
+                    })?;
+                    return match skipped.into_iter().next() {
+                        Some((_, damage)) => Err(damage),
+                        None => Ok(Some((last, State { image, log }))),
+                    };
                 }
             }
         }
@@ -106,13 +143,14 @@ impl<D: Directory> Store<D> {
         }
     }
 
-    fn read_log(&self, logs: &[Zxid], snapshot: Zxid) -> Result<Vec<Record>, Error> {
-        let mut records: Vec<Record> = Vec::new();
+    /// Returns the history's last zxid.
+    fn read_log(&self, logs: &[Zxid], snapshot: Zxid, mut take: impl FnMut(Record)) -> Result<Zxid, Error> {
+        let mut last = snapshot;
         for &first in &logs[first_needed(logs, snapshot)..] {
             let length = log::scan(&self.logs, first, |record, offset| {
-                let last = records.last().map_or(snapshot, |last| last.zxid);
                 if record.zxid.follows(last) {
-                    records.push(record);
+                    last = record.zxid;
+                    take(record);
                 } else if record.zxid > last {
                     return Err(Error::damaged(
                         &self.logs,
@@ -127,7 +165,7 @@ impl<D: Directory> Store<D> {
                 log::cut(&self.logs, first, length)?;
             }
         }
-        Ok(records)
+        Ok(last)
     }
 
     fn epoch_at_least(&self, name: &str, floor: Epoch) -> Result<Epoch, Error> {

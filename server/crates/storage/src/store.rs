@@ -8,6 +8,8 @@ use crate::{Directory, Error, File, Snapshot, log, names};
 
 pub enum Op {
     Append(Record),
+    /// All that was appended up to this zxid is committed. It need not be durable.
+    Committed(Zxid),
     /// Drop the log after this zxid.
     Truncate(Zxid),
     /// Start a new log file, so that the one before can be purged once a snapshot covers it.
@@ -39,11 +41,15 @@ impl<D: Directory> Store<D> {
     }
 
     pub fn perform(&mut self, op: Op) -> Result<(), Error> {
-        if !matches!(op, Op::Append(_)) {
+        if !matches!(op, Op::Append(_) | Op::Committed(_)) {
             self.flush()?;
         }
         match op {
             Op::Append(record) => self.append(&record),
+            Op::Committed(zxid) => {
+                self.writer.iter_mut().for_each(|writer| writer.committed = zxid);
+                Ok(())
+            }
             Op::Truncate(after) => self.truncate(after),
             Op::Roll => self.close_log(),
             Op::Publish(zxid) => {

@@ -82,7 +82,7 @@ impl<F: FnMut(Change<'_>)> Applier<'_, F> {
         let node = Node::new(path, create.data, acl.clone(), Meta::created(self.header, create.lifetime));
         let stat = node.stat();
         let stamp = |parent: &mut Meta| parent.child_created(zxid, create.parent_cversion);
-        if let Some(parent_acl) = self.tree.insert_with(path, node, stamp) {
+        if let Some(parent_acl) = self.tree.insert_with(path, node, Some(stamp)) {
             self.tree.start_meter(path);
             self.stats.push(stat);
             self.report_with_parent(Change { kind: EventKind::Created, path, acl }, parent_acl);

@@ -139,8 +139,14 @@ impl<'w> Checker<'_, 'w> {
             parent.meta.child_created(header.zxid, parent_cversion);
         });
         let meta = Meta::created(&self.write.header, lifetime);
-        let node =
-            Sketch { meta, acl: Acl::new(&acl), content: ContentHash::of(&path, data), data_length, children: 0 };
+        let node = Sketch {
+            meta,
+            acl: Acl::new(&acl),
+            content: ContentHash::of(&path, data),
+            digest: 0,
+            data_length,
+            children: 0,
+        };
         self.overlay.replace(meta.czxid, &path, None, Some(node));
         Ok(Body::Create(Create { path, data, acl, lifetime, parent_cversion }))
     }

@@ -9,7 +9,7 @@ use zabra_wire::txn::PasswordHash;
 use zabra_wire::{AclEntry, DecodeError, Fed, Identity, Perms, Put, Reader, SessionId, Unframed, Zxid};
 
 use crate::node::Node;
-use crate::tree::Descendants;
+use crate::walk::Descendants;
 use crate::{Acl, Tree};
 
 const OPEN_ACL_ID: i64 = -1;
@@ -48,17 +48,17 @@ impl ImageWriter {
         for (id, rider) in (self.acls.len() as i64 + 1..).zip(riders) {
             out.put(id).put(&[AclEntry { perms: Perms(0), identity: Identity::new(PASSWORD_SCHEME, rider) }][..]);
         }
-        self.put_node("", &tree.root, out);
+        put_node("", &tree.root, &self.acls, out);
         self.nodes = Some(Descendants::of("", &tree.root));
     }
+}
 
-    fn put_node(&self, path: &str, node: &Node, out: &mut Vec<u8>) {
-        let acl_id = match node.acl == Acl::OPEN {
-            true => OPEN_ACL_ID,
-            false => self.acls.binary_search(&node.acl).expect("the table holds every node's ACL") as i64 + 1,
-        };
-        out.put(path).put(node.data.as_deref()).put(acl_id).put(node.meta);
-    }
+fn put_node(path: &str, node: &Node, acls: &[Acl], out: &mut Vec<u8>) {
+    let acl_id = match node.acl == Acl::OPEN {
+        true => OPEN_ACL_ID,
+        false => acls.binary_search(&node.acl).expect("the table holds every node's ACL") as i64 + 1,
+    };
+    out.put(path).put(node.data()).put(acl_id).put(node.meta);
 }
 
 impl Iterator for ImageWriter {
@@ -70,12 +70,13 @@ impl Iterator for ImageWriter {
             self.put_start(&tree, &mut out);
         }
         while out.len() < CHUNK {
-            let Some((path, node)) = self.nodes.as_mut()?.next() else {
+            let nodes = self.nodes.as_mut()?;
+            let Some(node) = nodes.next() else {
                 self.nodes = None;
                 out.put(END);
                 break;
             };
-            self.put_node(&path, &node, &mut out);
+            put_node(nodes.path(), &node, &self.acls, &mut out);
         }
         Some(out)
     }
@@ -110,6 +111,13 @@ impl ImageReader {
     /// The tree, once its image is complete.
     pub fn tree(&self) -> Option<&Tree> {
         match &self.next {
+            Expect::Nothing(tree) => Some(tree),
+            _ => None,
+        }
+    }
+
+    pub fn tree_mut(&mut self) -> Option<&mut Tree> {
+        match &mut self.next {
             Expect::Nothing(tree) => Some(tree),
             _ => None,
         }

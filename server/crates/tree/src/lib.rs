@@ -7,6 +7,7 @@ mod acl;
 mod apply;
 pub mod auth;
 mod checker;
+mod children;
 mod image;
 mod node;
 mod overlay;
@@ -16,7 +17,9 @@ mod prepare;
 mod quota;
 mod read;
 mod reply;
+mod sorted;
 mod tree;
+mod walk;
 mod watches;
 
 pub use acl::Acl;

@@ -1,50 +1,111 @@
 //! One node. Nodes are shared between a tree and its snapshots, and copied when first changed.
 
-use std::sync::Arc;
+use std::ops::Deref;
 
-use imbl::OrdMap;
-use smol_str::SmolStr;
+use triomphe::{Arc, HeaderSlice};
 use zabra_wire::txn::{Header, Lifetime};
 use zabra_wire::{Decode, DecodeError, Encode, Put, Reader, SessionId, Stat, Zxid};
 
-use crate::Acl;
+use crate::children::Children;
+use crate::sorted::Named;
+use crate::{Acl, path};
 
-pub(crate) type Children = OrdMap<SmolStr, Arc<Node>>;
+/// One allocation: the fields, the name, and the data.
+#[derive(Clone, Debug)]
+pub(crate) struct Node(Arc<HeaderSlice<Fields, [u8]>>);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Node {
+pub(crate) struct Fields {
     pub meta: Meta,
-    pub data: Option<Box<[u8]>>,
     pub acl: Acl,
     pub content: ContentHash,
-    /// How many nodes are below this one. It fits in what would be padding.
-    pub descendants: u32,
+    /// Its share of the tree's digest.
+    pub digest: u32,
+    name_length: u32,
+    has_data: bool,
     /// Boxed, since most nodes are leaves.
     pub children: Option<Box<Children>>,
 }
 
+impl Deref for Node {
+    type Target = Fields;
+
+    fn deref(&self) -> &Fields {
+        &self.0.header
+    }
+}
+
+impl Named for Node {
+    fn name(&self) -> &[u8] {
+        &self.0.slice[..self.name_length as usize]
+    }
+}
+
 impl Node {
     pub fn new(path: &str, data: Option<&[u8]>, acl: Acl, meta: Meta) -> Self {
-        Self {
-            meta,
-            data: data.map(Box::from),
-            acl,
-            content: ContentHash::of(path, data),
-            descendants: 0,
-            children: None,
-        }
+        let (name, content) = (path::split(path).map_or("", |(_, name)| name), ContentHash::of(path, data));
+        let (digest, name_length, has_data) = (content.digest(path, &meta), name.len() as u32, data.is_some());
+        Self::assemble(
+            Fields { meta, acl, content, digest, name_length, has_data, children: None },
+            name.as_bytes(),
+            data.unwrap_or_default(),
+        )
     }
 
+    fn assemble(fields: Fields, name: &[u8], data: &[u8]) -> Self {
+        let mut node = Self(Arc::from_header_and_iter(fields, std::iter::repeat_n(0, name.len() + data.len())));
+        let (for_name, for_data) = node.unshared().slice.split_at_mut(name.len());
+        for_name.copy_from_slice(name);
+        for_data.copy_from_slice(data);
+        node
+    }
+
+    #[inline]
+    fn unshared(&mut self) -> &mut HeaderSlice<Fields, [u8]> {
+        if !self.0.is_unique() {
+            self.0 = Arc::from_header_and_slice(self.0.header.clone(), &self.0.slice);
+        }
+        Arc::get_mut(&mut self.0).expect("a fresh copy has no other holder")
+    }
+
+    #[inline]
+    pub fn fields_mut(&mut self) -> &mut Fields {
+        &mut self.unshared().header
+    }
+
+    pub fn data(&self) -> Option<&[u8]> {
+        self.has_data.then(|| &self.0.slice[self.name_length as usize..])
+    }
+
+    pub fn set_data(&mut self, path: &str, data: Option<&[u8]>) {
+        let (start, bytes) = (self.name_length as usize, data.unwrap_or_default());
+        if bytes.len() == self.data_length() {
+            self.unshared().slice[start..].copy_from_slice(bytes);
+        } else {
+            let children = Arc::get_mut(&mut self.0).and_then(|node| node.header.children.take());
+            let mut fields = self.0.header.clone();
+            fields.children = children.or(fields.children.take());
+            *self = Self::assemble(fields, self.name(), bytes);
+        }
+        let fields = self.fields_mut();
+        (fields.content, fields.has_data) = (ContentHash::of(path, data), data.is_some());
+    }
+
+    #[inline]
     pub fn child(&self, name: &str) -> Option<&Self> {
-        self.children.as_ref()?.get(name).map(Arc::as_ref)
+        self.children.as_ref()?.get(name.as_bytes())
     }
 
     pub fn child_count(&self) -> usize {
         self.children.as_ref().map_or(0, |children| children.len())
     }
 
+    pub fn descendants(&self) -> u32 {
+        self.children.as_ref().map_or(0, |children| children.descendants)
+    }
+
     pub fn data_length(&self) -> usize {
-        self.data.as_ref().map_or(0, |data| data.len())
+        self.0.slice.len() - self.name_length as usize
     }
 
     pub fn stat(&self) -> Stat {
@@ -67,7 +128,7 @@ impl Node {
     }
 }
 
-impl Drop for Node {
+impl Drop for Fields {
     /// Dropping recurses as deep as clients have nested their nodes.
     fn drop(&mut self) {
         if let Some(children) = self.children.take() {
@@ -181,7 +242,7 @@ impl ContentHash {
     }
 
     /// The node's share of Apache's tree digest.
-    pub fn digest(self, path: &str, meta: &Meta) -> u64 {
+    pub fn digest(self, path: &str, meta: &Meta) -> u32 {
         if path.starts_with("/zookeeper/") {
             return 0;
         }
@@ -193,7 +254,7 @@ impl ContentHash {
         fields[52..].copy_from_slice(&meta.owner.0.to_be_bytes());
         let mut crc = crc32fast::Hasher::new_with_initial(self.0);
         crc.update(&fields);
-        crc.finalize().into()
+        crc.finalize()
     }
 }
 
@@ -201,6 +262,6 @@ impl ContentHash {
 mod tests {
     #[test]
     fn a_node_stays_small() {
-        assert!(size_of::<super::Node>() <= 104);
+        assert!(size_of::<super::Fields>() <= 96);
     }
 }

@@ -16,6 +16,8 @@ pub(crate) struct Sketch {
     pub meta: Meta,
     pub acl: Acl,
     pub content: ContentHash,
+    /// As it was when last put in the overlay or the tree.
+    pub digest: u32,
     pub data_length: usize,
     pub children: usize,
 }
@@ -61,6 +63,7 @@ impl Overlay {
                 meta: node.meta,
                 acl: node.acl.clone(),
                 content: node.content,
+                digest: node.digest,
                 data_length: node.data_length(),
                 children: node.child_count(),
             }),
@@ -75,8 +78,11 @@ impl Overlay {
             .collect()
     }
 
-    pub fn replace(&mut self, zxid: Zxid, path: &str, old: Option<&Sketch>, new: Option<Sketch>) {
-        let digest = |sketch: Option<&Sketch>| sketch.map_or(0, |sketch| sketch.content.digest(path, &sketch.meta));
+    pub fn replace(&mut self, zxid: Zxid, path: &str, old: Option<&Sketch>, mut new: Option<Sketch>) {
+        if let Some(new) = &mut new {
+            new.digest = new.content.digest(path, &new.meta);
+        }
+        let digest = |sketch: Option<&Sketch>| sketch.map_or(0, |sketch| sketch.digest.into());
         self.digest = self.digest.wrapping_sub(digest(old)).wrapping_add(digest(new.as_ref()));
         let path = SmolStr::new(path);
         if let (None, Some(session)) = (old, new.as_ref().and_then(|new| new.meta.owner.session())) {

@@ -7,15 +7,23 @@ pub const QUOTA: &str = "/zookeeper/quota";
 pub const CONFIG: &str = "/zookeeper/config";
 
 /// The parent's path and the node's own name.
+#[inline]
 pub fn split(path: &str) -> Option<(&str, &str)> {
-    let (parent, name) = path.rsplit_once('/')?;
-    Some((if parent.is_empty() { "/" } else { parent }, name))
+    let slash = path.bytes().rposition(|byte| byte == b'/')?;
+    Some((&path[..slash.max(1)], &path[slash + 1..]))
 }
 
 /// The names that lead from the root to `path`. Apache calls the root both "" and "/".
+#[inline]
 pub fn names(path: &str) -> Option<impl Iterator<Item = &str>> {
-    let mut names = if path == "/" { "" } else { path }.split('/');
-    (names.next() == Some("")).then_some(names)
+    let mut rest = if matches!(path, "" | "/") { None } else { Some(path.strip_prefix('/')?) };
+    // Names are too short to repay the set-up of `str::split`.
+    Some(std::iter::from_fn(move || {
+        let text = rest?;
+        let end = text.bytes().position(|byte| byte == b'/').unwrap_or(text.len());
+        rest = text.get(end + 1..);
+        Some(&text[..end])
+    }))
 }
 
 pub fn is_undeletable(path: &str) -> bool {
@@ -26,7 +34,12 @@ pub fn is_undeletable(path: &str) -> bool {
 pub fn validate(path: &str) -> Result<(), ErrorCode> {
     let forbidden = |c| matches!(c, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
     let well_formed = names(path).is_some_and(|mut names| !names.any(|name| matches!(name, "" | "." | "..")));
-    if well_formed && !path.is_empty() && !path.contains(forbidden) { Ok(()) } else { Err(ErrorCode::BAD_ARGUMENTS) }
+    let is_plain = path.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if well_formed && !path.is_empty() && (is_plain || !path.contains(forbidden)) {
+        Ok(())
+    } else {
+        Err(ErrorCode::BAD_ARGUMENTS)
+    }
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@
 use std::ops::{Add, Sub};
 
 use crate::node::Node;
-use crate::tree::Descendants;
+use crate::walk::Descendants;
 use crate::{Tree, path};
 
 const LIMITS: &str = "zookeeper_limits";
@@ -22,8 +22,8 @@ pub(crate) struct Usage {
 impl Usage {
     fn of_subtree(top: Option<&Node>) -> Self {
         top.map_or_else(Self::default, |top| {
-            let below: usize = Descendants::of("", top).map(|(_, node)| node.data_length()).sum();
-            Self { count: 1 + i64::from(top.descendants), bytes: (top.data_length() + below) as i64 }
+            let below: usize = Descendants::of("", top).map(|node| node.data_length()).sum();
+            Self { count: 1 + i64::from(top.descendants()), bytes: (top.data_length() + below) as i64 }
         })
     }
 
@@ -75,7 +75,7 @@ fn record_of(limited: &str, name: &str) -> String {
 
 /// Reads the likes of `count=-1,bytes=-1=;byteHardLimit=9`, whose stray `=` is meant to stop old parsers.
 fn field(node: &Node, wanted: &str) -> Option<i64> {
-    str::from_utf8(node.data.as_deref()?).ok()?.split([',', ';']).find_map(|pair| {
+    str::from_utf8(node.data()?).ok()?.split([',', ';']).find_map(|pair| {
         let mut parts = pair.split('=');
         (parts.next() == Some(wanted)).then(|| parts.next()?.parse().ok())?
     })
@@ -128,7 +128,7 @@ impl Tree {
 
     /// The nodes from `path` down, and the bytes of that node alone.
     fn usage_at(&self, path: &str) -> Usage {
-        let usage = |node: &Node| Usage { count: 1 + i64::from(node.descendants), bytes: node.data_length() as i64 };
+        let usage = |node: &Node| Usage { count: 1 + i64::from(node.descendants()), bytes: node.data_length() as i64 };
         self.node(path).map(usage).unwrap_or_default()
     }
 
@@ -142,8 +142,9 @@ impl Tree {
     /// A fuzzy snapshot may hold a usage and its nodes from different moments.
     pub(crate) fn recount_quotas(&mut self) {
         let Some(top) = self.node(path::QUOTA) else { return };
-        for (path, _) in Descendants::of(path::QUOTA, top) {
-            if let Some(limited) = limited_by(&path) {
+        let mut records = Descendants::of(path::QUOTA, top);
+        while records.next().is_some() {
+            if let Some(limited) = limited_by(records.path()) {
                 self.recount(limited);
             }
         }

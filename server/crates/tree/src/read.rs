@@ -3,9 +3,10 @@
 use std::ops::Bound;
 
 use zabra_wire::client::{EventKind, MultiHeader, Request, SetWatches};
-use zabra_wire::{AclEntry, ErrorCode, Identity, OpCode, Perms, Put, Reader, SessionId};
+use zabra_wire::{AclEntry, Encode, ErrorCode, Identity, OpCode, Perms, Put, Reader, SessionId};
 
 use crate::node::Node;
+use crate::sorted::Named;
 use crate::{Tree, Watch, WatchKind, auth, put_reply};
 
 /// A multiRead fails once its results have passed this, since a small request can ask for gigabytes.
@@ -82,7 +83,7 @@ impl Tree {
             OpCode::PING => return Ok(()),
             OpCode::GET_ACL => return put_acl(self.node(input.get()?).ok_or(ErrorCode::NO_NODE)?, identities, out),
             OpCode::GET_ALL_CHILDREN_NUMBER => {
-                out.put(self.readable(input.get()?, identities)?.descendants);
+                out.put(self.readable(input.get()?, identities)?.descendants());
                 return Ok(());
             }
             _ => {}
@@ -143,11 +144,11 @@ impl Tree {
 /// What an exists, a getData or a getChildren shows of a node.
 fn put_node(node: &Node, op: OpCode, out: &mut Vec<u8>) {
     if op == OpCode::GET_DATA {
-        out.put(node.data.as_deref());
+        out.put(node.data());
     } else if op != OpCode::EXISTS {
         out.put(node.child_count() as i32);
-        for name in node.children.iter().flat_map(|children| children.keys()) {
-            out.put(name.as_str());
+        if let Some(children) = &node.children {
+            children.for_each(&mut |child| Some(child.name()).encode(out));
         }
     }
     if op != OpCode::GET_CHILDREN {

@@ -1,7 +1,6 @@
 //! The committed state, and the few edits that keep its totals and indexes right.
 
 use std::ops::Bound;
-use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use smol_str::SmolStr;
@@ -9,14 +8,15 @@ use zabra_wire::txn::{Lifetime, PasswordHash};
 use zabra_wire::{AclEntry, Identity, Perms, SessionId, Stat, Zxid};
 
 use crate::acl::AclTable;
-use crate::node::{ContentHash, Meta, Node};
+use crate::node::{Meta, Node};
+use crate::walk::Descendants;
 use crate::{Acl, path, quota};
 
 /// All nodes and sessions as of one zxid. A clone costs a few pointers and is an exact snapshot.
 #[derive(Clone, Debug)]
 pub struct Tree {
     pub(crate) zxid: Zxid,
-    pub(crate) root: Arc<Node>,
+    pub(crate) root: Node,
     /// Each open session's timeout in milliseconds.
     pub(crate) sessions: OrdMap<SessionId, i32>,
     pub(crate) password_hashes: OrdMap<SessionId, PasswordHash>,
@@ -46,12 +46,12 @@ impl Default for Tree {
 impl Tree {
     pub(crate) fn with_root(mut root: Node, zxid: Zxid) -> Self {
         let mut acls = AclTable::default();
-        root.acl = acls.acquire(root.acl.clone());
+        root.fields_mut().acl = acls.acquire(root.acl.clone());
         Self {
             zxid,
-            digest: root.content.digest("/", &root.meta),
+            digest: root.digest.into(),
             data_size: 1 + root.data_length(),
-            root: Arc::new(root),
+            root,
             sessions: OrdMap::new(),
             password_hashes: OrdMap::new(),
             has_had_secret_passwords: false,
@@ -78,7 +78,7 @@ impl Tree {
     }
 
     pub fn node_count(&self) -> usize {
-        1 + self.root.descendants as usize
+        1 + self.root.descendants() as usize
     }
 
     /// The bytes of all paths and data.
@@ -115,7 +115,7 @@ impl Tree {
 
     /// The text of `/zookeeper/config`.
     pub fn config(&self) -> &str {
-        self.node(path::CONFIG).and_then(|node| str::from_utf8(node.data.as_deref()?).ok()).unwrap_or_default()
+        self.node(path::CONFIG).and_then(|node| str::from_utf8(node.data()?).ok()).unwrap_or_default()
     }
 
     /// Shows the membership in `/zookeeper/config`. Each server does this for itself, outside the digest.
@@ -141,35 +141,32 @@ impl Tree {
     }
 
     pub(crate) fn node(&self, path: &str) -> Option<&Node> {
-        path::names(path)?.try_fold(&*self.root, Node::child)
+        path::names(path)?.try_fold(&self.root, Node::child)
     }
 
-    /// Edits the node at `path`, if there is one, and keeps the totals in step.
-    pub(crate) fn edit<T>(&mut self, path: &str, edit: impl FnOnce(&mut Node) -> T) -> Option<T> {
-        self.edit_growing(path, 0, edit)
+    /// Each node above it is unshared, and counts `growth` more descendants, as far as that way leads.
+    #[inline]
+    fn node_mut<'a>(root: &'a mut Node, path: &str, growth: i32) -> Option<&'a mut Node> {
+        path::names(path)?.try_fold(root, |node, name| {
+            let children = node.fields_mut().children.as_mut()?;
+            children.descendants = children.descendants.wrapping_add_signed(growth);
+            children.get_mut(name.as_bytes())
+        })
     }
 
-    /// Also counts `growth` more descendants at each node from the root to `path`, as far as that way leads.
-    fn edit_growing<T>(&mut self, path: &str, growth: i32, edit: impl FnOnce(&mut Node) -> T) -> Option<T> {
-        fn grown(node: &mut Arc<Node>, growth: i32) -> &mut Node {
-            let node = Arc::make_mut(node);
-            node.descendants = node.descendants.wrapping_add_signed(growth);
-            node
-        }
-        let node = path::names(path)?.try_fold(grown(&mut self.root, growth), |node, name| {
-            node.children.as_mut()?.get_mut(name).map(|child| grown(child, growth))
-        })?;
-        let (digest, size) = (node.content.digest(path, &node.meta), node.data_length());
-        let result = edit(node);
-        self.digest = self.digest.wrapping_sub(digest).wrapping_add(node.content.digest(path, &node.meta));
-        self.data_size = self.data_size - size + node.data_length();
-        Some(result)
+    /// Changes a node's metadata, after any change of its data, and keeps the digest in step.
+    #[inline]
+    fn stamp(digest: &mut u64, path: &str, node: &mut Node, stamp: impl FnOnce(&mut Meta)) {
+        let fields = node.fields_mut();
+        stamp(&mut fields.meta);
+        let old = std::mem::replace(&mut fields.digest, fields.content.digest(path, &fields.meta));
+        *digest = digest.wrapping_sub(old.into()).wrapping_add(fields.digest.into());
     }
 
     /// Inserts and removals count on one node more or less, which only replay over a fuzzy snapshot proves wrong.
     fn correct_growth(&mut self, path: &str, growth: i32) {
         if growth != 0 {
-            self.edit_growing(path, growth, |_| ());
+            Self::node_mut(&mut self.root, path, growth);
         }
     }
 
@@ -179,27 +176,23 @@ impl Tree {
         data: Option<&[u8]>,
         stamp: impl FnOnce(&mut Meta),
     ) -> Option<(Stat, Acl)> {
-        self.edit(path, |node| {
-            node.data = data.map(Box::from);
-            node.content = ContentHash::of(path, data);
-            stamp(&mut node.meta);
-            (node.stat(), node.acl.clone())
-        })
+        let node = Self::node_mut(&mut self.root, path, 0)?;
+        self.data_size = self.data_size - node.data_length() + data.map_or(0, <[u8]>::len);
+        node.set_data(path, data);
+        Self::stamp(&mut self.digest, path, node, stamp);
+        Some((node.stat(), node.acl.clone()))
     }
 
     pub(crate) fn set_acl(&mut self, path: &str, acl: Acl, stamp: impl FnOnce(&mut Meta)) -> Option<Stat> {
-        self.node(path)?;
-        let acl = self.acls.acquire(acl);
-        let (old, stat) = self.edit(path, |node| {
-            stamp(&mut node.meta);
-            (std::mem::replace(&mut node.acl, acl), node.stat())
-        })?;
+        let node = Self::node_mut(&mut self.root, path, 0)?;
+        let old = std::mem::replace(&mut node.fields_mut().acl, self.acls.acquire(acl));
         self.acls.release(&old);
-        Some(stat)
+        Self::stamp(&mut self.digest, path, node, stamp);
+        Some(node.stat())
     }
 
     pub(crate) fn insert(&mut self, path: &str, node: Node) -> Option<Acl> {
-        self.insert_with(path, node, |_| ())
+        self.insert_with(path, node, None::<fn(&mut Meta)>)
     }
 
     /// Adds `node`, in place of any namesake, and returns the parent's ACL. Without a parent it does nothing.
@@ -207,30 +200,30 @@ impl Tree {
         &mut self,
         path: &str,
         mut node: Node,
-        stamp_parent: impl FnOnce(&mut Meta),
+        stamp_parent: Option<impl FnOnce(&mut Meta)>,
     ) -> Option<Acl> {
-        let (parent, name) = path::split(path)?;
-        node.acl = self.acls.acquire(node.acl.clone());
-        let node = Arc::new(node);
-        let edited = self.edit_growing(parent, 1, |parent| {
-            stamp_parent(&mut parent.meta);
-            (parent.children.get_or_insert_default().insert(name.into(), node.clone()), parent.acl.clone())
-        });
-        let Some((replaced, parent_acl)) = edited else {
-            self.correct_growth(parent, -1);
-            self.acls.release(&node.acl);
+        let (parent_path, _) = path::split(path)?;
+        let Some(parent) = Self::node_mut(&mut self.root, parent_path, 1) else {
+            self.correct_growth(parent_path, -1);
             return None;
         };
-        if let Some(replaced) = replaced {
-            self.correct_growth(parent, -1 - replaced.descendants as i32);
+        if let Some(stamp) = stamp_parent {
+            Self::stamp(&mut self.digest, parent_path, parent, stamp);
+        }
+        node.fields_mut().acl = self.acls.acquire(node.acl.clone());
+        self.digest = self.digest.wrapping_add(node.digest.into());
+        self.data_size += path.len() + node.data_length();
+        self.quota_count += usize::from(quota::limited_by(path).is_some());
+        let (owner, parent_acl) = (node.meta.owner, parent.acl.clone());
+        let siblings = parent.fields_mut().children.get_or_insert_default();
+        siblings.descendants += 1;
+        if let Some(replaced) = siblings.insert(node) {
+            self.correct_growth(path, -1 - replaced.descendants() as i32);
             self.forget_subtree(path, &replaced);
         }
-        self.digest = self.digest.wrapping_add(node.content.digest(path, &node.meta));
-        self.quota_count += usize::from(quota::limited_by(path).is_some());
-        self.data_size += path.len() + node.data_length();
-        if let Some(session) = node.meta.owner.session() {
+        if let Some(session) = owner.session() {
             self.ephemerals.entry(session).or_default().insert(path.into());
-        } else if node.meta.owner.lifetime() != Lifetime::Persistent {
+        } else if owner.lifetime() != Lifetime::Persistent {
             self.perishables.insert(path.into());
         }
         Some(parent_acl)
@@ -238,18 +231,21 @@ impl Tree {
 
     /// Removes a node, and returns its ACL and its parent's. The parent is stamped even if the node is gone.
     pub(crate) fn remove(&mut self, path: &str, zxid: Zxid) -> Option<(Acl, Acl)> {
-        let (parent, name) = path::split(path)?;
-        let edited = self.edit_growing(parent, -1, |parent| {
-            parent.meta.child_deleted(zxid);
-            let node = parent.children.as_mut()?.remove(name)?;
-            parent.children.take_if(|children| children.is_empty());
+        let (parent_path, name) = path::split(path)?;
+        let removed = Self::node_mut(&mut self.root, parent_path, -1).and_then(|parent| {
+            Self::stamp(&mut self.digest, parent_path, parent, |meta| meta.child_deleted(zxid));
+            let parent = parent.fields_mut();
+            let siblings = parent.children.as_mut()?;
+            let node = siblings.remove(name.as_bytes())?;
+            siblings.descendants -= 1 + node.descendants();
+            parent.children.take_if(|children| children.len() == 0);
             Some((node, parent.acl.clone()))
         });
-        let Some((node, parent_acl)) = edited.flatten() else {
-            self.correct_growth(parent, 1);
+        let Some((node, parent_acl)) = removed else {
+            self.correct_growth(parent_path, 1);
             return None;
         };
-        self.correct_growth(parent, -(node.descendants as i32));
+        self.correct_growth(parent_path, -(node.descendants() as i32));
         self.forget_subtree(path, &node);
         Some((node.acl.clone(), parent_acl))
     }
@@ -257,13 +253,14 @@ impl Tree {
     /// Only replay over a fuzzy snapshot removes a node that has children.
     fn forget_subtree(&mut self, path: &str, top: &Node) {
         self.forget(path, top);
-        for (path, node) in Descendants::of(path, top) {
-            self.forget(&path, &node);
+        let mut below = Descendants::of(path, top);
+        while let Some(node) = below.next() {
+            self.forget(below.path(), &node);
         }
     }
 
     fn forget(&mut self, path: &str, node: &Node) {
-        self.digest = self.digest.wrapping_sub(node.content.digest(path, &node.meta));
+        self.digest = self.digest.wrapping_sub(node.digest.into());
         self.quota_count -= usize::from(quota::limited_by(path).is_some());
         self.data_size -= path.len() + node.data_length();
         self.acls.release(&node.acl);
@@ -276,49 +273,6 @@ impl Tree {
             }
         } else if node.meta.owner.lifetime() != Lifetime::Persistent {
             self.perishables.remove(path);
-        }
-    }
-}
-
-/// Every node below one, with its path, parents first. It borrows nothing, so it can outlive a lock.
-pub(crate) struct Descendants {
-    path: String,
-    /// For each level: the length of its parent's path, and the nodes still to visit.
-    levels: Vec<(usize, <crate::node::Children as IntoIterator>::IntoIter)>,
-}
-
-impl Descendants {
-    /// The root's `path` is "".
-    pub fn of(path: &str, top: &Node) -> Self {
-        let mut walk = Self { path: String::new(), levels: Vec::new() };
-        if top.children.is_some() {
-            walk.path.push_str(path);
-            walk.descend(top);
-        }
-        walk
-    }
-
-    fn descend(&mut self, node: &Node) {
-        if let Some(children) = &node.children {
-            self.levels.push((self.path.len(), (**children).clone().into_iter()));
-        }
-    }
-}
-
-impl Iterator for Descendants {
-    type Item = (SmolStr, Arc<Node>);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            let (parent_length, siblings) = self.levels.last_mut()?;
-            let Some((name, node)) = siblings.next() else {
-                self.levels.pop();
-                continue;
-            };
-            self.path.truncate(*parent_length);
-            self.path.extend(["/", &name]);
-            self.descend(&node);
-            return Some((self.path.as_str().into(), node));
         }
     }
 }

@@ -404,6 +404,10 @@ impl Peer {
         self.context.current_epoch
     }
 
+    pub fn committed(&self) -> Zxid {
+        self.context.history.committed()
+    }
+
     pub fn last_logged(&self) -> Zxid {
         self.context.history.last()
     }

@@ -23,6 +23,7 @@ use self::leading::Leading;
 use self::links::{Arrival, Links};
 pub use self::links::{Certified, LinkOp};
 use self::relay::Relay;
+pub(crate) use self::snapshots::Backlog;
 use self::snapshots::{Snapshots, snapshot_of};
 use crate::board::{Service, View};
 use crate::messages::{Bulletin, Notice, Submission};
@@ -90,7 +91,7 @@ impl Core {
             links: Links::new(settings.max_txn()),
             relay: Relay::new(settings.zab.id, seed, now),
             leading: None,
-            snapshots: Snapshots::new(settings.snapshots, seed),
+            snapshots: Snapshots::new(settings.snapshots, seed, booted.replayed),
             term: None,
             held_since: None,
             received: None,
@@ -297,7 +298,10 @@ impl Core {
             Write::AcceptedEpoch(epoch) => Op::AcceptedEpoch(epoch),
             Write::CurrentEpoch(epoch) => Op::CurrentEpoch(epoch),
             Write::Membership(text) => Op::Membership(text),
-            Write::Mark(ticket) => return self.output.ticket = Some(ticket),
+            Write::Mark(ticket) => {
+                self.output.ticket = Some(ticket);
+                Op::Committed(self.zab.committed())
+            }
             Write::Recovering(recovering) if self.has_snapshot => Op::Recovering(recovering),
             Write::Recovering(recovering) => {
                 self.output.disk.push(Op::Recovering(recovering));
@@ -378,9 +382,7 @@ impl Core {
     }
 
     fn apply(&mut self, record: &Record, tree: &mut Tree) {
-        // Going on without it would serve a tree that no other server has.
-        let txn: Txn<'_> =
-            Reader::new(&record.bytes).get().unwrap_or_else(|cause| panic!("transaction {}: {cause}", record.zxid));
+        let txn = transaction_of(record);
         let bulletin = &mut self.bulletin;
         let ours = self.relay.claim(&txn, tree, bulletin);
         // Before the first term there are no clients, and the whole log may be passing.
@@ -392,7 +394,7 @@ impl Core {
             }
         });
         self.relay.applied(ours, &txn, &self.stats, tree, bulletin);
-        self.snapshots.note(record);
+        self.snapshots.backlog.note(record);
         // Until then, a fuzzy snapshot may be ahead of the transaction.
         if self.term.is_some() && txn.digest.is_some_and(|digest| digest != tree.digest()) {
             if self.digest_mismatches == 0 {
@@ -432,4 +434,9 @@ impl Core {
             at: self.now.monotonic,
         });
     }
+}
+
+pub(crate) fn transaction_of(record: &Record) -> Txn<'_> {
+    // Going on without it would serve a tree that no other server has.
+    Reader::new(&record.bytes).get().unwrap_or_else(|cause| panic!("transaction {}: {cause}", record.zxid))
 }

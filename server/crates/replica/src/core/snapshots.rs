@@ -9,7 +9,7 @@ use crate::SnapshotPolicy;
 
 /// A log shorter than this replays too quickly to be worth a snapshot.
 const SHORT_LOG: usize = 64 << 20;
-/// A restart holds the log since the last snapshot in memory, so `snapCount` cannot put one off for ever.
+/// A restart replays the log since the last snapshot, so `snapCount` cannot put one off for ever.
 const LONG_LOG: usize = 256 << 20;
 
 pub(super) fn snapshot_of(tree: &Tree) -> Snapshot {
@@ -22,41 +22,50 @@ enum Draft {
     Obsolete(Zxid),
 }
 
-pub(super) struct Snapshots {
-    policy: SnapshotPolicy,
-    /// 50 to 99: differs between servers, so that a quorum is not busy with snapshots at once.
-    percent: u64,
+/// What has been applied since the last snapshot.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Backlog {
     transactions: u64,
     bytes: usize,
-    draft: Option<Draft>,
 }
 
-impl Snapshots {
-    pub fn new(policy: SnapshotPolicy, seed: u64) -> Self {
-        Self { policy, percent: 50 + seed % 50, transactions: 0, bytes: 0, draft: None }
-    }
-
+impl Backlog {
     pub fn note(&mut self, record: &Record) {
         self.transactions += 1;
         self.bytes += record.bytes.len();
     }
+}
+
+pub(super) struct Snapshots {
+    policy: SnapshotPolicy,
+    /// 50 to 99: differs between servers, so that a quorum is not busy with snapshots at once.
+    percent: u64,
+    pub backlog: Backlog,
+    draft: Option<Draft>,
+}
+
+impl Snapshots {
+    pub fn new(policy: SnapshotPolicy, seed: u64, backlog: Backlog) -> Self {
+        Self { policy, percent: 50 + seed % 50, backlog, draft: None }
+    }
 
     pub fn take_if_due(&mut self, tree: &Tree) -> Option<Snapshot> {
-        let outweighs = |floor: usize| self.bytes as u64 * 100 >= floor.max(tree.data_size()) as u64 * self.percent;
+        let outweighs =
+            |floor: usize| self.backlog.bytes as u64 * 100 >= floor.max(tree.data_size()) as u64 * self.percent;
         let is_due = match self.policy {
             SnapshotPolicy::Count(count) => {
-                self.transactions * 100 >= count.saturating_mul(self.percent) || outweighs(LONG_LOG)
+                self.backlog.transactions * 100 >= count.saturating_mul(self.percent) || outweighs(LONG_LOG)
             }
             SnapshotPolicy::Proportional => outweighs(SHORT_LOG),
         };
         (is_due && self.draft.is_none()).then(|| {
-            (self.transactions, self.bytes, self.draft) = (0, 0, Some(Draft::Current(tree.zxid())));
+            (self.backlog, self.draft) = (Backlog::default(), Some(Draft::Current(tree.zxid())));
             snapshot_of(tree)
         })
     }
 
     pub fn history_replaced(&mut self) {
-        (self.transactions, self.bytes) = (0, 0);
+        self.backlog = Backlog::default();
         self.draft = self.draft.take().map(|(Draft::Current(zxid) | Draft::Obsolete(zxid))| Draft::Obsolete(zxid));
     }
 

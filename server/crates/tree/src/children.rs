@@ -1,0 +1,251 @@
+//! A node's children: a B-tree whose pages are shared with snapshots, and copied when first changed.
+//!
+//! Pages are never merged. An empty one goes, and a sparse one gives its memory back.
+
+use triomphe::Arc;
+
+use crate::node::Node;
+use crate::sorted::{Named, Sorted};
+
+/// Small in tests, so that a few names make a deep tree.
+const PAGE: usize = if cfg!(test) { 4 } else { 64 };
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Children {
+    count: u32,
+    /// How many nodes there are at all depths.
+    pub descendants: u32,
+    root: Page,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Page {
+    Leaf(Sorted<Node>),
+    /// The page for all names before the first fence, and the fences.
+    Branch(Arc<Page>, Sorted<Fence>),
+}
+
+/// The page for the names from this one up to the next fence.
+#[derive(Clone, Debug)]
+pub(crate) struct Fence(Arc<[u8]>, Arc<Page>);
+
+impl Named for Fence {
+    fn name(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Default for Page {
+    fn default() -> Self {
+        Self::Leaf(Sorted::default())
+    }
+}
+
+/// Part of a walk that borrows nothing.
+pub(crate) enum Part {
+    Page(Arc<Page>),
+    Node(Node),
+}
+
+impl Children {
+    pub fn len(&self) -> usize {
+        self.count as usize
+    }
+
+    #[inline]
+    pub fn get(&self, name: &[u8]) -> Option<&Node> {
+        let mut page = &self.root;
+        loop {
+            page = match page {
+                Page::Leaf(nodes) => return nodes.find(name).ok().map(|index| &nodes.items()[index]),
+                Page::Branch(first, fences) => {
+                    fence_before(fences, name).map_or(first, |index| &fences.items()[index].1)
+                }
+            };
+        }
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, name: &[u8]) -> Option<&mut Node> {
+        let mut page = &mut self.root;
+        loop {
+            page = match page {
+                Page::Leaf(nodes) => return nodes.find(name).ok().map(|index| nodes.item_mut(index)),
+                Page::Branch(first, fences) => below(fence_before(fences, name), first, fences),
+            };
+        }
+    }
+
+    /// Returns the namesake that it replaces.
+    pub fn insert(&mut self, node: Node) -> Option<Node> {
+        let mut replaced = None;
+        if let Some(fence) = self.root.insert(node, &mut replaced) {
+            let mut fences = Sorted::default();
+            fences.insert(0, fence);
+            self.root = Page::Branch(Arc::new(std::mem::take(&mut self.root)), fences);
+        }
+        self.count += u32::from(replaced.is_none());
+        replaced
+    }
+
+    pub fn remove(&mut self, name: &[u8]) -> Option<Node> {
+        let node = self.root.remove(name)?;
+        self.count -= 1;
+        while let Page::Branch(only, fences) = &mut self.root
+            && fences.items().is_empty()
+        {
+            self.root = std::mem::take(Arc::make_mut(only));
+        }
+        Some(node)
+    }
+
+    /// In order.
+    pub fn for_each(&self, visit: &mut impl FnMut(&Node)) {
+        self.root.for_each(visit);
+    }
+
+    pub fn root(&self) -> &Page {
+        &self.root
+    }
+}
+
+#[inline]
+fn fence_before(fences: &Sorted<Fence>, name: &[u8]) -> Option<usize> {
+    fences.find(name).map_or_else(|after| after.checked_sub(1), Some)
+}
+
+#[inline]
+fn below<'a>(fence: Option<usize>, first: &'a mut Arc<Page>, fences: &'a mut Sorted<Fence>) -> &'a mut Page {
+    Arc::make_mut(fence.map_or(first, |index| &mut fences.item_mut(index).1))
+}
+
+/// Returns the upper part of a list that was full. Names that come in order leave full pages behind them.
+fn insert_or_split<T: Named>(list: &mut Sorted<T>, index: usize, item: T) -> Option<Sorted<T>> {
+    if list.items().len() < PAGE {
+        list.insert(index, item);
+        return None;
+    }
+    let middle = if index == PAGE { PAGE } else { PAGE / 2 };
+    let mut upper = list.split_off(middle);
+    match index.checked_sub(middle) {
+        Some(index) => upper.insert(index, item),
+        None => list.insert(index, item),
+    }
+    Some(upper)
+}
+
+impl Page {
+    /// Returns the page that has split off this one.
+    fn insert(&mut self, node: Node, replaced: &mut Option<Node>) -> Option<Fence> {
+        match self {
+            Self::Leaf(nodes) => match nodes.find(node.name()) {
+                Ok(index) => {
+                    *replaced = Some(std::mem::replace(nodes.item_mut(index), node));
+                    None
+                }
+                Err(index) => {
+                    let upper = insert_or_split(nodes, index, node)?;
+                    Some(Fence(upper.items()[0].name().into(), Arc::new(Self::Leaf(upper))))
+                }
+            },
+            Self::Branch(first, fences) => {
+                let before = fence_before(fences, node.name());
+                let fence = below(before, first, fences).insert(node, replaced)?;
+                let mut upper = insert_or_split(fences, before.map_or(0, |index| index + 1), fence)?;
+                let Fence(name, first) = upper.remove(0);
+                Some(Fence(name, Arc::new(Self::Branch(first, upper))))
+            }
+        }
+    }
+
+    /// A branch that loses its last page turns into an empty leaf, which its own parent then drops.
+    fn remove(&mut self, name: &[u8]) -> Option<Node> {
+        let (first, fences) = match self {
+            Self::Leaf(nodes) => return nodes.find(name).ok().map(|index| nodes.remove(index)),
+            Self::Branch(first, fences) => (first, fences),
+        };
+        let before = fence_before(fences, name);
+        let page = below(before, first, fences);
+        let node = page.remove(name)?;
+        if matches!(page, Self::Leaf(nodes) if nodes.items().is_empty()) {
+            match before {
+                Some(index) => drop(fences.remove(index)),
+                None if fences.items().is_empty() => *self = Self::default(),
+                None => *first = fences.remove(0).1,
+            }
+        }
+        Some(node)
+    }
+
+    fn for_each(&self, visit: &mut impl FnMut(&Node)) {
+        match self {
+            Self::Leaf(nodes) => nodes.items().iter().for_each(visit),
+            Self::Branch(first, fences) => {
+                first.for_each(visit);
+                fences.items().iter().for_each(|fence| fence.1.for_each(visit));
+            }
+        }
+    }
+
+    /// Last first, for a stack.
+    pub fn for_each_part(&self, mut push: impl FnMut(Part)) {
+        match self {
+            Self::Leaf(nodes) => nodes.items().iter().rev().for_each(|node| push(Part::Node(node.clone()))),
+            Self::Branch(first, fences) => {
+                let pages = fences.items().iter().rev().map(|fence| &fence.1).chain([first]);
+                pages.for_each(|page| push(Part::Page(page.clone())));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Acl;
+    use crate::node::Meta;
+
+    fn contents(children: &Children) -> Vec<(Vec<u8>, i32)> {
+        let mut all = Vec::new();
+        children.for_each(&mut |node| all.push((node.name().to_vec(), node.meta.version)));
+        all
+    }
+
+    proptest! {
+        #[test]
+        fn it_agrees_with_a_plain_map_and_leaves_its_clones_alone(
+            steps in prop::collection::vec((0..4, "(|lock-0000|a-prefix-that-is-longer-than-the-pages-keep)[ab]{0,3}(|000000000[01])"), 0..400),
+        ) {
+            let (mut children, mut model) = (Children::default(), BTreeMap::new());
+            let mut clones = Vec::new();
+            for (version, (action, name)) in (0..).zip(&steps) {
+                let (key, version_of) = (name.as_bytes(), |node: Node| node.meta.version);
+                match action {
+                    0 => prop_assert_eq!(children.remove(key).map(version_of), model.remove(key)),
+                    1 => {
+                        children.get_mut(key).into_iter().for_each(|node| node.fields_mut().meta.version = version);
+                        model.entry(key.to_vec()).and_modify(|held| *held = version);
+                        clones.push((children.clone(), model.clone()));
+                    }
+                    _ => {
+                        let node = Node::new(&format!("/{name}"), None, Acl::OPEN, Meta { version, ..Meta::default() });
+                        prop_assert_eq!(children.insert(node).map(version_of), model.insert(key.to_vec(), version));
+                    }
+                }
+                prop_assert_eq!(children.get(key).cloned().map(version_of), model.get(key).copied());
+                prop_assert_eq!(children.len(), model.len());
+            }
+            for (_, name) in &steps {
+                prop_assert_eq!(children.remove(name.as_bytes()).is_some(), model.remove(name.as_bytes()).is_some());
+            }
+            prop_assert!(matches!(&children.root, Page::Leaf(nodes) if nodes.items().is_empty()));
+            for (clone, model) in clones {
+                prop_assert_eq!(contents(&clone), Vec::from_iter(model));
+            }
+        }
+    }
+}

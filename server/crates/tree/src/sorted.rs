@@ -1,0 +1,120 @@
+//! A short list in the order of its names, searched without touching them.
+//!
+//! Siblings mostly differ only in a number at the end. So the list keeps the start that all its names share, and the
+//! next eight bytes of each as an integer.
+
+const MAX_PREFIX: usize = 31;
+
+pub(crate) trait Named {
+    fn name(&self) -> &[u8];
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Sorted<T> {
+    prefix: [u8; MAX_PREFIX],
+    prefix_length: u8,
+    heads: Vec<u64>,
+    items: Vec<T>,
+}
+
+/// Never falls where the bytes rise.
+#[inline]
+fn head(bytes: &[u8]) -> u64 {
+    match bytes.first_chunk() {
+        Some(first) => u64::from_be_bytes(*first),
+        None => (0..).zip(bytes).fold(0, |head, (index, byte)| head | u64::from(*byte) << (56 - 8 * index)),
+    }
+}
+
+#[inline]
+fn shared_length(one: &[u8], other: &[u8]) -> usize {
+    one.iter().zip(other).take_while(|(one, other)| one == other).count()
+}
+
+impl<T> Default for Sorted<T> {
+    fn default() -> Self {
+        Self { prefix: [0; _], prefix_length: 0, heads: Vec::new(), items: Vec::new() }
+    }
+}
+
+impl<T: Named> Sorted<T> {
+    pub fn items(&self) -> &[T] {
+        &self.items
+    }
+
+    /// The item's name must stay as it is.
+    pub fn item_mut(&mut self, index: usize) -> &mut T {
+        &mut self.items[index]
+    }
+
+    fn prefix(&self) -> &[u8] {
+        &self.prefix[..self.prefix_length.into()]
+    }
+
+    /// As [`slice::binary_search`].
+    #[inline]
+    pub fn find(&self, name: &[u8]) -> Result<usize, usize> {
+        let Some(rest) = name.strip_prefix(self.prefix()) else {
+            return Err(if name < self.prefix() { 0 } else { self.items.len() });
+        };
+        let wanted = head(rest);
+        // Counting has no branches, and lets the loads overlap.
+        let start = self.heads.iter().filter(|head| **head < wanted).count();
+        let ties = self.heads[start..].iter().take_while(|head| **head == wanted).count();
+        let found = self.items[start..start + ties].binary_search_by(|item| item.name().cmp(name));
+        found.map(|index| start + index).map_err(|index| start + index)
+    }
+
+    pub fn insert(&mut self, index: usize, item: T) {
+        let name = item.name();
+        if self.items.is_empty() {
+            self.set_prefix(name);
+            // Most parents have one child, or many.
+            self.items.reserve_exact(1);
+            self.heads.reserve_exact(1);
+        }
+        let kept = shared_length(self.prefix(), name);
+        if let dropped @ [_, ..] = &self.prefix()[kept..] {
+            let (front, shift) = (head(dropped), 8 * dropped.len() as u32);
+            self.heads.iter_mut().for_each(|head| *head = front | head.unbounded_shr(shift));
+            self.prefix_length = kept as u8;
+        }
+        self.heads.insert(index, head(&name[kept..]));
+        self.items.insert(index, item);
+    }
+
+    pub fn remove(&mut self, index: usize) -> T {
+        self.heads.remove(index);
+        let item = self.items.remove(index);
+        if self.items.len() < self.items.capacity() / 4 {
+            self.items.shrink_to(self.items.len() * 2);
+            self.heads.shrink_to(self.heads.len() * 2);
+        }
+        item
+    }
+
+    pub fn split_off(&mut self, index: usize) -> Self {
+        let mut rest = Self { heads: self.heads.split_off(index), items: self.items.split_off(index), ..*self };
+        if !rest.items.is_empty() {
+            self.lengthen_prefix();
+            rest.lengthen_prefix();
+        }
+        rest
+    }
+
+    fn set_prefix(&mut self, bytes: &[u8]) {
+        let length = bytes.len().min(MAX_PREFIX);
+        self.prefix[..length].copy_from_slice(&bytes[..length]);
+        self.prefix_length = length as u8;
+    }
+
+    fn lengthen_prefix(&mut self) {
+        let (Some(first), Some(last)) = (self.items.first(), self.items.last()) else { return };
+        let length = shared_length(first.name(), last.name()).min(MAX_PREFIX);
+        if length > self.prefix_length.into() {
+            self.prefix[..length].copy_from_slice(&first.name()[..length]);
+            self.prefix_length = length as u8;
+            self.heads.iter_mut().zip(&self.items).for_each(|(slot, item)| *slot = head(&item.name()[length..]));
+        }
+    }
+}
