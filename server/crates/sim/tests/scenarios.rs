@@ -356,3 +356,26 @@ fn a_write_is_not_sent_again_to_a_leader_that_may_have_it() {
         world.run_for(ms(1000));
     });
 }
+
+#[test]
+fn replies_that_a_paused_server_still_holds_are_not_sent_after_the_session_has_ended() {
+    for seed in 0..12 {
+        let mut world = World::new(Plan { clients: 3, think_ms: 10, disk_ms: 10, ..Plan::plain(seed, 1) });
+        world.settle();
+        world.run_for(ms(seed));
+        world.pause(1, ms(11_000));
+        world.run_for(ms(11_500));
+        world.finish();
+    }
+}
+
+#[test]
+fn a_rollover_among_apache_servers_goes_straight_to_an_election() {
+    let mut world = World::new(Plan { apache: vec![1, 2, 3, 4], last_counter: 30, think_ms: 20, ..Plan::plain(0, 5) });
+    world.settle();
+    [1, 3].into_iter().for_each(|id| world.crash(id, Crash::Kill));
+    world.settle();
+    let (start, first) = (world.now(), epoch(&world));
+    world.run_until("ten epochs pass", |world| world.leader().is_some() && epoch(world) >= first + 10);
+    assert!(world.now() - start < ms(5000), "{:?} of virtual time", world.now() - start);
+}

@@ -44,7 +44,7 @@ pub(super) enum State {
     },
     Open(Session),
     Closing {
-        since: Duration,
+        until: Duration,
     },
 }
 
@@ -199,7 +199,7 @@ impl Connection {
         match &self.state {
             State::Greeting { since, .. } | State::Admitting { since } => *since + HANDSHAKE_TIME,
             State::Open(session) => session.lease.end(),
-            State::Closing { since } => *since + LINGER_TIME,
+            State::Closing { until } => *until,
         }
     }
 
@@ -250,12 +250,13 @@ impl Connection {
         }
     }
 
-    /// What is in the output is still sent.
+    /// What is in the output is still sent, while the session's lease lasts.
     pub fn close(&mut self, commons: &mut Commons) {
         if let State::Closing { .. } = self.state {
             return;
         }
-        match std::mem::replace(&mut self.state, State::Closing { since: commons.now }) {
+        let lease_end = if let State::Open(session) = &self.state { session.lease.end() } else { Duration::MAX };
+        match std::mem::replace(&mut self.state, State::Closing { until: lease_end.min(commons.now + LINGER_TIME) }) {
             State::Open(mut session) => {
                 commons.bytes_in_flight -= session.in_flight.iter().map(|write| write.bytes).sum::<usize>();
                 commons.traffic.outstanding -= std::mem::take(&mut self.traffic.outstanding);

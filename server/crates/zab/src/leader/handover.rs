@@ -32,7 +32,8 @@ pub(super) struct Handover {
 
 impl Leader {
     pub fn hand_over(&mut self, context: &Context, successor: Option<ServerId>) -> Result<(), HandoverError> {
-        self.successors(context, successor).next().ok_or(HandoverError::NoSuccessor)?;
+        let candidate = self.successors(context, successor).next();
+        candidate.filter(|_| self.quorum_would_follow(context)).ok_or(HandoverError::NoSuccessor)?;
         self.handover.get_or_insert(Handover { successor, began_at: context.now });
         Ok(())
     }
@@ -47,6 +48,11 @@ impl Leader {
         })
     }
 
+    /// Apache servers hear nothing of a handover, and hold an election in which the others would take no part.
+    fn quorum_would_follow(&self, context: &Context) -> bool {
+        context.quorums.agree(|id| id == context.id() || self.successors(context, Some(id)).next().is_some())
+    }
+
     pub(super) fn poll_handover(&mut self, context: &mut Context, epoch: Epoch) -> Result<(), Exit> {
         let last = context.history.last();
         let removed = !context.quorums.committed.is_voter(context.id());
@@ -58,6 +64,7 @@ impl Leader {
         let ready =
             self.successors(context, handover.successor).filter(|(_, has)| *has == last).map(|(id, _)| id).max();
         let successor = if exhausted && !removed { Some(context.id()) } else { ready };
+        let successor = successor.filter(|_| self.quorum_would_follow(context));
         if let Some(successor) = successor.filter(|_| context.history.committed() == last) {
             let reason = match (removed, exhausted) {
                 (true, _) => "this server is no longer a voter",
@@ -74,7 +81,7 @@ impl Leader {
             return Err(Exit::To(successor, Dialect::Zabra));
         }
         let hopeless =
-            removed && context.history.committed() == last && self.successors(context, None).next().is_none();
+            (removed || exhausted) && context.history.committed() == last && !self.quorum_would_follow(context);
         if hopeless || context.since(handover.began_at) > PATIENCE {
             if removed || exhausted {
                 return Exit::because("this server must stop leading, and has no successor");
