@@ -23,11 +23,10 @@ pub fn write_log(
             ops.into_iter().try_for_each(|op| store.perform(op))?;
             latest = ticket.or(latest);
         }
-        if store.has_unflushed() {
-            timings::LOG_SYNCS.measure(|| store.flush())?;
-        }
-        if let Some(ticket) = latest {
-            core.send(CoreMessage::Stored(ticket));
+        let report = || latest.into_iter().for_each(|ticket| core.send(CoreMessage::Stored(ticket)));
+        match store.has_unflushed() {
+            true => timings::LOG_SYNCS.measure(|| store.flush_and(report))?,
+            false => report(),
         }
     }
     Ok(())

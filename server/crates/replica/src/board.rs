@@ -13,7 +13,7 @@ use zabra_wire::{Epoch, ServerId, Zxid};
 use zabra_zab::{Activity, Lag, Membership, Standing};
 
 use crate::Settings;
-use crate::messages::{Bulletin, ConnectionId, Submission};
+use crate::messages::{Bulletin, ConnectionId, Notice, Submission};
 
 #[derive(Debug)]
 pub(crate) struct View {
@@ -117,11 +117,21 @@ impl Traffic {
     }
 }
 
+/// What a shard must be woken for, beyond the notices for its own connections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Interest {
+    /// It has no connections.
+    #[default]
+    Nothing,
+    /// Changes of service. It has no watches.
+    Service,
+    Changes,
+}
+
 #[derive(Debug, Default)]
 struct Desk {
     bulletins: Vec<Arc<Bulletin>>,
-    /// A shard without connections is told nothing, and so is not woken.
-    listening: bool,
+    interest: Interest,
     traffic: Traffic,
 }
 
@@ -154,12 +164,30 @@ impl Board {
         self.view.write()
     }
 
+    /// Whether any shard has a watch, or is about to read that it has. The view must be held for writing.
+    pub(crate) fn is_watched(&self) -> bool {
+        self.desks.iter().any(|desk| desk.lock().interest == Interest::Changes)
+    }
+
     /// Notes in `woken` each shard that has news. The guard is proof that the view is held for writing.
-    pub(crate) fn post(&self, _: &RwLockWriteGuard<'_, View>, bulletin: Bulletin, woken: &mut Vec<usize>) {
+    pub(crate) fn post(
+        &self,
+        _: &RwLockWriteGuard<'_, View>,
+        bulletin: Bulletin,
+        service_changed: bool,
+        woken: &mut Vec<usize>,
+    ) {
+        let addressed = bulletin.notices.iter().filter_map(Notice::shard).fold(0_u64, |all, shard| all | 1 << shard);
         let bulletin = Arc::new(bulletin);
         for (shard, desk) in self.desks.iter().enumerate() {
             let mut desk = desk.lock();
-            if desk.listening {
+            let is_news = match desk.interest {
+                Interest::Nothing => false,
+                Interest::Service => service_changed || addressed & 1 << shard != 0,
+                Interest::Changes => true,
+            };
+            if is_news {
+                desk.interest = if bulletin.sets_watches { Interest::Changes } else { desk.interest };
                 // One with bulletins waiting has been woken already.
                 woken.extend(desk.bulletins.is_empty().then_some(shard));
                 desk.bulletins.push(bulletin.clone());
@@ -167,10 +195,13 @@ impl Board {
         }
     }
 
-    pub(crate) fn collect(&self, _: &RwLockReadGuard<'_, View>, shard: usize, listening: bool) -> Vec<Arc<Bulletin>> {
-        let mut desk = self.desks[shard].lock();
-        desk.listening = listening;
-        std::mem::take(&mut desk.bulletins)
+    pub(crate) fn collect(&self, _: &RwLockReadGuard<'_, View>, shard: usize) -> Vec<Arc<Bulletin>> {
+        std::mem::take(&mut self.desks[shard].lock().bulletins)
+    }
+
+    /// Under the same guard as [`Self::collect`], so that no change comes between a watch and this.
+    pub(crate) fn declare(&self, _: &RwLockReadGuard<'_, View>, shard: usize, interest: Interest) {
+        self.desks[shard].lock().interest = interest;
     }
 
     /// Whether the core needs waking.

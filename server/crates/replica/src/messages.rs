@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use zabra_tree::{Acl, WatchKind};
+use zabra_tree::{Acl, Watch, WatchKind};
 use zabra_wire::client::{EventKind, Request};
 use zabra_wire::quorum::Touch;
 use zabra_wire::{Identity, Reader, SessionId, Zxid, split_frame};
@@ -14,7 +14,7 @@ use zabra_wire::{Identity, Reader, SessionId, Zxid, split_frame};
 pub struct ConnectionId(pub u64);
 
 impl ConnectionId {
-    pub(crate) const MAX_SHARDS: usize = 256;
+    pub(crate) const MAX_SHARDS: usize = 64;
 
     pub(crate) fn new(shard: usize, serial: u64) -> Self {
         Self(serial * Self::MAX_SHARDS as u64 + shard as u64)
@@ -64,9 +64,22 @@ pub(crate) struct Bulletin {
     pub notices: Vec<Notice>,
     pub replies: Vec<u8>,
     pub paths: String,
+    pub sets_watches: bool,
 }
 
 impl Bulletin {
+    /// Leaves an empty one with as much room as this has used.
+    pub fn take(&mut self) -> Self {
+        let (notices, replies) = (Vec::with_capacity(self.notices.len()), Vec::with_capacity(self.replies.len()));
+        std::mem::replace(self, Self { notices, replies, ..Self::default() })
+    }
+
+    pub fn watch(&mut self, connection: ConnectionId, watch: Watch<'_>) {
+        let path = self.path(watch.path);
+        self.notices.push(Notice::Watch { connection, kind: watch.kind, path });
+        self.sets_watches = true;
+    }
+
     pub fn path(&mut self, path: &str) -> Range<usize> {
         self.paths.push_str(path);
         self.paths.len() - path.len()..self.paths.len()
@@ -114,6 +127,22 @@ pub(crate) enum Notice {
         serial: u64,
     },
     Close(ConnectionId),
+}
+
+impl Notice {
+    /// The one shard that it is for, if there is one.
+    pub fn shard(&self) -> Option<usize> {
+        match *self {
+            Self::Changed { .. } => None,
+            Self::Confirmed { shard, .. } => Some(shard),
+            Self::Reply { connection, .. }
+            | Self::Watch { connection, .. }
+            | Self::Admitted { connection, .. }
+            | Self::Expired(connection)
+            | Self::Synced(connection)
+            | Self::Close(connection) => Some(connection.shard()),
+        }
+    }
 }
 
 /// The requests in whole frames that a shard has already read once.

@@ -6,7 +6,6 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use bytes::Bytes;
 use zabra_wire::txn::{Header, Record};
 use zabra_wire::{Put, Reader, Zxid};
 
@@ -54,10 +53,7 @@ impl<F: File> Writer<F> {
         !self.buffer.is_empty()
     }
 
-    pub fn flush(&mut self, directory: &impl Directory) -> Result<(), Error> {
-        if !self.has_unflushed() {
-            return Ok(());
-        }
+    pub fn flush(&mut self, directory: &impl Directory, when_durable: impl FnOnce()) -> Result<(), Error> {
         let end = self.length + self.buffer.len() as u64;
         if end > self.padded_length && self.buffer.len() < SMALL_WRITE {
             self.buffer.extend_from_slice(&PADDING);
@@ -68,6 +64,7 @@ impl<F: File> Writer<F> {
         self.length = end;
         self.buffer.clear();
         self.buffer.shrink_to(4 << 20);
+        when_durable();
         // Not synced: an older value is still true.
         let noted = write_note(&mut self.side_file, Note { length: end, committed: self.committed });
         noted.or_else(|cause| Err(cause).at(directory, &names::synced_length(self.first)))
@@ -168,7 +165,7 @@ fn read_record(input: &mut impl BufRead) -> io::Result<Found> {
     if let (Ok(expected), Ok(bytes @ [_, ..]), Ok(END_OF_RECORD)) =
         (waiting.get(), waiting.get::<&[u8]>(), waiting.get())
     {
-        let (found, length) = (check(expected, Bytes::copy_from_slice(bytes)), FRAMING + bytes.len());
+        let (found, length) = (check(expected, bytes), FRAMING + bytes.len());
         input.consume(length);
         return Ok(found);
     }
@@ -181,12 +178,12 @@ fn read_record(input: &mut impl BufRead) -> io::Result<Found> {
     if bytes.len() <= length as usize || bytes.pop() != Some(END_OF_RECORD) {
         return Ok(Found::Unfinished);
     }
-    Ok(check(expected, bytes.into()))
+    Ok(check(expected, &bytes))
 }
 
-fn check(expected: u64, bytes: Bytes) -> Found {
-    match Reader::new(&bytes).get::<Header>() {
-        Ok(header) if checksum(&bytes) == expected => Found::Record(Record { zxid: header.zxid, bytes }),
+fn check(expected: u64, bytes: &[u8]) -> Found {
+    match Reader::new(bytes).get::<Header>() {
+        Ok(header) if checksum(bytes) == expected => Found::Record(Record::new(header.zxid, bytes)),
         _ => Found::BadChecksum,
     }
 }

@@ -10,6 +10,7 @@ mod ids;
 mod jute;
 pub mod quorum;
 mod records;
+mod slab;
 pub mod txn;
 
 pub use codes::{ErrorCode, OpCode};

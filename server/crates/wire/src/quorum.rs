@@ -1,9 +1,11 @@
 //! The quorum port: packets between a leader and a learner, which is a follower or an observer.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::slab::Slab;
 use crate::txn::Record;
 use crate::{
     Decode, DecodeError, Dialect, Encode, Epoch, Identity, OpCode, Put, Reader, ServerId, SessionId, Zxid, put_frame,
@@ -189,20 +191,45 @@ impl Encode for Packet {
     }
 }
 
+/// Spares a leader five allocations for each forwarded request.
+#[derive(Default)]
+struct Requests {
+    bodies: Slab,
+    /// As sent, and as read. A connection's requests come in runs.
+    last_identities: Option<(Vec<u8>, Arc<[Identity]>)>,
+}
+
+thread_local!(static REQUESTS: RefCell<Requests> = RefCell::default());
+
+impl Requests {
+    fn identities(&mut self, input: &mut Reader<'_>) -> Result<Arc<[Identity]>, DecodeError> {
+        let start = input.rest();
+        if let Some((sent, read)) = self.last_identities.as_ref().filter(|(sent, _)| start.starts_with(sent)) {
+            return input.take(sent.len()).map(|_| read.clone());
+        }
+        let read: Arc<[Identity]> = input.get::<Vec<Identity>>()?.into();
+        self.last_identities = Some((start[..start.len() - input.rest().len()].to_vec(), read.clone()));
+        Ok(read)
+    }
+}
+
 impl Decode<'_> for Packet {
     fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let (kind, zxid, data) = (input.get()?, input.get()?, input.get()?);
         if { *input }.get::<i32>()? > MAX_IDENTITIES {
             return Err(DecodeError::Invalid("number of identities"));
         }
-        let identities = input.get()?;
+        let identities = match kind {
+            kind::REQUEST => Some(REQUESTS.with_borrow_mut(|requests| requests.identities(input))?),
+            _ => input.get::<Vec<Identity>>().map(|_| None)?,
+        };
         // The packet is whole, so waiting for more bytes would not help.
         Self::interpret(kind, zxid, data, identities).map_err(|_| DecodeError::Invalid("quorum packet"))
     }
 }
 
 impl Packet {
-    fn interpret(kind: i32, zxid: Zxid, data: &[u8], identities: Vec<Identity>) -> Result<Self, DecodeError> {
+    fn interpret(kind: i32, zxid: Zxid, data: &[u8], identities: Option<Arc<[Identity]>>) -> Result<Self, DecodeError> {
         let mut input = Reader::new(data);
         let touch = |input: &mut Reader<'_>| Ok(Touch { session: input.get()?, timeout_ms: input.get()? });
         Ok(match kind {
@@ -232,8 +259,8 @@ impl Packet {
                 session: input.get()?,
                 cxid: input.get()?,
                 op: input.get()?,
-                body: Bytes::copy_from_slice(input.rest()),
-                identities: identities.into(),
+                body: REQUESTS.with_borrow_mut(|requests| requests.bodies.copy(input.rest())),
+                identities: identities.unwrap_or_default(),
             }),
             kind::PROPOSAL => Self::Proposal(Record::copy_from(data)?),
             kind::ACK => Self::Ack(zxid),

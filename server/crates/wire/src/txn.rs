@@ -1,7 +1,10 @@
 //! Transactions: what the leader makes of a write, and what logs and followers receive.
 
+use std::cell::RefCell;
+
 use bytes::Bytes;
 
+use crate::slab::Slab;
 use crate::{AclEntry, Decode, DecodeError, Encode, ErrorCode, OpCode, Put, Reader, SessionId, Zxid, put_frame};
 
 /// The version of Apache's tree digest that we compute.
@@ -15,12 +18,17 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn new(zxid: Zxid, bytes: &[u8]) -> Self {
+        thread_local!(static SLAB: RefCell<Slab> = RefCell::default());
+        Self { zxid, bytes: SLAB.with_borrow_mut(|slab| slab.copy(bytes)) }
+    }
+
     /// Copies `bytes`, so that a record which lingers does not pin a socket's buffer.
     ///
     /// All of it must be readable: once logged, a transaction that cannot be applied would stop every restart.
     pub fn copy_from(bytes: &[u8]) -> Result<Self, DecodeError> {
         let Txn { header, .. } = Reader::new(bytes).get()?;
-        Ok(Self { zxid: header.zxid, bytes: Bytes::copy_from_slice(bytes) })
+        Ok(Self::new(header.zxid, bytes))
     }
 
     /// The new membership as text, if this is a reconfig: the one thing in a record that consensus reads.

@@ -92,6 +92,11 @@ impl History {
     }
 
     fn count_through(&self, zxid: Zxid) -> usize {
-        self.records.partition_point(|record| record.zxid <= zxid)
+        // Within an epoch zxids have no gaps, which spares the usual case a search through cold memory.
+        let behind = usize::try_from(self.last().0.saturating_sub(zxid.0)).unwrap_or(usize::MAX);
+        match self.records.len().checked_sub(behind) {
+            Some(count) if zxid.epoch() == self.last().epoch() && zxid.counter() > 0 => count,
+            _ => self.records.partition_point(|record| record.zxid <= zxid),
+        }
     }
 }

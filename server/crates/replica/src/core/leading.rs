@@ -200,7 +200,7 @@ impl Leading {
     fn propose(&mut self, zab: &mut Peer, tree: &Tree, write: &Write<'_>) {
         self.pending.prepare(tree, write, &mut self.scratch);
         debug_assert!(Reader::new(&self.scratch).get::<Txn<'_>>().is_ok());
-        zab.propose(Record { zxid: write.header.zxid, bytes: Bytes::copy_from_slice(&self.scratch) });
+        zab.propose(Record::new(write.header.zxid, &self.scratch));
     }
 }
 

@@ -11,6 +11,7 @@ use zabra_zab::{Address, LinkId, Message, Port};
 
 /// Room for the fields that a packet puts around a transaction or a request.
 const PACKET_OVERHEAD: usize = 1024;
+const USUAL_BATCH: usize = 128 << 10;
 const MAX_ADDRESS: usize = 2048;
 
 pub enum LinkOp {
@@ -143,7 +144,8 @@ impl Links {
 
 impl Link {
     fn take_output(&mut self, link: LinkId) -> Option<LinkOp> {
-        (!self.output.is_empty()).then(|| LinkOp::Send(link, std::mem::take(&mut self.output)))
+        let room = self.output.len().min(USUAL_BATCH);
+        (room > 0).then(|| LinkOp::Send(link, std::mem::replace(&mut self.output, Vec::with_capacity(room))))
     }
 
     fn next(&mut self, max_field: usize) -> Result<Arrival, DecodeError> {

@@ -236,7 +236,8 @@ impl Core {
         }
         self.links.flush(&mut self.output.links);
         self.report();
-        std::mem::take(&mut self.output)
+        let disk = Vec::with_capacity(self.output.disk.len());
+        std::mem::replace(&mut self.output, Output { disk, ..Output::default() })
     }
 
     /// Takes our clients' requests to the leader, and as the leader turns all requests into proposals.
@@ -369,7 +370,8 @@ impl Core {
         let mut commits = std::mem::take(&mut self.commits);
         self.totals.commits += commits.len() as u64;
         self.change_view(|core, view| {
-            commits.drain(..).for_each(|record| core.apply(&record, &mut view.tree));
+            let is_watched = core.board.is_watched();
+            commits.drain(..).for_each(|record| core.apply(&record, &mut view.tree, is_watched));
             if let Some(snapshot) = core.snapshots.take_if_due(&view.tree) {
                 core.output.disk.push(Op::Roll);
                 core.output.snapshot = Some(snapshot);
@@ -381,12 +383,11 @@ impl Core {
         self.commits = commits;
     }
 
-    fn apply(&mut self, record: &Record, tree: &mut Tree) {
+    fn apply(&mut self, record: &Record, tree: &mut Tree, is_watched: bool) {
         let txn = transaction_of(record);
         let bulletin = &mut self.bulletin;
         let ours = self.relay.claim(&txn, tree, bulletin);
-        // Before the first term there are no clients, and the whole log may be passing.
-        let has_audience = self.relay.has_served();
+        let has_audience = is_watched || bulletin.sets_watches;
         tree.apply(&txn, &mut self.stats, |change| {
             if has_audience {
                 let path = bulletin.path(change.path);
@@ -408,8 +409,9 @@ impl Core {
     fn change_view<T>(&mut self, change: impl FnOnce(&mut Self, &mut View) -> T) -> T {
         let board = self.board.clone();
         let mut view = board.write();
+        let before = (view.service, view.generation);
         let result = change(self, &mut view);
-        board.post(&view, std::mem::take(&mut self.bulletin), &mut self.output.wake);
+        board.post(&view, self.bulletin.take(), before != (view.service, view.generation), &mut self.output.wake);
         result
     }
 

@@ -122,10 +122,6 @@ impl Relay {
         }
     }
 
-    pub fn has_served(&self) -> bool {
-        self.last_term.is_some()
-    }
-
     pub fn submit(&mut self, submission: Submission, bulletin: &mut Bulletin) {
         match submission {
             Submission::Connect { generation, .. } if generation != self.generation => {}
@@ -269,8 +265,7 @@ impl Relay {
                     return None;
                 }
                 if let Some(watch) = bulletin.reply(*connection, false, |out| tree.read(&read, identities, out)) {
-                    let path = bulletin.path(watch.path);
-                    bulletin.notices.push(Notice::Watch { connection: *connection, kind: watch.kind, path });
+                    bulletin.watch(*connection, watch);
                 }
             }
         }

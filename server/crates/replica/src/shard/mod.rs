@@ -21,7 +21,7 @@ use zabra_wire::client::Event;
 use self::connection::{Connection, Freshness, State};
 use self::leases::Leases;
 pub use self::survey::Client;
-use crate::board::{Service, View};
+use crate::board::{Interest, Service, View};
 use crate::messages::{Bulletin, Notice, Submission};
 use crate::{Board, ConnectionId, Settings, Traffic};
 
@@ -169,7 +169,7 @@ impl Shard {
         let board = self.commons.board.clone();
         let view = board.read();
         self.follow(&view);
-        for bulletin in board.collect(&view, self.index, !self.connections.is_empty()) {
+        for bulletin in board.collect(&view, self.index) {
             self.read_bulletin(&bulletin);
         }
         if now >= self.sweep_due {
@@ -187,6 +187,12 @@ impl Shard {
                 self.changed.push(id);
             }
         }
+        let interest = match (self.connections.len(), self.commons.watches.count()) {
+            (0, _) => Interest::Nothing,
+            (_, 0) => Interest::Service,
+            _ => Interest::Changes,
+        };
+        board.declare(&view, self.index, interest);
         drop(view);
         self.report_traffic();
         board.submit(&mut self.commons.submissions)
