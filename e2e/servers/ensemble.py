@@ -20,6 +20,7 @@ E2E = Path(__file__).resolve().parent.parent
 HOST = "127.0.0.1"
 TOKEN = "test-token"
 SUPER_USER = "super:test"
+QUICK_JVM = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 SETTINGS = {
     "tickTime": "500",
     "initLimit": "40",
@@ -59,7 +60,7 @@ def java(release: str = "3.9") -> list[str]:
     class_path = subprocess.run(
         [E2E / "apache-zookeeper", release], check=True, stdout=subprocess.PIPE, text=True
     ).stdout
-    return ["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", class_path.strip()]
+    return ["java", *QUICK_JVM, "-cp", class_path.strip()]
 
 
 def _free_ports() -> Iterator[int]:
@@ -86,6 +87,7 @@ class Server:
         self.log = self.home / "log"
         self.host = HOST
         self.launcher: list[str] = []
+        self.jvm_options = QUICK_JVM
         self.process: subprocess.Popen[bytes] | None = None
         self.data.mkdir(parents=True)
         (self.data / "myid").write_text(f"{myid}\n")
@@ -120,7 +122,8 @@ class Server:
         else:
             main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
             release = "3.8" if self.kind == "apache-3.8" else "3.9"
-            command = [*java(release), "-Dzookeeper.admin.enableServer=false", *self.java_properties(), main]
+            jvm = ["java", *self.jvm_options, "-cp", java(release)[-1]]
+            command = [*jvm, "-Dzookeeper.admin.enableServer=false", *self.java_properties(), main]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen([*self.launcher, *command, self.config], stdout=log, stderr=log)
 
