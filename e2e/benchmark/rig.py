@@ -28,12 +28,14 @@ def generator() -> Path:
 @contextlib.contextmanager
 def ensemble(kind: Kind, size: int = 3, heap: str = "4g") -> Iterator[Ensemble]:
     generator()
-    with tempfile.TemporaryDirectory() as directory:
-        with contextlib.closing(Ensemble(Path(directory), [kind] * size, [], SETTINGS)) as made:
-            for server in made.servers:
-                server.jvm_options = [f"-Xmx{heap}"]
-            made.start()
-            yield made
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        contextlib.closing(Ensemble(Path(directory), [kind] * size, [], SETTINGS)) as made,
+    ):
+        for server in made.servers:
+            server.jvm_options = [f"-Xmx{heap}"]
+        made.start()
+        yield made
 
 
 def start_load(servers: Sequence[Server] | str, arguments: str) -> subprocess.Popen[str]:
