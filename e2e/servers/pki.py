@@ -22,7 +22,7 @@ class Holder:
     def fingerprint(self) -> str:
         return hashlib.sha256(ssl.PEM_cert_to_DER_cert(self.certificate.read_text())).hexdigest()
 
-    def store(self, kind: str) -> Path:
+    def store(self, kind: str, password: str = PASSWORD) -> Path:
         """A key store: `pem`, `encrypted.pem`, `p12` or `jks`."""
         path = self.key.with_suffix(f".{kind}")
         if kind == "pem":
@@ -32,7 +32,7 @@ class Holder:
             path.write_text(path.read_text() + self.certificate.read_text())
         elif kind == "p12":
             files: list[str | Path] = ["-in", self.certificate, "-inkey", self.key, "-out", path]
-            run("openssl", "pkcs12", "-export", *files, "-passout", f"pass:{PASSWORD}")
+            run("openssl", "pkcs12", "-export", *files, "-passout", f"pass:{password}")
         else:
             source: list[str | Path] = ["-srckeystore", self.store("p12"), "-srcstorepass", PASSWORD]
             run(

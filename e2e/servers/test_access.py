@@ -9,7 +9,7 @@ from kazoo.exceptions import NoAuthError
 from kazoo.security import make_acl
 
 from . import raw
-from .ensemble import eventually
+from .ensemble import TOKEN, eventually
 from .raw import Raw
 
 AUTH, SASL, AUTH_FAILED, AUTH_REQUIRED = 100, 102, -115, -124
@@ -104,3 +104,9 @@ def test_an_ensemble_that_began_with_apache_keeps_the_formula_until_told(make):
     after = Raw(ensemble.start())
     assert after.password != guessed(after).password
     assert all(eventually(lambda old=old: Raw(server, resume=old).timeout) for old in (before, during))
+
+
+def test_the_admin_token_can_be_replaced_while_the_server_runs(one):
+    (one[1].home / "token").write_text("another\n")
+    bounds = {"generation": 1, "minMs": 1000, "maxMs": 2000}
+    assert [one[1].http("/session-bounds", bounds, token)[0] for token in (TOKEN, "another")] == [401, 204]

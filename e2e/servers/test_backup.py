@@ -10,6 +10,7 @@ from kazoo.security import make_digest_acl
 from .cli import files, zabra
 from .ensemble import HOST, eventually
 from .raw import Raw, create
+from .test_access import guessed
 from .test_admin import change
 
 MANAGED = {"zabra.ensembleId": "new", "standaloneEnabled": "false", "reconfigEnabled": "true"}
@@ -198,3 +199,32 @@ def test_apaches_snapshot_is_a_backup_and_apache_starts_on_a_restored_directory(
     zabra(copy[1], "restore", "--offline", stdin=backup)
     copy.start()
     assert copy.client().get("/n")[0] == b"data"
+
+
+def test_a_restore_does_not_erase_a_survivors_data_unasked(make, one):
+    backup = zabra(one[1], "backup").stdout
+    ensemble = make("zabra", "zabra", "zabra")
+    for server in ensemble.servers:
+        server.host = f"127.0.0.{server.myid}"
+        server.admin_port = ensemble[1].admin_port
+    for server in ensemble.servers:
+        server.configure(ensemble.servers, {"admin.serverAddress": server.host})
+    ensemble.start()
+    ensemble.client(ensemble[3]).create("/newer")
+    for lost in ensemble.servers[:2]:
+        lost.stop()
+        lost.wipe()
+    eventually(lambda: not ensemble[3].mode())
+    refusal = zabra(ensemble[1], "restore", "--offline", stdin=backup, code=6).stderr
+    assert b"Server 3 has more data" in refusal and b"Server 2 does not answer" in refusal
+    zabra(ensemble[1], "restore", "--offline", "--accept-data-loss", stdin=backup)
+
+
+def test_a_restored_ensemble_has_secret_passwords_whatever_its_source_had(make):
+    source = make("zabra", **{"zabra.secretSessionPasswords": "false"})
+    session = Raw(source.start())
+    assert session.password == guessed(session).password
+    copy = make("zabra")
+    zabra(copy[1], "restore", "--offline", stdin=zabra(source[1], "backup").stdout)
+    session = Raw(copy.start())
+    assert session.password != guessed(session).password

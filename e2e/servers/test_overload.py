@@ -1,6 +1,7 @@
 """Clients and peers that ask too much. Each server runs under a memory cap, so unbounded growth kills it."""
 
 import contextlib
+import os
 import resource
 import signal
 import socket
@@ -144,3 +145,12 @@ def test_a_client_that_reads_its_backlog_slowly_is_alive(one):
     for _ in range(100):
         time.sleep(0.04)
         assert client.reply().data() == MEGABYTE
+
+
+def test_idle_http_connections_cannot_use_up_the_servers_files(one):
+    server = one[1]
+    with contextlib.ExitStack() as held:
+        for _ in range(600):
+            held.enter_context(socket.create_connection((HOST, server.admin_port), 30))
+        assert server.http("/livez")[0] == 200
+        assert len(os.listdir(f"/proc/{server.process.pid}/fd")) < 330

@@ -108,6 +108,22 @@ def test_the_authority_is_replaced_without_a_restart(make, authority, tmp_path):
     ensemble.client(ensemble.leader()).create("/after")
 
 
+def test_a_store_is_renewed_together_with_its_password(make, authority, tmp_path):
+    store, password = tmp_path / "own.p12", tmp_path / "password"
+    files = {
+        "keyStore.location": store,
+        "keyStore.passwordPath": password,
+        "trustStore.location": authority.certificate,
+    }
+    ensemble = make("zabra", "zabra", sslQuorum="true", **{f"ssl.quorum.{key}": path for key, path in files.items()})
+    for name in ("first", "second"):
+        holder = pki.issue(authority, name)
+        store.write_bytes(holder.store("p12", name).read_bytes())
+        password.write_text(f"{name}\r\n")
+        ensemble.start()
+        eventually(lambda own=holder: ensemble[1].status()["peerCertificates"]["own"] == own.fingerprint())
+
+
 def test_a_large_snapshot_and_large_replies_pass_through_tls(make, authority):
     ensemble = make("zabra", "zabra", "zabra", **peer_tls(pki.issue(authority, "member"), authority))
     client = ensemble.client(ensemble.start())

@@ -90,7 +90,10 @@ pub fn prepare(config: &Config, volume: &Volume, order: Order) -> Result<Tree> {
         Order::Rebuild { .. } => history.tree,
         Order::Restore => {
             let seal = copy_backup(File::open(upload(volume))?, io::sink())?;
-            read_backup(&upload(volume), seal)?
+            let mut tree = read_backup(&upload(volume), seal)?;
+            // Whoever wrote the backup, this ensemble is ours, and none of its old sessions is left.
+            tree.begin_secret_passwords();
+            tree
         }
     };
     let now = clock::now().unix_ms;

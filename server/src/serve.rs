@@ -144,11 +144,11 @@ async fn start(
 
 async fn serve_http(server: &Arc<Server>) -> Result<()> {
     if let Some(address) = &server.config.admin.metrics_address {
-        tokio::spawn(axum::serve(net::bind(address).await?, admin::metrics_router(server.clone())).into_future());
+        tokio::spawn(net::serve_http(net::bind(address).await?, admin::metrics_router(server.clone())));
     }
     let Some(address) = &server.config.admin.address else { return Ok(()) };
     match net::bind(address).await {
-        Ok(listener) => drop(tokio::spawn(axum::serve(listener, admin::router(server.clone())).into_future())),
+        Ok(listener) => drop(tokio::spawn(net::serve_http(listener, admin::router(server.clone())))),
         Err(error) if server.config.admin.is_required => return Err(error),
         Err(error) => warn!("running without HTTP, for which admin.serverPort can name another port: {error:#}"),
     }

@@ -51,12 +51,12 @@ fn probe(passes: bool, server: &Server) -> (StatusCode, String) {
 pub fn has_token(server: &Server, headers: &HeaderMap) -> bool {
     let offered = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
     offered
-        .zip(server.config.admin.token.as_ref())
+        .and_then(|offered| Some((offered, server.config.admin.token()?)))
         .is_some_and(|(offered, token)| constant_time_eq(offered, token.as_bytes()))
 }
 
 async fn require_token(State(server): Shared, request: Request, next: Next) -> Response {
-    if server.config.admin.token.is_none() {
+    if server.config.admin.token_file.is_none() {
         (StatusCode::FORBIDDEN, "this call needs zabra.adminTokenFile in zoo.cfg\n").into_response()
     } else if has_token(&server, request.headers()) {
         next.run(request).await

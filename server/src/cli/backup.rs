@@ -58,7 +58,9 @@ impl Backup {
 /// Only its owner may read the file, since it holds every node whatever its ACL.
 fn save(source: impl Read, path: &Path) -> Result<Seal> {
     // A device or a pipe is written to, never replaced.
-    if path.metadata().is_ok_and(|found| !found.is_file()) || path.starts_with("/dev") {
+    if path.metadata().is_ok_and(|found| !found.is_file())
+        || ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|stream| path.starts_with(stream))
+    {
         return Ok(copy_backup(source, File::create(path)?)?);
     }
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;

@@ -28,6 +28,9 @@ const RESTART_TIME: Duration = Duration::from_secs(20);
 pub struct Restore {
     /// From `zabra backup` [default: standard input]
     file: Option<PathBuf>,
+    /// Go on although another member still has data, which it then loses
+    #[arg(long)]
+    accept_data_loss: bool,
     /// Write the data directory of a stopped server
     #[arg(long, conflicts_with = "admin")]
     offline: bool,
@@ -58,6 +61,11 @@ impl Restore {
         };
         let progress = Progress::start("restoring", "bytes");
         let subject = Subject::find(&self.target, self.offline, |_| Order::Restore)?;
+        if subject.others_have_more && !self.accept_data_loss {
+            return Err(Exit::Conflict.because(
+                "a restore would erase that data: keep it with `zabra rebuild` there, or add --accept-data-loss",
+            ));
+        }
         match &subject.reach {
             Reach::Running(api, _) => api.restore(progress.reading(backup))?,
             Reach::Stopped(_, volume) => refound::receive(volume, progress.reading(backup)).map_err(Exit::if_damage)?,
@@ -94,6 +102,7 @@ struct Subject {
     reach: Reach,
     order: Order,
     last: Zxid,
+    others_have_more: bool,
 }
 
 impl Subject {
@@ -121,7 +130,12 @@ impl Subject {
         };
         let order = order(last);
         refound::check(order, last).map_err(|cause| Exit::Conflict.because(cause))?;
-        for (id, other) in members::survey(&members, id, admin_port) {
+        let others = members::survey(&members, id, admin_port);
+        for silent in members.keys().filter(|member| **member != id && !others.contains_key(member)) {
+            output::note(format_args!("Server {silent} does not answer. Any data that it has will be replaced."));
+        }
+        let others_have_more = others.values().any(|other| Zxid(other.last_logged) > last);
+        for (id, other) in others {
             if other.role.is_serving() {
                 return Err(has_a_quorum(id));
             }
@@ -129,7 +143,7 @@ impl Subject {
                 output::note(format_args!("Server {id} has more data, up to zxid {}.", Zxid(other.last_logged)));
             }
         }
-        Ok(Self { reach, order, last })
+        Ok(Self { reach, order, last, others_have_more })
     }
 
     fn finish(self) -> Result<()> {

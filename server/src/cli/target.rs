@@ -50,8 +50,8 @@ impl Admin {
             return Ok(Api::new(address.clone(), token));
         }
         let admin = self.local.config()?.admin;
-        let address = admin.address.ok_or_else(|| Exit::Usage.because("zoo.cfg turns the HTTP port off"))?;
-        Ok(Api::new(reach(address, None), token.or(admin.token)))
+        let address = admin.address.clone().ok_or_else(|| Exit::Usage.because("zoo.cfg turns the HTTP port off"))?;
+        Ok(Api::new(reach(address, None), token.or_else(|| admin.token())))
     }
 }
 

@@ -25,7 +25,8 @@ pub use self::dynamic::record as record_membership;
 use self::members::Members;
 pub use self::members::read_id;
 pub use self::ports::ClientPort;
-use self::properties::{Properties, read_text};
+use self::properties::Properties;
+pub use self::properties::read_text;
 pub use self::tls::PeerTls;
 
 const WITHOUT_A_FILE: &str =
@@ -72,12 +73,17 @@ pub struct Admin {
     pub is_required: bool,
     /// Where Apache's Prometheus provider would listen.
     pub metrics_address: Option<Address>,
-    pub token: Option<String>,
+    pub token_file: Option<PathBuf>,
     /// `None` allows every word.
     four_letter_words: Option<Vec<String>>,
 }
 
 impl Admin {
+    /// Read each time, so that it can be replaced without a restart.
+    pub fn token(&self) -> Option<String> {
+        read_token(self.token_file.as_ref()?).ok()
+    }
+
     pub fn allows(&self, word: &str) -> bool {
         self.four_letter_words.as_ref().is_none_or(|words| words.iter().any(|allowed| allowed == word))
     }
@@ -212,10 +218,9 @@ fn read_admin(properties: &mut Properties, read_only: bool) -> Result<Admin> {
     let (host, port) =
         (ports::read_host(properties, "admin.serverAddress"), properties.number("admin.serverPort", 0, u16::MAX)?);
     let address = Address { host: host.unwrap_or(ANY_HOST.into()), port: port.unwrap_or(8080) };
-    let token = properties.text("zabra.adminTokenFile").map(|path| read_text(path.as_ref())).transpose();
-    let token = token.map_err(|cause| properties.error("zabra.adminTokenFile", format!("{cause:#}")))?;
-    if token.as_ref().is_some_and(|token| token.trim().is_empty()) {
-        return Err(properties.error("zabra.adminTokenFile", "the file is empty"));
+    let token_file = properties.text("zabra.adminTokenFile").map(PathBuf::from);
+    if let Some(Err(cause)) = token_file.as_deref().map(read_token) {
+        return Err(properties.error("zabra.adminTokenFile", format!("{cause:#}")));
     }
     let words = properties.text("4lw.commands.whitelist").unwrap_or("ruok,mntr,isro".into());
     let words: Vec<String> =
@@ -224,7 +229,13 @@ fn read_admin(properties: &mut Properties, read_only: bool) -> Result<Admin> {
         address: properties.flag("admin.enableServer")?.unwrap_or(true).then_some(address),
         is_required: port.is_some(),
         metrics_address: ports::read_metrics_address(properties)?,
-        token: token.map(|token| token.trim().into()),
+        token_file,
         four_letter_words: (!words.contains(&"*".into())).then_some(words),
     })
+}
+
+fn read_token(path: &Path) -> Result<String> {
+    let token = read_text(path)?.trim().to_owned();
+    anyhow::ensure!(!token.is_empty(), "the file is empty");
+    Ok(token)
 }

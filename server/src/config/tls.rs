@@ -7,9 +7,9 @@ use anyhow::Result;
 use rustls::crypto::ring::DEFAULT_CIPHER_SUITES;
 use rustls::version::{TLS12, TLS13};
 
-use super::properties::{Properties, read_text};
+use super::properties::Properties;
 use crate::net::Transport;
-use crate::tls::{ClientAuth, Format, Store, Tls, TlsSettings};
+use crate::tls::{ClientAuth, Format, Password, Store, Tls, TlsSettings};
 
 pub struct PeerTls {
     pub accepted: Transport,
@@ -117,12 +117,6 @@ fn read_store(properties: &mut Properties, name: &str) -> Result<Option<Store>> 
         }
     };
     let given = properties.text(&password_key).unwrap_or_default();
-    let password = match properties.text(&file_key) {
-        Some(file) => read_text(file.as_ref())
-            .map_err(|cause| properties.error(&file_key, format!("{cause:#}")))?
-            .trim_end_matches(['\r', '\n'])
-            .into(),
-        None => given,
-    };
+    let password = properties.text(&file_key).map_or(Password::Given(given), |file| Password::InFile(file.into()));
     Ok(Some(Store { key, path, format, password }))
 }

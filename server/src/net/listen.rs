@@ -10,6 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
@@ -24,10 +27,11 @@ use super::{CoreMessage, ShardMessage, Transport};
 use crate::config::{ClientPort, Config};
 use crate::mailbox::Mailbox;
 
-const MAX_PEER_HANDSHAKES: usize = 256;
+/// On each port: unfinished TLS handshakes of servers, or HTTP connections.
+const MAX_CALLERS: usize = 256;
 const BACKLOG: i32 = 4096;
 /// File descriptors that clients may not take: running out of them for the log would end the server.
-const RESERVED_FILES: u64 = 1792;
+const RESERVED_FILES: u64 = 2304;
 
 /// A wildcard takes both IPv4 and IPv6. A name that does not resolve yet is waited for.
 pub async fn bind(address: &Address) -> Result<TcpListener> {
@@ -70,30 +74,51 @@ async fn accept(listener: &TcpListener) -> (TcpStream, IpAddr) {
     }
 }
 
+/// Tasks for callers who have proved nothing. The oldest gives way, so that silent ones cannot keep others out.
+#[derive(Default)]
+struct Callers(VecDeque<JoinHandle<()>>);
+
+impl Callers {
+    async fn add(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.0.retain(|task| !task.is_finished());
+        if self.0.len() >= MAX_CALLERS
+            && let Some(oldest) = self.0.pop_front()
+        {
+            oldest.abort();
+            let _ = oldest.await;
+        }
+        self.0.push_back(tokio::spawn(task));
+    }
+}
+
+pub async fn serve_http(listener: TcpListener, router: axum::Router) {
+    let mut callers = Callers::default();
+    loop {
+        let (socket, service) = (TokioIo::new(accept(&listener).await.0), TowerToHyperService::new(router.clone()));
+        // With a timer, a connection that sends no request for 30 s is closed.
+        let connection = http1::Builder::new().timer(TokioTimer::new()).serve_connection(socket, service);
+        callers.add(async { drop(connection.await) }).await;
+    }
+}
+
 pub async fn accept_peers(listener: TcpListener, port: Port, transport: Transport, core: Mailbox<CoreMessage>) {
-    let complaints = Arc::<Complaints>::default();
-    let mut handshakes = VecDeque::<JoinHandle<()>>::new();
+    let (complaints, mut callers) = (Arc::<Complaints>::default(), Callers::default());
     loop {
         let (socket, from) = accept(&listener).await;
-        handshakes.retain(|handshake| !handshake.is_finished());
-        // The oldest gives way, so that callers who say nothing cannot keep members out.
-        if handshakes.len() >= MAX_PEER_HANDSHAKES {
-            handshakes.pop_front().inspect(|oldest| oldest.abort());
-        }
         let (transport, core, complaints) = (transport.clone(), core.clone(), complaints.clone());
-        handshakes.push_back(tokio::spawn(async move {
+        let handshake = async move {
             match transport.accept(socket).await {
                 Ok(stream) => {
-                    let certified = transport.tls().filter(|tls| tls.checks_hosts() && stream.has_tls()).map(|_| {
-                        let certificate = stream.certificate();
-                        Box::new(move |host: &str| certificate.as_ref().is_some_and(|shown| shown.is_valid_for(host)))
-                            as Certified
-                    });
-                    core.send(CoreMessage::Accepted(port, stream, certified));
+                    let is_checked = stream.has_tls() && transport.tls().is_some_and(|tls| tls.checks_hosts());
+                    let shown = stream.certificate();
+                    let certified: Certified =
+                        Box::new(move |host| shown.as_ref().is_some_and(|shown| shown.is_valid_for(host)));
+                    core.send(CoreMessage::Accepted(port, stream, is_checked.then_some(certified)));
                 }
                 Err(error) => complaints.warn(format_args!("refusing {from} as a server: {error}")),
             }
-        }));
+        };
+        callers.add(handshake).await;
     }
 }
 

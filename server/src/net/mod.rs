@@ -11,6 +11,6 @@ mod stream;
 
 pub use self::clients::{ShardMessage, ShardThread};
 pub use self::dial::Dialler;
-pub use self::listen::{Doorman, accept_peers, bind};
+pub use self::listen::{Doorman, accept_peers, bind, serve_http};
 pub use self::peers::{CoreMessage, CoreThread};
 pub use self::stream::Transport;

@@ -17,7 +17,8 @@ use tracing::{info, warn};
 use zabra_admin::Certificates;
 
 pub use self::certificate::Certificate;
-pub use self::stores::{Format, Store};
+use self::stores::Sealed;
+pub use self::stores::{Format, Password, Store};
 use self::trust::Trust;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
@@ -56,9 +57,9 @@ pub struct Credentials {
 
 #[derive(PartialEq, Eq)]
 struct Files {
-    key_store: Vec<u8>,
-    private_key: Option<Vec<u8>>,
-    trust_store: Option<Vec<u8>>,
+    key_store: Sealed,
+    private_key: Option<Sealed>,
+    trust_store: Option<Sealed>,
 }
 
 impl Tls {

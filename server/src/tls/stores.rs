@@ -7,6 +7,8 @@ use p12_keystore::{KeyStoreEntry, Pkcs12ImportPolicy};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 
+use crate::config::read_text;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Pem,
@@ -19,8 +21,18 @@ pub struct Store {
     pub key: String,
     pub path: PathBuf,
     pub format: Format,
-    pub password: String,
+    pub password: Password,
 }
+
+#[derive(Clone)]
+pub enum Password {
+    Given(String),
+    InFile(PathBuf),
+}
+
+/// A store's bytes and its password, as they were at one time.
+#[derive(PartialEq, Eq)]
+pub(super) struct Sealed(Vec<u8>, String);
 
 #[derive(Default)]
 struct Contents {
@@ -34,20 +46,26 @@ impl Store {
         format!("{}: {}", self.key, self.path.display())
     }
 
-    pub(super) fn read(&self) -> Result<Vec<u8>> {
-        std::fs::read(&self.path).with_context(|| self.name())
+    pub(super) fn read(&self) -> Result<Sealed> {
+        let password = match &self.password {
+            Password::Given(password) => password.clone(),
+            Password::InFile(path) => {
+                read_text(path).with_context(|| self.name())?.trim_end_matches(['\r', '\n']).into()
+            }
+        };
+        Ok(Sealed(std::fs::read(&self.path).with_context(|| self.name())?, password))
     }
 
-    pub(super) fn private_key(&self, bytes: &[u8]) -> Result<PrivateKeyDer<'static>> {
-        self.open(bytes)?.key.with_context(|| format!("{} holds no private key", self.name()))
+    pub(super) fn private_key(&self, sealed: &Sealed) -> Result<PrivateKeyDer<'static>> {
+        self.open(sealed)?.key.with_context(|| format!("{} holds no private key", self.name()))
     }
 
-    pub(super) fn chain(&self, bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-        self.some(self.open(bytes)?.chain)
+    pub(super) fn chain(&self, sealed: &Sealed) -> Result<Vec<CertificateDer<'static>>> {
+        self.some(self.open(sealed)?.chain)
     }
 
-    pub(super) fn trusted(&self, bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-        self.some(self.open(bytes)?.trusted)
+    pub(super) fn trusted(&self, sealed: &Sealed) -> Result<Vec<CertificateDer<'static>>> {
+        self.some(self.open(sealed)?.trusted)
     }
 
     fn some(&self, certificates: Vec<CertificateDer<'static>>) -> Result<Vec<CertificateDer<'static>>> {
@@ -55,12 +73,12 @@ impl Store {
         Ok(certificates)
     }
 
-    fn open(&self, bytes: &[u8]) -> Result<Contents> {
+    fn open(&self, Sealed(bytes, password): &Sealed) -> Result<Contents> {
         let contents = match self.format {
-            Format::Pem => open_pem(&encoding_rs::UTF_8.decode(bytes).0, &self.password),
+            Format::Pem => open_pem(&encoding_rs::UTF_8.decode(bytes).0, password),
             // keytool has written PKCS12 since Java 9, whatever the file's name, and Java reads either as the other.
-            _ if bytes.starts_with(&[0xfe, 0xed, 0xfe, 0xed]) => open_jks(bytes, self.password.as_bytes()),
-            _ => open_pkcs12(bytes, &self.password),
+            _ if bytes.starts_with(&[0xfe, 0xed, 0xfe, 0xed]) => open_jks(bytes, password.as_bytes()),
+            _ => open_pkcs12(bytes, password),
         };
         contents.with_context(|| format!("{} has another password or format, or is damaged", self.name()))
     }

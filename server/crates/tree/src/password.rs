@@ -65,6 +65,10 @@ impl Tree {
         self.has_had_secret_passwords
     }
 
+    pub fn begin_secret_passwords(&mut self) {
+        self.has_had_secret_passwords = true;
+    }
+
     /// `None` if the session is not open.
     pub fn is_password(&self, session: SessionId, offered: &[u8]) -> Option<bool> {
         self.sessions.contains_key(&session).then(|| match self.password_hashes.get(&session) {

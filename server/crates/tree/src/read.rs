@@ -39,6 +39,17 @@ impl Tree {
         identities: &[Identity],
         out: &mut Vec<u8>,
     ) -> Result<(), ErrorCode> {
+        // First, so that the usual way of asking for too much costs no memory at all.
+        let (mut items, mut data) = (*input, 0);
+        while let (Ok(MultiHeader { op, done: false, .. }), Ok(path), Ok::<bool, _>(_watch)) =
+            (items.get(), items.get(), items.get())
+        {
+            if data > MAX_MULTI_READ {
+                return Err(ErrorCode::BAD_ARGUMENTS);
+            }
+            data +=
+                self.readable(path, identities).ok().filter(|_| op == OpCode::GET_DATA).map_or(0, Node::data_length);
+        }
         let start = out.len();
         while let MultiHeader { op, done: false, .. } = input.get()? {
             if !matches!(op, OpCode::GET_DATA | OpCode::GET_CHILDREN) {
