@@ -38,14 +38,21 @@ spec:
         properties:
           spec:
             default:
+              awaitRestore: false
+              clients:
+                requireAuthentication: false
               initLimit: 10
               limits:
                 connections: 0
                 connectionsPerAddress: 60
                 requestBytes: 1048575
+              log:
+                format: Text
+                level: Info
               observers:
                 replicas: 0
               paused: false
+              peers: {}
               placement: {}
               pod: {}
               replicas: 3
@@ -62,6 +69,69 @@ spec:
               tickTime: 2s
             description: The ensemble that is wanted. Every field is optional.
             properties:
+              awaitRestore:
+                default: false
+                description: |-
+                  While true, a new ensemble is not founded empty: it waits for `zabra restore` in its first pod.
+                  It has no effect on one that has been founded.
+                type: boolean
+              clients:
+                default:
+                  requireAuthentication: false
+                description: TLS and authentication for clients. By default there is neither.
+                properties:
+                  requireAuthentication:
+                    default: false
+                    description: >-
+                      Closes the session of a client that has proved who it is neither by SASL nor by
+                      a certificate.
+                    type: boolean
+                  sasl:
+                    description: >-
+                      Offers SASL DIGEST-MD5. The Secret's key jaas.conf holds a JAAS file with a
+                      Server section.
+                    nullable: true
+                    properties:
+                      secretName:
+                        description: A Secret in this namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - secretName
+                    type: object
+                  tls:
+                    description: Serves clients over TLS, on port 2281.
+                    nullable: true
+                    properties:
+                      allowPlaintext:
+                        default: false
+                        description: Keeps port 2181 open too, as while clients move to TLS.
+                        type: boolean
+                      clientCertificates:
+                        default: None
+                        description: >-
+                          Whether clients show a certificate from an authority in ca.crt. Its subject is
+                          their id in the x509 scheme.
+                        enum:
+                        - None
+                        - Optional
+                        - Required
+                        type: string
+                      secretName:
+                        description: >-
+                          A Secret with tls.crt and tls.key, and with ca.crt if clients show
+                          certificates. Renewing it needs no restart.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - secretName
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: "requireAuthentication would lock every client out: set sasl, or tls.clientCertificates"
+                  rule: "!self.requireAuthentication || has(self.sasl) || has(self.tls) && self.tls.clientCertificates != 'None'"
               clusterDomain:
                 description: |-
                   The Kubernetes cluster's DNS domain, such as cluster.local. It completes the names in status.connectionString,
@@ -93,6 +163,8 @@ spec:
                   rule: "!self.exists(key, key.matches('^(server[.].*|version|admin[.].*|zabra[.](firstId|ensembleId|adminTokenFile|generation)|data(Log)?Dir|clientPort(Address)?|peerType|dynamicConfigFile|(reconfig|standalone)Enabled|quorumListenOnAllIPs)$'))"
                 - message: "zoo.cfg is kept in a ConfigMap, which is no place for a secret: remove the key"
                   rule: "!self.exists(key, key.matches('(?i)password$|superDigest$'))"
+                - message: use the spec's clients and peers
+                  rule: "!self.exists(key, key.matches('^((zabra[.])?ssl.*|secureClientPort.*|(client[.])?portUnification|zabra[.]plaintextClients|java[.]security[.].*|enforce[.]auth[.].*|requireClientAuthScheme|sessionRequireClientSASLAuth|skipACL)$'))"
               image:
                 description: >-
                   The server's image. By default, the one that the operator offered when the
@@ -151,6 +223,280 @@ spec:
                     maximum: 536870912.0
                     minimum: 1024.0
                     type: integer
+                type: object
+              log:
+                default:
+                  format: Text
+                  level: Info
+                description: What the servers log.
+                properties:
+                  format:
+                    default: Text
+                    description: Lines of text, or one JSON object on each line.
+                    enum:
+                    - Text
+                    - JSON
+                    type: string
+                  level:
+                    default: Info
+                    description: The least severe that is logged.
+                    enum:
+                    - Debug
+                    - Info
+                    - Warn
+                    type: string
+                type: object
+              networkPolicy:
+                description: >-
+                  If present, even empty, a NetworkPolicy lets in only peers, the operator, and
+                  those named here.
+                nullable: true
+                properties:
+                  clients:
+                    description: Who may reach the client ports. By default, every pod of this namespace.
+                    items:
+                      description: >-
+                        NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain
+                        combinations of fields are allowed
+                      properties:
+                        ipBlock:
+                          description: >-
+                            ipBlock defines policy on a particular IPBlock. If this field is set then
+                            neither of the other fields can be.
+                          properties:
+                            cidr:
+                              description: >-
+                                cidr is a string representing the IPBlock Valid examples are "192.168.1.0/24"
+                                or "2001:db8::/64"
+                              type: string
+                            except:
+                              description: >-
+                                except is a slice of CIDRs that should not be included within an IPBlock Valid
+                                examples are "192.168.1.0/24" or "2001:db8::/64" Except values will be rejected
+                                if they are outside the cidr range
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cidr
+                          type: object
+                        namespaceSelector:
+                          description: |-
+                            namespaceSelector selects namespaces using cluster-scoped labels. This field follows standard label selector semantics; if present but empty, it selects all namespaces.
+
+                            If podSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the namespaces selected by namespaceSelector. Otherwise it selects all pods in the namespaces selected by namespaceSelector.
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                        podSelector:
+                          description: |-
+                            podSelector is a label selector which selects pods. This field follows standard label selector semantics; if present but empty, it selects all pods.
+
+                            If namespaceSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the Namespaces selected by NamespaceSelector. Otherwise it selects the pods matching podSelector in the policy's own namespace.
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                      type: object
+                    nullable: true
+                    type: array
+                  monitoring:
+                    description: Who besides the operator may reach port 8080, which has the metrics.
+                    items:
+                      description: >-
+                        NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain
+                        combinations of fields are allowed
+                      properties:
+                        ipBlock:
+                          description: >-
+                            ipBlock defines policy on a particular IPBlock. If this field is set then
+                            neither of the other fields can be.
+                          properties:
+                            cidr:
+                              description: >-
+                                cidr is a string representing the IPBlock Valid examples are "192.168.1.0/24"
+                                or "2001:db8::/64"
+                              type: string
+                            except:
+                              description: >-
+                                except is a slice of CIDRs that should not be included within an IPBlock Valid
+                                examples are "192.168.1.0/24" or "2001:db8::/64" Except values will be rejected
+                                if they are outside the cidr range
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cidr
+                          type: object
+                        namespaceSelector:
+                          description: |-
+                            namespaceSelector selects namespaces using cluster-scoped labels. This field follows standard label selector semantics; if present but empty, it selects all namespaces.
+
+                            If podSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the namespaces selected by namespaceSelector. Otherwise it selects all pods in the namespaces selected by namespaceSelector.
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                        podSelector:
+                          description: |-
+                            podSelector is a label selector which selects pods. This field follows standard label selector semantics; if present but empty, it selects all pods.
+
+                            If namespaceSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the Namespaces selected by NamespaceSelector. Otherwise it selects the pods matching podSelector in the policy's own namespace.
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                      type: object
+                    type: array
                 type: object
               observers:
                 default:
@@ -1188,6 +1534,25 @@ spec:
                 default: false
                 description: While true, the operator only reports. The servers keep running.
                 type: boolean
+              peers:
+                default: {}
+                description: How the servers know one another. They always use mutual TLS.
+                properties:
+                  tls:
+                    description: |-
+                      A certificate to use in place of one that the operator issues. The Secret holds tls.crt, tls.key and ca.crt.
+                      The certificate needs server auth and client auth, and the names NAME-0.NAMESPACE.svc to NAME-8.NAMESPACE.svc.
+                    nullable: true
+                    properties:
+                      secretName:
+                        description: A Secret in this namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - secretName
+                    type: object
+                type: object
               placement:
                 default: {}
                 description: Where the servers run.
@@ -2622,7 +2987,9 @@ spec:
                 x-kubernetes-list-type: map
               connectionString:
                 default: ""
-                description: The voters' stable addresses, for clients inside the Kubernetes cluster.
+                description: >-
+                  The voters' stable addresses, for clients inside the Kubernetes cluster. With
+                  the TLS port, if it is the only one.
                 type: string
               image:
                 description: The image that a new pod gets.
@@ -2679,6 +3046,24 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              peerCertificate:
+                description: The certificate with which the servers know one another.
+                nullable: true
+                properties:
+                  expires:
+                    description: When it expires, if the operator issued it.
+                    nullable: true
+                    type: string
+                  fingerprint:
+                    description: Its SHA-256.
+                    type: string
+                  renewal:
+                    description: What its renewal is waiting for. Absent unless one is under way.
+                    nullable: true
+                    type: string
+                required:
+                - fingerprint
+                type: object
               readyObservers:
                 default: 0
                 description: The number of observers that serve clients.

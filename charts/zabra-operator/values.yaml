@@ -17,6 +17,17 @@ replicas: 1
 
 # A tracing filter, such as `debug` or `info,kube=debug`.
 logLevel: info
+# text or json.
+logFormat: text
+
+# Objects for the Prometheus Operator, whose CRDs must be installed.
+monitoring:
+  # One for the operator, and one for every server.
+  podMonitors: false
+  # The rules in alerts.yaml.
+  alerts: false
+  # Labels by which your Prometheus selects them.
+  labels: {}
 
 # The rest applies to the operator's own pod.
 resources:

@@ -9,7 +9,7 @@ import pytest
 
 from .ensemble import Ensemble
 from .installation import Operator
-from .kube import E2E, CommandFailed, Namespace, cluster, network_namespace, new_namespace, run
+from .kube import E2E, CommandFailed, cluster, network_namespace, new_namespace, run
 
 
 @pytest.fixture(scope="session")
@@ -21,12 +21,12 @@ def archives():
 
 
 @pytest.fixture(scope="session")
-def operator(archives):
+def operator(archives, tmp_path_factory):
     try:
         cluster("up", timeout=None)
         network_namespace()
         cluster("load", *archives)
-        operator = Operator(Namespace("zabra-system"))
+        operator = Operator.packaged_in(tmp_path_factory.mktemp("chart"))
         operator.namespace.create()
         operator.install()
         yield operator

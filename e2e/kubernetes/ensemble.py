@@ -1,6 +1,5 @@
 """A ZookeeperCluster under test, and the ways in which users reach it."""
 
-import base64
 import http.client
 import json
 import socket
@@ -12,7 +11,7 @@ from typing import Any
 
 from kazoo.client import KazooClient
 
-from .kube import Json, Namespace, cluster_network, eventually
+from .kube import Json, Namespace, address, cluster_network, eventually
 
 
 def manifest(name: str, **spec: Any) -> Json:
@@ -71,8 +70,13 @@ class Ensemble:
         return [event["message"] for event in self.namespace.get("events", about)["items"]]
 
     def record(self) -> dict[str, str]:
-        data = self.namespace.get("secret", f"{self.name}-ensemble")["data"]
-        return {key: base64.b64decode(value).decode() for key, value in data.items()}
+        return self.namespace.secret(f"{self.name}-ensemble")
+
+    def in_role(self, role: str) -> str:
+        """Asks the servers, since the status may learn of a change of role 15 s late."""
+        return eventually(
+            f"a {role}", lambda: next((it for it in self.pods() if self.report(it)["role"] == role), None)
+        )
 
     def make_leader(self, pod: str) -> None:
         def leads() -> bool:
@@ -98,12 +102,12 @@ class Ensemble:
         self.namespace.crash(pod)
         self.await_pods(pod)
 
-    def wipe(self, pod: str) -> None:
-        """Replaces the pod's volume with an empty one."""
-        self.namespace.kubectl("delete", f"pvc/data-{pod}", f"pod/{pod}")
+    def wipe(self, *pods: str) -> None:
+        """Replaces the pods' volumes with empty ones."""
+        self.namespace.kubectl("delete", *(f"pvc/data-{pod}" for pod in pods), *(f"pod/{pod}" for pod in pods))
 
-    def service_address(self, service: str) -> str:
-        return f"{self.namespace.get('service', service)['spec']['clusterIP']}:2181"
+    def service_address(self, service: str, port: int = 2181) -> str:
+        return address(self.namespace.get("service", service)["spec"]["clusterIP"], port)
 
     def client_address(self) -> str:
         return self.service_address(f"{self.name}-client")
@@ -116,22 +120,25 @@ class Ensemble:
     def pod_ip(self, pod: str) -> str:
         return str(self.namespace.get("pod", pod)["status"]["podIP"])
 
+    def pod_address(self, pod: str, port: int = 2181) -> str:
+        return address(self.pod_ip(pod), port)
+
     @contextmanager
-    def client(self, hosts: str | None = None, timeout: float = 10) -> Iterator[KazooClient]:
+    def client(self, hosts: str | None = None, timeout: float = 10, **options: Any) -> Iterator[KazooClient]:
         """A kazoo session, by default through the client Service."""
         client = KazooClient(
-            hosts or self.client_address(), timeout, connection_retry={"max_tries": 200, "max_delay": 0.5}
+            hosts or self.client_address(), timeout, connection_retry={"max_tries": 200, "max_delay": 0.5}, **options
         )
-        with cluster_network():
-            client.start(timeout=30)
         try:
+            with cluster_network():
+                client.start(timeout=30)
             yield client
         finally:
             client.stop()
             client.close()
 
     def children_on(self, pod: str, path: str) -> set[str]:
-        with self.client(f"{self.pod_ip(pod)}:2181") as client:
+        with self.client(self.pod_address(pod)) as client:
             client.sync(path)
             return set(client.get_children(path))
 
@@ -151,8 +158,8 @@ class Ensemble:
         """The session timeout that the pod grants in a handshake."""
         request = struct.pack(">iqiqi16s?", 0, 0, asked_ms, 0, 16, bytes(16), False)
         close_session = struct.pack(">iii", 8, 1, -11)
-        address = (self.pod_ip(pod), 2181)
-        with cluster_network(), socket.create_connection(address, timeout=10) as connection:
+        server = (self.pod_ip(pod), 2181)
+        with cluster_network(), socket.create_connection(server, timeout=10) as connection:
             connection.sendall(struct.pack(">i", len(request)) + request)
             _length, _version, granted = struct.unpack(">iii", connection.recv(12, socket.MSG_WAITALL))
             connection.sendall(close_session)

@@ -8,16 +8,23 @@ from pathlib import Path
 from .kube import E2E, Namespace, cluster, eventually
 
 RELEASE = "zabra-operator"
+CHART = E2E.parent / "charts/zabra-operator"
 DEPLOYMENT = f"deployment/{RELEASE}"
 
 
 @dataclass
 class Operator:
     namespace: Namespace
+    package: Path
+
+    @classmethod
+    def packaged_in(cls, directory: Path) -> "Operator":
+        cluster("run", "helm", "package", CHART, "--destination", directory)
+        return cls(Namespace("zabra-system"), next(directory.glob("*.tgz")))
 
     def install(self, *values: str) -> None:
         settings = [f"--set={value}" for value in ("image.tag=dev", *values)]
-        self._helm("upgrade", "--install", RELEASE, E2E.parent / "charts/zabra-operator", *settings)
+        self._helm("upgrade", "--install", RELEASE, self.package, *settings)
 
     def uninstall(self) -> None:
         self._helm("uninstall", RELEASE)

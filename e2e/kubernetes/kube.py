@@ -1,5 +1,6 @@
 """The test cluster, as e2e/cluster offers it."""
 
+import base64
 import ctypes
 import functools
 import itertools
@@ -46,6 +47,10 @@ def eventually(what: str, probe: Callable[[], T | None], timeout: float = 90) ->
             raise TimeoutError(f"waited {timeout} s for {what}")
         time.sleep(0.25)
     return result
+
+
+def address(ip: str, port: int) -> str:
+    return f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
 
 
 @functools.cache
@@ -98,6 +103,12 @@ class Namespace:
     def get(self, *arguments: str) -> Json:
         found: Json = json.loads(self.kubectl("get", *arguments, "--output=json"))
         return found
+
+    def secret(self, name: str) -> dict[str, str]:
+        return {key: base64.b64decode(value).decode() for key, value in self.get("secret", name)["data"].items()}
+
+    def write_secret(self, name: str, files: dict[str, str]) -> None:
+        self.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files})
 
     def container(self, pod: str) -> Json:
         status: Json = self.get("pod", pod)["status"]["containerStatuses"][0]

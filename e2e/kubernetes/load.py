@@ -11,7 +11,7 @@ from kazoo.client import KazooClient
 from kazoo.exceptions import ConnectionLoss
 
 from .ensemble import Ensemble
-from .kube import eventually
+from .kube import address, eventually
 
 MAX_WRITES = 20_000
 
@@ -43,8 +43,8 @@ def writing(ensemble: Ensemble) -> Iterator[None]:
     addresses = ensemble.voter_addresses()
     writers, stop = [], threading.Event()
     with ExitStack() as stack:
-        for address in addresses.split(","):
-            client = stack.enter_context(ensemble.client(address, timeout=40))
+        for voter in addresses.split(","):
+            client = stack.enter_context(ensemble.client(voter, timeout=40))
             client.set_hosts(addresses)
             writers.append(Writer(client, client.create("/load-", sequence=True)))
             client.create(f"{writers[-1].parent}-alive", ephemeral=True)
@@ -68,7 +68,7 @@ def writing(ensemble: Ensemble) -> Iterator[None]:
 
     ensemble.await_ready()
     for name, pod in ensemble.pods().items():
-        with ensemble.client(f"{pod['status']['podIP']}:2181") as client:
+        with ensemble.client(address(pod["status"]["podIP"], 2181)) as client:
             client.sync("/")
             for writer in writers:
                 assert set(writer.acknowledged) <= set(client.get_children(writer.parent)), name

@@ -31,6 +31,8 @@ EVERYTHING = {
         "securityContext": {"runAsNonRoot": True, "fsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
     },
     "service": {"type": "NodePort", "annotations": {"example.org/internal": "true"}},
+    "log": {"format": "JSON", "level": "Warn"},
+    "networkPolicy": {"clients": []},
     "clusterDomain": "cluster.local",
 }
 
@@ -72,6 +74,7 @@ def test_claims_grow_and_nothing_restarts(running):
     assert running.uids() == before
 
 
+@pytest.mark.slow
 def test_volumes_go_with_the_resource_only_on_request(ensemble):
     for policy, left in [("Retain", 2), ("Delete", 0)]:
         for asked in ("Delete", policy):
@@ -93,8 +96,10 @@ def test_editing_a_cluster_ends_where_creating_it_would(namespace):
         lines = {key: [line for line in file.splitlines() if not line.startswith(own)] for key, file in files.items()}
         service = namespace.get("service", f"{name}-client")
         extras = [pod["metadata"]["labels"].get("team"), service["metadata"]["annotations"].get("example.org/internal")]
+        has_policy = any(policy.endswith(f"/{name}-ensemble") for policy in namespace.names("networkpolicies"))
         status = [ensemble.status()[field] for field in ("connectionString", "sessionTimeout")]
-        return json.loads(json.dumps([template, lines, service["spec"]["type"], extras, status]).replace(name, "NAME"))
+        parts = [template, lines, service["spec"]["type"], has_policy, extras, status]
+        return json.loads(json.dumps(parts).replace(name, "NAME"))
 
     edited, created = Ensemble(namespace, "edited"), Ensemble(namespace, "created")
     edited.apply(replicas=1)

@@ -7,9 +7,9 @@ from .kube import eventually
 from .load import writing
 
 
-@pytest.mark.parametrize("fault", [Ensemble.restart, Ensemble.crash], ids=["deleted", "killed"])
+@pytest.mark.parametrize("fault", [pytest.param(Ensemble.restart, marks=pytest.mark.slow), Ensemble.crash])
 def test_losing_the_leader_under_load_loses_no_write_and_no_session(running, fault):
-    leader = running.status()["leader"]
+    leader = running.in_role("leader")
     epoch = running.report(leader)["epoch"]
     with writing(running):
         fault(running, leader)
@@ -63,6 +63,7 @@ def test_servers_that_start_before_their_names_exist_join_with_no_restart(three,
     assert [three.namespace.container(pod)["restartCount"] for pod in pods] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_deleting_and_applying_the_resource_again_keeps_the_data(running):
     with running.client() as client:
         client.create("/kept", b"across resources")

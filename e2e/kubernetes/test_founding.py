@@ -39,6 +39,7 @@ def test_a_wiped_lone_voter_is_not_founded_again(lone, operator):
     assert founded["adminToken"] not in public
 
 
+@pytest.mark.slow
 def test_a_lost_secret_is_reported_and_can_be_written_again(lone):
     lost = lone.record()
     lone.namespace.kubectl("delete", "secret", "demo-ensemble")

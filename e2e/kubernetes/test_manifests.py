@@ -32,6 +32,9 @@ REJECTED = [
     (manifest("demo", config={"snapCount": "9\\"}), "no backslash"),
     (manifest("demo", config={"a\nskipACL": "yes"}), "a key may hold only"),
     (manifest("demo", pod={"labels": {"app.kubernetes.io/name": "mine"}}), "the operator sets app.kubernetes.io/name"),
+    (manifest("demo", config={"sslQuorum": "false"}), "use the spec's clients and peers"),
+    (manifest("demo", clients={"requireAuthentication": True}), "would lock every client out"),
+    (manifest("demo", clients={"sasl": {"secretName": "a\nskipACL=yes"}}), "spec.clients.sasl.secretName"),
     (manifest("demo", image=""), "spec.image"),
     (manifest(LONGEST_NAME + "n"), "at most 43 characters"),
     (manifest("my.demo"), "hold no dot"),
@@ -54,6 +57,7 @@ def test_the_examples_and_a_bare_name_are_accepted(namespace):
     assert len(accepted.splitlines()) == len(list(E2E.parent.glob("examples/*.yaml")))
 
 
+@pytest.mark.slow
 def test_a_taken_name_stalls_only_its_own_cluster(ensemble, namespace):
     namespace.kubectl("create", "service", "clusterip", "demo-client", "--tcp=80")
     theirs = namespace.get("service", "demo-client")
@@ -69,6 +73,7 @@ def test_a_taken_name_stalls_only_its_own_cluster(ensemble, namespace):
     ensemble.await_ready()
 
 
+@pytest.mark.slow
 def test_a_refused_write_is_quoted_and_retried(ensemble, namespace):
     namespace.kubectl("create", "quota", "tight", "--hard=services=1")
     ensemble.apply(replicas=1)

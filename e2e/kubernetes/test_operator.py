@@ -1,13 +1,16 @@
 """The operator's own life: upgrades, standbys, its reach, and its absence."""
 
+import json
+
 import pytest
 
 from .ensemble import Ensemble
 from .history import watching
-from .kube import eventually, new_namespace
+from .kube import E2E, cluster, eventually, new_namespace
 from .load import writing
 
 
+@pytest.mark.slow
 def test_reinstalling_it_with_another_default_image_changes_no_cluster(three, operator):
     before = three.uids()
     operator.uninstall()
@@ -72,3 +75,21 @@ def test_a_namespace_can_be_deleted_without_it(ensemble, operator):
     ensemble.await_ready()
     with operator.stopped():
         ensemble.namespace.kubectl("delete", "namespace", ensemble.namespace.name, "--timeout=2m")
+
+
+@pytest.mark.slow
+def test_one_generated_file_installs_it_where_nothing_was(ensemble, operator):
+    kubectl = operator.namespace.kubectl
+    manifest = cluster("run", E2E.parent / "charts/manifest", "--set=image.tag=dev,logFormat=json")
+    operator.uninstall()
+    kubectl("delete", "crd/zookeeperclusters.zabra.dev", f"namespace/{operator.namespace.name}")
+    try:
+        cluster("run", "kubectl", "apply", "--filename=-", stdin=manifest)
+        kubectl("wait", "--for=condition=Established", "crd/zookeeperclusters.zabra.dev")
+        ensemble.apply(replicas=1)
+        ensemble.await_ready()
+        assert "store a peer certificate" in [json.loads(line).get("step") for line in operator.logs().splitlines()]
+    finally:
+        cluster("run", "kubectl", "delete", "--filename=-", "--ignore-not-found", stdin=manifest)
+        operator.namespace.create()
+        operator.install()

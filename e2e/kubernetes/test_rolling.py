@@ -29,7 +29,7 @@ def drain_every_node_at_once(ensemble):
 
 
 def test_a_new_image_restarts_each_pod_once_and_changes_the_leader_once(running, second_image):
-    leader = running.status()["leader"]
+    leader = running.in_role("leader")
     epoch = running.report(leader)["epoch"]
     with writing(running), watching(running) as history:
         running.patch(image=second_image)
@@ -50,6 +50,7 @@ def test_rollout_restart_gives_one_roll_although_the_operator_is_killed(running,
     assert (sorted(history.stopped), history.most_voters_out()) == (PODS[:3], 1)
 
 
+@pytest.mark.slow
 def test_drains_and_a_roll_share_one_budget(running):
     with writing(running), watching(running) as history:
         running.patch(syncLimit=6)
@@ -72,6 +73,7 @@ def test_a_bad_image_stops_at_one_voter_and_a_revert_heals_it(three, operator):
     assert history.stopped == [history.stopped[0]] * 2
 
 
+@pytest.mark.slow
 def test_a_roll_waits_for_a_partitioned_node(running, operator):
     # The first node carries the tests' own traffic to Services.
     nodes = {name: pod["spec"]["nodeName"] for name, pod in running.pods().items() if "observer" not in name}
@@ -84,7 +86,7 @@ def test_a_roll_waits_for_a_partitioned_node(running, operator):
         try:
             running.namespace.kubectl("rollout", "restart", "statefulset/demo")
             eventually("a new leader", lambda: any(running.report(pod)["role"] == "leader" for pod in others))
-            with running.client(f"{running.pod_ip(others[0])}:2181") as client:
+            with running.client(running.pod_address(others[0])) as client:
                 client.create("/during-the-partition")
             running.await_state("Restarting", mentioning=f"{leader} does not answer")
             assert history.stopped == []

@@ -50,7 +50,7 @@ def test_kazoo_reads_writes_and_watches_through_the_service(running):
 
 def test_every_member_takes_writes_and_sees_the_others(running):
     for count, pod in enumerate(MYIDS, start=1):
-        with running.client(f"{running.pod_ip(pod)}:2181") as client:
+        with running.client(running.pod_address(pod)) as client:
             client.create(f"/members/{pod}", makepath=True)
             assert sorted(client.get_children("/members")) == list(MYIDS)[:count]
 

@@ -64,11 +64,14 @@ def self_signed(directory: Path, name: str) -> Holder:
     return made
 
 
-def issue(authority: Holder, name: str, hosts: str | None = "IP:127.0.0.1", subject: str = "", days: int = 2) -> Holder:
+def issue(
+    authority: Holder, name: str, hosts: str | None = "IP:127.0.0.1", subject: str = "", days: int = 2, usages: str = ""
+) -> Holder:
     """Without hosts it has no extensions, which before OpenSSL 3.2 makes it version 1."""
     directory = authority.key.parent
     made, request = Holder(directory / f"{name}-certificate.pem", directory / f"{name}.key"), directory / f"{name}.csr"
     names = ["-addext", f"subjectAltName={hosts}"] if hosts else []
+    names += ["-addext", f"extendedKeyUsage={usages}"] if usages else []
     run("openssl", "req", *NEW_KEY, "-subj", subject or f"/CN={name}", *names, "-keyout", made.key, "-out", request)
     signer: list[str | Path] = ["-CA", authority.certificate, "-CAkey", authority.key, "-days", str(days)]
     run("openssl", "x509", "-req", "-in", request, *signer, "-copy_extensions", "copy", "-out", made.certificate)

@@ -3,19 +3,20 @@
 use anyhow::{Context as _, Result};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Api;
 use kube::api::{DeleteParams, DynamicObject, EvictParams, Patch, PatchParams, PostParams, Preconditions};
 use serde_json::{Value, json};
 use zabra_admin::{FOUND_PATH, Found, HANDOVER_PATH, MEMBERS_PATH, SESSION_BOUNDS_PATH};
 
 use crate::admin::NotNow;
+use crate::cluster::Cluster;
 use crate::controller::Context;
 use crate::names::{Names, OPERATOR, STAMP_ANNOTATION};
 use crate::observe::{Identity, Observed};
-use crate::plan::{Step, Write};
+use crate::plan::{Step, Write, renewal};
 use crate::record::Record;
-use crate::resources::secret;
+use crate::resources::{peer_secret, secret};
+use crate::tls::Keyring;
 
 /// Server-side apply has no "create only". It ignores the version when it creates, and no object of ours has this one.
 const MUST_NOT_EXIST: &str = "1";
@@ -31,8 +32,8 @@ pub enum Outcome {
     Failed(String),
 }
 
-pub async fn act(context: &Context, names: &Names, observed: &Observed, step: &Step) -> Outcome {
-    let Err(error) = attempt(context, names, observed, step).await else { return Outcome::Done };
+pub async fn act(context: &Context, cluster: &Cluster, observed: &Observed, step: &Step) -> Outcome {
+    let Err(error) = attempt(context, cluster, observed, step).await else { return Outcome::Done };
     match error.downcast_ref() {
         Some(kube::Error::Api(it)) if it.is_conflict() || it.is_already_exists() || it.is_not_found() => {
             Outcome::Overtaken
@@ -43,7 +44,8 @@ pub async fn act(context: &Context, names: &Names, observed: &Observed, step: &S
     }
 }
 
-async fn attempt(context: &Context, names: &Names, observed: &Observed, step: &Step) -> Result<()> {
+async fn attempt(context: &Context, cluster: &Cluster, observed: &Observed, step: &Step) -> Result<()> {
+    let names = &cluster.names;
     let (client, namespace, admin) = (&context.client, &names.namespace, &context.admin);
     let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
     let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace);
@@ -67,9 +69,17 @@ async fn attempt(context: &Context, names: &Names, observed: &Observed, step: &S
             }
         }
         Step::Repair(write) => apply(context, names, write).await?,
-        Step::DeleteBudget(budget) => {
-            let budgets = Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace);
-            budgets.delete(&budget.name, &if_unchanged(budget)).await?;
+        Step::Delete(kind, object) => {
+            let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &kind.api_resource());
+            api.delete(&object.name, &if_unchanged(object)).await?;
+        }
+        Step::CreateKeyring => {
+            let keyring = Keyring::settled(renewal::wanted_credentials(cluster, observed)?);
+            secrets.create(&PostParams::default(), &peer_secret::build(cluster, &keyring)).await?;
+        }
+        Step::Renew { stage, version } => {
+            let patch = Patch::Merge(peer_secret::patch(&stage.applied_to(cluster, observed)?, version));
+            secrets.patch(&names.peer_secret(), &PatchParams::default(), &patch).await?;
         }
         Step::RecordFounders { founders, version } => {
             patch_secret(json!(secret::founders_patch(founders, version))).await?;

@@ -9,7 +9,7 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
 use crate::api::{MAX_OBSERVERS, MAX_TIMEOUT, MAX_VOTERS, TICK_RANGE, ZookeeperCluster, ZookeeperClusterSpec, config};
-use crate::names::Names;
+use crate::names::{CLIENT_PORT, Names, Port, TLS_CLIENT_PORT};
 use crate::quantity;
 
 #[derive(Clone, Debug)]
@@ -32,6 +32,10 @@ impl Cluster {
         ensure!((1..=MAX_VOTERS).contains(&spec.replicas), "replicas must be from 1 to {MAX_VOTERS}");
         ensure!(spec.observers.replicas <= MAX_OBSERVERS, "observers.replicas must be at most {MAX_OBSERVERS}");
         config::check(&spec.config)?;
+        ensure!(
+            !spec.clients.require_authentication || !spec.clients.schemes().is_empty(),
+            "clients.requireAuthentication needs clients.sasl or clients.tls.clientCertificates"
+        );
         Ok(Self {
             names: Names { cluster: resource.name_any(), namespace: resource.namespace().context("no namespace")? },
             uid: resource.uid().context("no UID")?,
@@ -42,6 +46,15 @@ impl Cluster {
             volume_bytes: quantity::bytes(&spec.storage.size).context("storage.size must be a size, such as 10Gi")?,
             spec,
         })
+    }
+
+    /// Never empty.
+    pub fn client_ports(&self) -> Vec<Port> {
+        match &self.spec.clients.tls {
+            None => vec![CLIENT_PORT],
+            Some(tls) if tls.allow_plaintext => vec![CLIENT_PORT, TLS_CLIENT_PORT],
+            Some(_) => vec![TLS_CLIENT_PORT],
+        }
     }
 
     pub fn as_owner(&self) -> OwnerReference {
@@ -146,6 +159,11 @@ mod tests {
             json!({"config": {"zookeeper.dataDir": "/tmp"}}),
             json!({"config": {"server.4": "elsewhere:2888:3888"}}),
             json!({"config": {"ssl.keyStore.password": "hunter2"}}),
+            json!({"config": {"sslQuorum": "false"}}),
+            json!({"config": {"ssl.quorum.hostnameVerification": "false"}}),
+            json!({"config": {"portUnification": "true"}}),
+            json!({"config": {"zabra.plaintextClients": "true"}}),
+            json!({"clients": {"requireAuthentication": true, "tls": {"secretName": "tls"}}}),
         ] {
             assert!(Cluster::parse(&resource(spec.clone())).is_err(), "{spec}");
         }

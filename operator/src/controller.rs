@@ -8,6 +8,7 @@ use futures::future::join_all;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta, PostParams};
@@ -89,6 +90,7 @@ fn watch(context: &Context, scope: Option<&str>) -> Controller<Watched> {
     Controller::new(context.api(scope), watcher::Config::default())
         .with_config(controller::Config::default().concurrency(CONCURRENT_PASSES).debounce(DEBOUNCE))
         .owns(context.api::<ConfigMap>(scope), ours.clone())
+        .owns(context.api::<NetworkPolicy>(scope), ours.clone())
         .owns(context.api::<PodDisruptionBudget>(scope), ours.clone())
         .owns(context.api::<Service>(scope), ours.clone())
         .owns(context.api::<StatefulSet>(scope), ours.clone())
@@ -159,7 +161,7 @@ async fn advance(
     let plan = plan(cluster, &observed);
     let (mut outcomes, mut has_progressed) = (Vec::new(), false);
     for step in plan.iter().flatten() {
-        let outcome = act(context, &cluster.names, &observed, step).await;
+        let outcome = act(context, cluster, &observed, step).await;
         announce(context, cluster, stamp.previous, step, &outcome).await;
         has_progressed |= matches!(outcome, Outcome::Done) && !matches!(step, Step::Repair(_));
         outcomes.push(outcome);

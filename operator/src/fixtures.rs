@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
+use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
-use zabra_admin::{Learner, Role, Status};
+use zabra_admin::{Certificates, Learner, Role, Status};
 
 use crate::cluster::Cluster;
 use crate::names::Group;
-use crate::observe::{Claim, Identity, Observed, Server, ServerState, Set, StoredRecord};
+use crate::observe::{Claim, Identity, Observed, Secrets, Server, ServerState, Set, StoredKeyring, StoredRecord};
 use crate::record::{Membership, Record};
 use crate::resources::{self, Key, Kind};
+use crate::tls::{Credentials, Keyring, fingerprints};
 
 pub const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 pub const VERSION: &str = "42";
 const REVISION: &str = "current";
 
@@ -30,9 +33,16 @@ pub fn record(voters: u16) -> Record {
     Record { ensemble_id: "e1".into(), ..Record::generate(voters, "zabra:1") }
 }
 
+pub fn credentials() -> Credentials {
+    Credentials::issue(&["demo-0.apps.svc".into()], NOW).unwrap()
+}
+
 /// A namespace with nothing in it.
 pub fn nothing() -> Observed {
     Observed {
+        now: NOW,
+        operator_namespace: "operators".into(),
+        secrets: Secrets::default(),
         record: StoredRecord::Missing { claims: Vec::new() },
         objects: BTreeMap::new(),
         sets: BTreeMap::new(),
@@ -75,9 +85,12 @@ fn applied(cluster: &Cluster, record: Record, roles: &[Role]) -> Observed {
         sets: [(Group::Voters, set(pods)), (Group::Observers, set(cluster.observers))].into(),
         servers: voters.chain(observers).map(|server| (server.myid, server)).collect(),
         record: StoredRecord::Present { record, version: VERSION.into(), owners: Vec::new() },
-        claims: BTreeMap::new(),
         stamp: membership.stamp(),
+        ..nothing()
     };
+    let keyring = Keyring::settled(credentials()).into();
+    observed.secrets.keyring = StoredKeyring::Present { keyring, version: VERSION.into() };
+    observed.servers.keys().copied().collect::<Vec<_>>().into_iter().for_each(|myid| observed.load_keyring(myid));
     let learners = observed.servers.values().filter_map(Server::report);
     let learners = learners.filter(|it| matches!(it.role, Role::Follower | Role::Observer | Role::Standby));
     let learners = learners.map(|it| Learner { id: it.id, observer: it.role == Role::Observer, lag: 0 }).collect();
@@ -124,6 +137,13 @@ impl Observed {
     /// Gives the pod an older template.
     pub fn outdate(&mut self, myid: u16) {
         self.server_mut(myid).revision = Some("older".into());
+    }
+
+    /// Has the server read the Secret as it now is.
+    pub fn load_keyring(&mut self, myid: u16) {
+        let keyring = self.secrets.keyring().unwrap();
+        let (own, trusted) = (keyring.current.fingerprint(), fingerprints(&keyring.trusted()).collect());
+        self.report_mut(myid).peer_certificates = Some(Certificates { own, trusted });
     }
 
     pub fn take_down(&mut self, myid: u16, state: ServerState) {

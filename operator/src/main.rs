@@ -21,6 +21,7 @@ mod quantity;
 mod record;
 mod resources;
 mod status;
+mod tls;
 
 use std::io::{IsTerminal, stderr};
 use std::pin::pin;
@@ -28,7 +29,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
@@ -69,6 +70,15 @@ struct Options {
     /// The port of /livez, /readyz and /metrics
     #[arg(long, value_name = "PORT", default_value_t = 8080)]
     health_port: u16,
+    /// The form of the log, on standard error. RUST_LOG sets its level
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t = LogFormat::Text)]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 fn main() -> Result<()> {
@@ -83,8 +93,7 @@ fn main() -> Result<()> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn run(options: Options) -> Result<()> {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_ansi(stderr().is_terminal()).init();
+    start_log(options.log_format);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), options.server_image, ?options.namespaces, "starting");
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -107,6 +116,15 @@ async fn run(options: Options) -> Result<()> {
     tokio::select! {
         result = election::lead(context.client.clone(), &options.lease, &context.identity, work, stop) => result,
         result = health::serve(options.health_port, context.clone()) => result.context("cannot serve health probes"),
+    }
+}
+
+fn start_log(format: LogFormat) {
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
+    match format {
+        LogFormat::Text => log.with_ansi(stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
     }
 }
 

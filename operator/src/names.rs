@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::api::MAX_VOTERS;
+
 pub const OPERATOR: &str = "zabra-operator";
 pub const OBSERVER_SUFFIX: &str = "-observer";
 /// A StatefulSet's name and an 11-character revision must fit in a label of 63.
@@ -25,6 +27,7 @@ pub struct Port {
 }
 
 pub const CLIENT_PORT: Port = Port { name: "client", number: 2181 };
+pub const TLS_CLIENT_PORT: Port = Port { name: "client-tls", number: 2281 };
 pub const QUORUM_PORT: Port = Port { name: "quorum", number: 2888 };
 pub const ELECTION_PORT: Port = Port { name: "election", number: 3888 };
 pub const ADMIN_PORT: Port = Port { name: "admin", number: 8080 };
@@ -97,6 +100,11 @@ impl Names {
         format!("{}.{}.svc", self.voter_service(ordinal), self.namespace)
     }
 
+    /// A peer certificate names them all, so that scaling never waits for a new one.
+    pub fn all_voter_hosts(&self) -> Vec<String> {
+        (0..MAX_VOTERS).map(|ordinal| self.voter_host(ordinal)).collect()
+    }
+
     /// The value of a voter's `server.N` line.
     pub fn voter_address(&self, myid: u16) -> String {
         let [quorum, election, client] = [QUORUM_PORT, ELECTION_PORT, CLIENT_PORT].map(|port| port.number);
@@ -116,6 +124,14 @@ impl Names {
     }
 
     pub fn secret(&self) -> String {
+        format!("{}-ensemble", self.cluster)
+    }
+
+    pub fn peer_secret(&self) -> String {
+        format!("{}-peer-tls", self.cluster)
+    }
+
+    pub fn network_policy(&self) -> String {
         format!("{}-ensemble", self.cluster)
     }
 

@@ -35,8 +35,9 @@ spec:
             - run
             - {{ printf "--server-image=%s" (include "zabra.serverImage" .) | quote }}
             - --lease={{ include "zabra.name" . }}
+            - {{ print "--log-format=" .Values.logFormat | quote }}
             {{- range .Values.namespaces }}
-            - --namespace={{ . }}
+            - {{ print "--namespace=" . | quote }}
             {{- end }}
           env:
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}

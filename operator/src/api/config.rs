@@ -14,7 +14,7 @@ const VALUE: &str = r"^[ -\[\]-~]*$";
 const VALUE_ADVICE: &str = "may hold only printable ASCII, and no backslash";
 
 /// Patterns of keys, each with what to do instead.
-const REFUSED: [(&str, &str); 5] = [
+const REFUSED: [(&str, &str); 6] = [
     ("^zookeeper[.]", "leave out the prefix zookeeper."),
     (
         "^(tickTime|initLimit|syncLimit|(min|max)SessionTimeout)$",
@@ -30,6 +30,11 @@ const REFUSED: [(&str, &str); 5] = [
         "the operator sets members, ports and paths: remove the key",
     ),
     ("(?i)password$|superDigest$", "zoo.cfg is kept in a ConfigMap, which is no place for a secret: remove the key"),
+    (
+        "^((zabra[.])?ssl.*|secureClientPort.*|(client[.])?portUnification|zabra[.]plaintextClients|java[.]security[.].*|\
+         enforce[.]auth[.].*|requireClientAuthScheme|sessionRequireClientSASLAuth|skipACL)$",
+        "use the spec's clients and peers",
+    ),
 ];
 
 pub fn schema(_: &mut SchemaGenerator) -> Schema {
@@ -48,7 +53,7 @@ pub fn schema(_: &mut SchemaGenerator) -> Schema {
 
 pub fn check(config: &BTreeMap<String, String>) -> Result<()> {
     static WELL_FORMED: LazyLock<[Regex; 2]> = LazyLock::new(|| [KEY, VALUE].map(compile));
-    static REFUSALS: LazyLock<[(Regex, &str); 5]> = LazyLock::new(|| REFUSED.map(|(keys, why)| (compile(keys), why)));
+    static REFUSALS: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| REFUSED.map(|(keys, why)| (compile(keys), why)));
     for (key, value) in config {
         let [keys, values] = &*WELL_FORMED;
         ensure!(keys.is_match(key), "config has the malformed key {key:?}");

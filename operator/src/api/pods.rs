@@ -55,3 +55,28 @@ pub struct PodExtras {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub security_context: Option<PodSecurityContext>,
 }
+
+#[derive(JsonSchema, Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Log {
+    /// Lines of text, or one JSON object on each line.
+    pub format: LogFormat,
+    /// The least severe that is logged.
+    pub level: LogLevel,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    #[serde(rename = "JSON")]
+    Json,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub enum LogLevel {
+    Debug,
+    #[default]
+    Info,
+    Warn,
+}

@@ -54,6 +54,17 @@ pub fn labels_are_not_ours() -> Rule {
     rule(format!("!{ours:?}.exists(key, key in self)"), format!("the operator sets {}: remove them", ours.join(", ")))
 }
 
+pub fn authentication_is_possible() -> Rule {
+    rule(
+        "!self.requireAuthentication || has(self.sasl) || has(self.tls) && self.tls.clientCertificates != 'None'",
+        "requireAuthentication would lock every client out: set sasl, or tls.clientCertificates",
+    )
+}
+
+pub fn secret_name(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "maxLength": 253, "pattern": "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"})
+}
+
 pub fn tick(_: &mut SchemaGenerator) -> Schema {
     let (least, most) = (TICK_RANGE.start(), TICK_RANGE.end());
     duration(

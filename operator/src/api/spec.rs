@@ -11,7 +11,8 @@ use kube::core::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::pods::{Placement, PodExtras, Resources};
+use super::pods::{Log, Placement, PodExtras, Resources};
+use super::security::{Clients, Ingress, Peers};
 use super::status::ZookeeperClusterStatus;
 use super::{config, rules};
 
@@ -89,13 +90,25 @@ pub struct ZookeeperClusterSpec {
     pub placement: Placement,
     /// Labels, annotations and the security context of every server's pod.
     pub pod: PodExtras,
+    /// What the servers log.
+    pub log: Log,
     /// The Services NAME-client and NAME-observer.
     pub service: ClientServices,
+    /// TLS and authentication for clients. By default there is neither.
+    pub clients: Clients,
+    /// How the servers know one another. They always use mutual TLS.
+    pub peers: Peers,
+    /// If present, even empty, a NetworkPolicy lets in only peers, the operator, and those named here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network_policy: Option<Ingress>,
     /// The Kubernetes cluster's DNS domain, such as cluster.local. It completes the names in status.connectionString,
     /// which otherwise rely on a pod's search path.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub cluster_domain: Option<String>,
+    /// While true, a new ensemble is not founded empty: it waits for `zabra restore` in its first pod.
+    /// It has no effect on one that has been founded.
+    pub await_restore: bool,
     /// While true, the operator only reports. The servers keep running.
     pub paused: bool,
 }
@@ -118,8 +131,13 @@ impl Default for ZookeeperClusterSpec {
             resources: Resources::default(),
             placement: Placement::default(),
             pod: PodExtras::default(),
+            log: Log::default(),
             service: ClientServices::default(),
+            clients: Clients::default(),
+            peers: Peers::default(),
+            network_policy: None,
             cluster_domain: None,
+            await_restore: false,
             paused: false,
         }
     }

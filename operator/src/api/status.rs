@@ -27,7 +27,7 @@ pub struct ZookeeperClusterStatus {
     /// The leader's pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leader: Option<String>,
-    /// The voters' stable addresses, for clients inside the Kubernetes cluster.
+    /// The voters' stable addresses, for clients inside the Kubernetes cluster. With the TLS port, if it is the only one.
     pub connection_string: String,
     /// The image that a new pod gets.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -35,6 +35,9 @@ pub struct ZookeeperClusterStatus {
     /// The bounds that new sessions get. Absent while the servers differ.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_timeout: Option<SessionBoundsStatus>,
+    /// The certificate with which the servers know one another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer_certificate: Option<PeerCertificateStatus>,
     /// The voters, those that are joining, then the observers.
     pub members: Vec<MemberStatus>,
 }
@@ -58,6 +61,18 @@ pub struct SessionBoundsStatus {
     pub min: String,
     /// The longest session timeout.
     pub max: String,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PeerCertificateStatus {
+    /// Its SHA-256.
+    pub fingerprint: String,
+    /// When it expires, if the operator issued it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<String>,
+    /// What its renewal is waiting for. Absent unless one is under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<String>,
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 mod observed;
 mod pod;
 mod quorum;
+mod secrets;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -21,6 +22,7 @@ use kube::{Api, Client, ResourceExt};
 
 pub use observed::{Claim, Identity, Observed, Server, ServerState, Set, StoredRecord};
 pub use quorum::Quorum;
+pub use secrets::{Secrets, StoredKeyring};
 
 use crate::admin::AdminClient;
 use crate::cluster::{Cluster, controller_uid};
@@ -30,8 +32,9 @@ use crate::record::Record;
 use crate::resources::{self, Key, Kind, secret};
 
 pub async fn observe(client: &Client, admin: &AdminClient, cluster: &Cluster) -> Result<Observed> {
-    let names = &cluster.names;
+    let (names, now) = (&cluster.names, Timestamp::now());
     let record = read_record(client, cluster).await?;
+    let secrets = secrets::read(client, cluster, now).await?;
     let voters = record.usable().map_or(cluster.wanted_voters, |record| record.membership.pods(cluster.wanted_voters));
     let objects = read_objects(client, names, voters).await?;
 
@@ -54,7 +57,8 @@ pub async fn observe(client: &Client, admin: &AdminClient, cluster: &Cluster) ->
     let servers = join_all(ours.map(|pod| examine(admin, names, record.usable(), pod))).await;
     let servers = servers.into_iter().flatten().map(|server| (server.myid, server)).collect();
     let stamp = objects.values().map(stamp_of).max().unwrap_or_default();
-    Ok(Observed { record, objects, sets, servers, claims, stamp })
+    let operator_namespace = client.default_namespace().into();
+    Ok(Observed { now, operator_namespace, record, secrets, objects, sets, servers, claims, stamp })
 }
 
 async fn read_record(client: &Client, cluster: &Cluster) -> Result<StoredRecord> {

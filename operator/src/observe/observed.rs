@@ -5,16 +5,22 @@ use std::net::IpAddr;
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{DynamicObject, ObjectMeta};
 use zabra_admin::{Role, Status};
 
+use super::Secrets;
 use crate::names::Group;
 use crate::record::Record;
 use crate::resources::Key;
 
 #[derive(Clone, Debug)]
 pub struct Observed {
+    pub now: Timestamp,
+    /// Where the operator's own calls come from.
+    pub operator_namespace: String,
     pub record: StoredRecord,
+    pub secrets: Secrets,
     /// Whatever exists under the names that the cluster needs, whoever owns it.
     pub objects: BTreeMap<Key, DynamicObject>,
     /// The StatefulSets among them that are this cluster's.

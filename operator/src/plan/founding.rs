@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use zabra_admin::Role;
 
 use super::Step;
+use crate::cluster::Cluster;
 use crate::names::Group;
 use crate::observe::{Observed, Server, ServerState};
 use crate::record::{Founders, Record, majority};
@@ -20,18 +21,19 @@ pub struct Founder {
     pub volume_id: String,
 }
 
-pub fn steps(record: &Record, version: &str, observed: &Observed) -> Vec<Step> {
+pub fn steps(cluster: &Cluster, record: &Record, version: &str, observed: &Observed) -> Vec<Step> {
     let voters: Vec<_> = observed.group(Group::Voters).filter(|voter| voter.myid <= record.membership.voters).collect();
     if record.founders.is_some() {
         let empty = voters.into_iter().filter_map(as_founder);
         return empty.filter(|voter| record.is_founder(voter.myid, &voter.volume_id)).map(Step::Found).collect();
     }
     let founders = choose(&voters, majority(record.membership.voters));
+    let founders = founders.filter(|founders| founders.is_empty() || !cluster.spec.await_restore);
     founders.map(|founders| Step::RecordFounders { founders, version: version.to_owned() }).into_iter().collect()
 }
 
 fn choose(voters: &[&Server], majority: usize) -> Option<Founders> {
-    // A Secret restored from a backup may predate the founding. Data on any voter shows that it does.
+    // Data on any voter shows that founding is over: by a restore, or since this copy of the Secret was made.
     if voters.iter().any(|voter| voter.is_serving()) {
         return Some(Founders::new());
     }

@@ -2,6 +2,7 @@
 
 mod founding;
 mod objects;
+pub mod renewal;
 mod rolling;
 mod scaling;
 #[cfg(test)]
@@ -13,12 +14,13 @@ mod volumes;
 
 use zabra_admin::SessionBounds;
 
+pub use renewal::Stage;
 pub use step::{Call, Step, Write};
 
 use crate::cluster::Cluster;
-use crate::observe::{Observed, Quorum, Server, StoredRecord};
+use crate::observe::{Observed, Quorum, Server, StoredKeyring, StoredRecord};
 use crate::record::{Membership, Record};
-use crate::resources::Key;
+use crate::resources::{Key, Kind};
 
 /// The steps that are due, none of which depends on another; or why nothing may be done.
 pub type Plan = Result<Vec<Step>, Blocker>;
@@ -50,7 +52,9 @@ struct Situation<'a> {
 }
 
 pub fn plan(cluster: &Cluster, observed: &Observed) -> Plan {
-    plan_with(cluster, observed, |record| objects::steps(cluster, record, observed))
+    plan_with(cluster, observed, |record| {
+        renewal::step(observed).into_iter().chain(objects::steps(cluster, record, observed)).collect()
+    })
 }
 
 /// `writes` compares the objects with what they should be. The simulation brings one that builds no JSON.
@@ -61,13 +65,16 @@ fn plan_with(cluster: &Cluster, observed: &Observed, writes: impl FnOnce(&Record
     if let Some((key, _)) = observed.objects.iter().find(|(_, object)| !cluster.owns(&object.metadata)) {
         return Err(Blocker::NameTaken(key.clone()));
     }
+    if matches!(observed.secrets.keyring, StoredKeyring::Foreign) {
+        return Err(Blocker::NameTaken(Key { kind: Kind::Secret, name: cluster.names.peer_secret() }));
+    }
     let (record, record_version, owners) = match &observed.record {
         StoredRecord::Present { record, version, owners } => (record, version, owners),
         StoredRecord::Unusable { why } => return Err(Blocker::RecordUnusable { why: why.clone() }),
         StoredRecord::Missing { claims } => return begin(cluster, observed, claims),
     };
 
-    let mut steps = founding::steps(record, record_version, observed);
+    let mut steps = founding::steps(cluster, record, record_version, observed);
     steps.extend(session_bounds(cluster, observed));
     let (membership, quorum) = (record.membership, Quorum::of(observed).filter(|quorum| !quorum.report.reconfiguring));
     let committed =
@@ -76,6 +83,7 @@ fn plan_with(cluster: &Cluster, observed: &Observed, writes: impl FnOnce(&Record
         steps.push(Step::RecordMembership { membership: committed, version: record_version.clone() });
         return Ok(steps);
     }
+    steps.extend(quorum.and_then(|quorum| scaling::fill_gap(cluster, membership, quorum)));
     // The record has moved on since it was read.
     if observed.stamp > membership.stamp() {
         return Ok(steps);

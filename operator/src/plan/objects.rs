@@ -21,9 +21,12 @@ pub fn steps(cluster: &Cluster, record: &Record, observed: &Observed) -> Vec<Ste
     if !changes.is_empty() {
         steps.push(Step::Apply(changes));
     }
-    if record.membership.budget().is_none() {
-        let budget = observed.objects.get(&Part::DisruptionBudget.key(&cluster.names));
-        steps.extend(budget.map(|budget| Step::DeleteBudget(Identity::of(&budget.metadata))));
+    let unwanted = [
+        record.membership.budget().is_none().then_some(Part::DisruptionBudget),
+        cluster.spec.network_policy.is_none().then_some(Part::NetworkPolicy),
+    ];
+    for key in unwanted.into_iter().flatten().map(|part| part.key(&cluster.names)) {
+        steps.extend(observed.objects.get(&key).map(|live| Step::Delete(key.kind, Identity::of(&live.metadata))));
     }
     steps
 }

@@ -56,6 +56,9 @@ fn is_template_on_trial(situation: &Situation, group: Group) -> bool {
 
 pub fn restart_next(situation: &Situation) -> Option<Step> {
     let observed = situation.observed;
+    if !observed.secrets.unmountable.is_empty() {
+        return None;
+    }
     let observers: Vec<_> = seats(situation, Group::Observers).collect::<Option<_>>()?;
     let absent: Vec<_> = observers.iter().filter(|observer| !observer.is_in_service()).collect();
     let is_current = |server: &Server| !observed.is_outdated(server) && !server.is_terminating;

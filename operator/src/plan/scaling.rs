@@ -8,6 +8,7 @@ use std::cmp::Ordering;
 use zabra_admin::{Change, ChangeMembers};
 
 use super::{Call, Situation, Step};
+use crate::cluster::Cluster;
 use crate::observe::Quorum;
 use crate::record::{Membership, majority};
 
@@ -36,6 +37,18 @@ pub fn conclude(situation: &Situation, next: u16) -> Option<Step> {
         Some(claim) => Step::ReserveClaim { claim: claim.identity.clone(), stamp: membership.stamp() },
         None => Step::ChangeMembers(call(add(next))),
     })
+}
+
+/// A rebuild or a restore leaves one voter, of any myid. Those below it are added until a number names them again.
+///
+/// Nothing need be recorded first: the record already pins their pods, and stays as it is while there is a gap.
+pub fn fill_gap(cluster: &Cluster, recorded: Membership, quorum: Quorum) -> Option<Step> {
+    let (voters, from_version) = (&quorum.report.voters, quorum.report.membership_version);
+    let highest = u16::try_from(*voters.iter().max()?).ok().filter(|&highest| highest <= recorded.most_voters())?;
+    let joiner = (1..highest).find(|&myid| !voters.contains(&myid.into()) && quorum.is_caught_up(myid))?;
+    let change = Change::Add { id: joiner.into(), address: cluster.names.voter_address(joiner) };
+    (from_version > recorded.version)
+        .then(|| Step::ChangeMembers(Call::to_leader(quorum, ChangeMembers { from_version, change })))
 }
 
 /// The size one step nearer to the spec, if it would have a quorum.

@@ -8,9 +8,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use zabra_admin::{Change, ChangeMembers, HandOver, SessionBounds};
 
 use super::founding::Founder;
+use super::renewal::Stage;
 use crate::observe::{Identity, Quorum};
 use crate::record::{Founders, Membership};
-use crate::resources::Object;
+use crate::resources::{Kind, Object};
 
 /// Each step is conditional on what was observed, so one that is late or repeated does no harm.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +24,15 @@ pub enum Step {
     Apply(Vec<Write>),
     /// Undo somebody's edit. An admission webhook may redo it for ever, so Ready does not wait for this.
     Repair(Write),
-    DeleteBudget(Identity),
+    /// Remove an object that the spec or the membership no longer calls for.
+    Delete(Kind, Identity),
+    /// Store the peers' first certificate, unless its Secret has appeared.
+    CreateKeyring,
+    /// Take a renewal to this stage, if the keyring's Secret is still at this version.
+    Renew {
+        stage: Stage,
+        version: String,
+    },
     /// Store the founders, if the Secret is still at this version.
     RecordFounders {
         founders: Founders,
@@ -96,7 +105,9 @@ impl Step {
             Self::CreateRecord { .. } => "CreateRecord",
             Self::Apply(_) => "Apply",
             Self::Repair(_) => "Repair",
-            Self::DeleteBudget(_) => "DeleteBudget",
+            Self::Delete(..) => "Delete",
+            Self::CreateKeyring => "CreateCertificate",
+            Self::Renew { .. } => "RenewCertificate",
             Self::RecordFounders { .. } => "RecordFounders",
             Self::Found(_) => "Found",
             Self::RecordMembership { .. } => "RecordMembership",
@@ -123,7 +134,9 @@ impl fmt::Display for Step {
                 write!(f, "apply {}", keys.join(", "))
             }
             Self::Repair(write) => write!(f, "undo an edit of {}", write.object.key),
-            Self::DeleteBudget(_) => write!(f, "delete the disruption budget"),
+            Self::Delete(kind, object) => write!(f, "delete {kind:?} {}", object.name),
+            Self::CreateKeyring => write!(f, "store a peer certificate"),
+            Self::Renew { stage, .. } => stage.fmt(f),
             Self::RecordFounders { founders, .. } => write!(f, "record the founders {:?}", founders.keys()),
             Self::Found(founder) => write!(f, "tell {} to found the ensemble", founder.name),
             Self::RecordMembership { membership: Membership { voters, next, .. }, .. } => match next {

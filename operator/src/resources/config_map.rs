@@ -9,10 +9,14 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ObjectMeta;
 
 use super::Part;
+use super::mounts::{ADMIN, CLIENT_TLS, JAAS_FILE, PEER_TLS, SASL, directory};
 use super::object::short_hash;
-use super::pod_template::{DATA_MOUNT, TOKEN_FILE, TOKEN_MOUNT};
+use super::peer_secret::{CHAIN, KEY, TRUSTED};
+use super::pod_template::DATA_MOUNT;
+use super::secret::ADMIN_TOKEN;
+use crate::api::ClientCertificates;
 use crate::cluster::Cluster;
-use crate::names::{ADMIN_PORT, CLIENT_PORT, Group};
+use crate::names::{ADMIN_PORT, CLIENT_PORT, Group, TLS_CLIENT_PORT};
 use crate::observe::Observed;
 use crate::record::Record;
 
@@ -44,12 +48,47 @@ fn settings(cluster: &Cluster) -> Vec<String> {
         format!("jute.maxbuffer={}", spec.limits.request_bytes),
         format!("autopurge.snapRetainCount={}", spec.snapshots_retained),
     ];
-    spec.config.iter().map(|(key, value)| format!("{key}={value}")).chain(typed).collect()
+    spec.config
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .chain(typed)
+        .chain(client_security(cluster))
+        .collect()
+}
+
+fn client_security(cluster: &Cluster) -> Vec<String> {
+    let (clients, mut lines) = (&cluster.spec.clients, Vec::new());
+    if let Some(tls) = &clients.tls {
+        let client_auth = match tls.client_certificates {
+            ClientCertificates::None => "none",
+            ClientCertificates::Optional => "want",
+            ClientCertificates::Required => "need",
+        };
+        let files = directory(CLIENT_TLS);
+        lines.extend([
+            format!("secureClientPort={}", TLS_CLIENT_PORT.number),
+            format!("zabra.plaintextClients={}", tls.allow_plaintext),
+            format!("ssl.clientAuth={client_auth}"),
+            format!("ssl.keyStore.location={files}/{CHAIN}"),
+            format!("zabra.ssl.privateKey.location={files}/{KEY}"),
+        ]);
+        lines.extend(clients.may_show_certificates().then(|| format!("ssl.trustStore.location={files}/{TRUSTED}")));
+    }
+    if clients.sasl.is_some() {
+        lines.push(format!("java.security.auth.login.config={}/{JAAS_FILE}", directory(SASL)));
+    }
+    if clients.require_authentication {
+        lines.extend([
+            "enforce.auth.enabled=true".into(),
+            format!("enforce.auth.schemes={}", clients.schemes().join(",")),
+        ]);
+    }
+    lines
 }
 
 /// Holds only numbers, DNS labels, and the checked ensemble id and `spec.config`, so no manifest can add a line.
 fn zoo_cfg(cluster: &Cluster, record: &Record, group: Group) -> String {
-    let mut lines = settings(cluster);
+    let (mut lines, peer_files) = (settings(cluster), directory(PEER_TLS));
     lines.extend([
         format!("minSessionTimeout={}", cluster.timing.min_session_ms),
         format!("maxSessionTimeout={}", cluster.timing.max_session_ms),
@@ -63,7 +102,11 @@ fn zoo_cfg(cluster: &Cluster, record: &Record, group: Group) -> String {
         "reconfigEnabled=true".into(),
         format!("zabra.firstId={}", group.myid(0)),
         format!("zabra.ensembleId={}", record.ensemble_id),
-        format!("zabra.adminTokenFile={TOKEN_MOUNT}/{TOKEN_FILE}"),
+        format!("zabra.adminTokenFile={}/{ADMIN_TOKEN}", directory(ADMIN)),
+        "sslQuorum=true".into(),
+        format!("ssl.quorum.keyStore.location={peer_files}/{CHAIN}"),
+        format!("zabra.ssl.quorum.privateKey.location={peer_files}/{KEY}"),
+        format!("ssl.quorum.trustStore.location={peer_files}/{TRUSTED}"),
     ]);
     if group == Group::Observers {
         lines.push("peerType=observer".into());

@@ -3,7 +3,10 @@
 mod client_service;
 mod config_map;
 mod disruption_budget;
+pub mod mounts;
+mod network_policy;
 mod object;
+pub mod peer_secret;
 mod pod_template;
 pub mod secret;
 mod stateful_set;
@@ -42,6 +45,7 @@ pub enum Part {
     ClientService,
     ObserverService,
     ConfigMap,
+    NetworkPolicy,
     DisruptionBudget,
     StatefulSet(Group),
 }
@@ -49,7 +53,13 @@ pub enum Part {
 fn parts(voters: u16) -> impl Iterator<Item = Part> {
     (0..voters)
         .map(|ordinal| Part::VoterService { ordinal })
-        .chain([Part::ClientService, Part::ObserverService, Part::ConfigMap, Part::DisruptionBudget])
+        .chain([
+            Part::ClientService,
+            Part::ObserverService,
+            Part::ConfigMap,
+            Part::NetworkPolicy,
+            Part::DisruptionBudget,
+        ])
         .chain(Group::ALL.map(Part::StatefulSet))
 }
 
@@ -60,6 +70,7 @@ impl Part {
             Self::ClientService => (Kind::Service, names.client_service()),
             Self::ObserverService => (Kind::Service, names.observer_service()),
             Self::ConfigMap => (Kind::ConfigMap, names.config_map()),
+            Self::NetworkPolicy => (Kind::NetworkPolicy, names.network_policy()),
             Self::DisruptionBudget => (Kind::PodDisruptionBudget, names.disruption_budget()),
             Self::StatefulSet(group) => (Kind::StatefulSet, names.stateful_set(group)),
         };
@@ -74,12 +85,16 @@ impl Part {
             metadata.annotations = Some([(STAMP_ANNOTATION.into(), record.membership.stamp().to_string())].into());
         }
         Some(match self {
-            Self::VoterService { ordinal } => Object::new(key, voter_service::build(metadata, names, ordinal)),
+            Self::VoterService { ordinal } => Object::new(key, voter_service::build(metadata, cluster, ordinal)),
             Self::ClientService => Object::new(key, client_service::build(metadata, cluster, names.labels())),
             Self::ObserverService => {
                 Object::new(key, client_service::build(metadata, cluster, names.group_labels(Group::Observers)))
             }
             Self::ConfigMap => Object::new(key, config_map::build(metadata, cluster, record, observed)),
+            Self::NetworkPolicy => {
+                let wanted = cluster.spec.network_policy.as_ref()?;
+                Object::new(key, network_policy::build(metadata, cluster, wanted, &observed.operator_namespace))
+            }
             Self::DisruptionBudget => {
                 Object::new(key, disruption_budget::build(metadata, names, record.membership.budget()?))
             }

@@ -1,5 +1,7 @@
 //! A server's pod: one container that meets the `restricted` Pod Security level.
 
+use std::fmt::Debug;
+
 use k8s_openapi::api::core::v1::{
     Capabilities, ConfigMapVolumeSource, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, KeyToPath,
     ObjectFieldSelector, PodAffinityTerm, PodAntiAffinity, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
@@ -11,18 +13,14 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 use zabra_admin::{LIVENESS_PATH, READINESS_PATH};
 
-use super::{config_map, matching, secret};
+use super::mounts::{self, Mount};
+use super::{config_map, matching};
 use crate::api::Resources;
 use crate::cluster::Cluster;
-use crate::names::{
-    ADMIN_PORT, CLIENT_PORT, DATA_VOLUME, ELECTION_PORT, Group, Labels, ORDINAL_LABEL, Port, QUORUM_PORT,
-};
+use crate::names::{ADMIN_PORT, DATA_VOLUME, ELECTION_PORT, Group, Labels, ORDINAL_LABEL, Port, QUORUM_PORT};
 use crate::record::Record;
 
 pub const DATA_MOUNT: &str = "/var/lib/zabra";
-pub const TOKEN_MOUNT: &str = "/etc/zabra-admin";
-pub const TOKEN_FILE: &str = "token";
-const TOKEN_VOLUME: &str = "admin-token";
 const CONFIG_MOUNT: &str = "/etc/zabra";
 const CONFIG_FILE: &str = "zoo.cfg";
 const CONFIG_VOLUME: &str = "config";
@@ -78,20 +76,20 @@ fn for_group<'a, T>(group: Group, general: &'a T, for_observers: &'a Option<T>) 
 }
 
 fn container(cluster: &Cluster, record: &Record, group: Group) -> Container {
-    let ports: &[Port] = match group {
-        Group::Voters => &[CLIENT_PORT, QUORUM_PORT, ELECTION_PORT, ADMIN_PORT],
-        Group::Observers => &[CLIENT_PORT, ADMIN_PORT],
-    };
-    let mounts = [(DATA_VOLUME, DATA_MOUNT), (CONFIG_VOLUME, CONFIG_MOUNT), (TOKEN_VOLUME, TOKEN_MOUNT)]
-        .map(|(name, path)| VolumeMount { name: name.into(), mount_path: path.into(), ..Default::default() });
+    let peer_ports = [QUORUM_PORT, ELECTION_PORT].into_iter().filter(|_| group == Group::Voters);
+    let ports = cluster.client_ports().into_iter().chain(peer_ports).chain([ADMIN_PORT]);
+    let secrets = mounts::all(cluster).map(|mount| (mount.volume, mounts::directory(mount.volume)));
+    let mounts = [(DATA_VOLUME, DATA_MOUNT.into()), (CONFIG_VOLUME, CONFIG_MOUNT.into())].into_iter().chain(secrets);
+    let mounts = mounts.map(|(name, mount_path)| VolumeMount { name: name.into(), mount_path, ..Default::default() });
+    let log = &cluster.spec.log;
     Container {
         name: "zabra".into(),
         image: Some(image(cluster, record).into()),
         args: Some(vec!["serve".into(), format!("{CONFIG_MOUNT}/{CONFIG_FILE}")]),
-        env: Some(vec![ordinal()]),
-        ports: Some(ports.iter().map(container_port).collect()),
+        env: Some(vec![ordinal(), choice("ZABRA_LOG_FORMAT", log.format), choice("RUST_LOG", log.level)]),
+        ports: Some(ports.map(container_port).collect()),
         resources: Some(resources(for_group(group, &cluster.spec.resources, &cluster.spec.observers.resources))),
-        volume_mounts: Some(mounts.into()),
+        volume_mounts: Some(mounts.collect()),
         readiness_probe: Some(Probe { period_seconds: Some(1), failure_threshold: Some(2), ..probe(READINESS_PATH) }),
         liveness_probe: Some(Probe { period_seconds: Some(10), failure_threshold: Some(6), ..probe(LIVENESS_PATH) }),
         security_context: Some(container_security()),
@@ -99,6 +97,10 @@ fn container(cluster: &Cluster, record: &Record, group: Group) -> Container {
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         ..Default::default()
     }
+}
+
+fn choice(name: &str, variant: impl Debug) -> EnvVar {
+    EnvVar { name: name.into(), value: Some(format!("{variant:?}").to_lowercase()), value_from: None }
 }
 
 fn ordinal() -> EnvVar {
@@ -111,7 +113,7 @@ fn ordinal() -> EnvVar {
     }
 }
 
-fn container_port(port: &Port) -> ContainerPort {
+fn container_port(port: Port) -> ContainerPort {
     ContainerPort { name: Some(port.name.into()), container_port: port.number.into(), ..Default::default() }
 }
 
@@ -132,22 +134,23 @@ fn resources(wanted: &Resources) -> ResourceRequirements {
 
 fn volumes(cluster: &Cluster, group: Group) -> Vec<Volume> {
     let names = &cluster.names;
-    let only = |key: String, path: &str| Some(vec![KeyToPath { key, path: path.into(), mode: None }]);
+    let file = |key: &str, path: &str| KeyToPath { key: key.into(), path: path.into(), mode: None };
     let config = ConfigMapVolumeSource {
         name: names.config_map(),
-        items: only(config_map::key(cluster, group), CONFIG_FILE),
+        items: Some(vec![file(&config_map::key(cluster, group), CONFIG_FILE)]),
         ..Default::default()
     };
-    let token = SecretVolumeSource {
-        secret_name: Some(names.secret()),
-        items: only(secret::ADMIN_TOKEN.into(), TOKEN_FILE),
-        default_mode: Some(0o440),
-        optional: None,
+    let secret = |mount: Mount| {
+        let source = SecretVolumeSource {
+            secret_name: Some(mount.secret),
+            items: Some(mount.keys.iter().map(|key| file(key, key)).collect()),
+            default_mode: Some(0o440),
+            optional: None,
+        };
+        Volume { name: mount.volume.into(), secret: Some(source), ..Default::default() }
     };
-    vec![
-        Volume { name: CONFIG_VOLUME.into(), config_map: Some(config), ..Default::default() },
-        Volume { name: TOKEN_VOLUME.into(), secret: Some(token), ..Default::default() },
-    ]
+    let config = Volume { name: CONFIG_VOLUME.into(), config_map: Some(config), ..Default::default() };
+    [config].into_iter().chain(mounts::all(cluster).map(secret)).collect()
 }
 
 fn pod_security() -> PodSecurityContext {

@@ -52,6 +52,10 @@ fn each_field_either_restarts_the_voters_or_leaves_them_alone() {
         json!({"limits": {"requestBytes": 4096}}),
         json!({"snapshotsRetained": 9}),
         json!({"config": {"snapCount": "9"}}),
+        json!({"clients": {"tls": {"secretName": "tls"}}}),
+        json!({"clients": {"sasl": {"secretName": "users"}}}),
+        json!({"log": {"format": "JSON"}}),
+        json!({"log": {"level": "Debug"}}),
         json!({"image": "zabra:2"}),
         json!({"imagePullSecrets": [{"name": "pull"}]}),
         json!({"resources": {"limits": {"cpu": 1}}}),
@@ -72,6 +76,8 @@ fn each_field_either_restarts_the_voters_or_leaves_them_alone() {
         json!({"sessionTimeout": {"min": "9s"}}),
         json!({"storage": {"size": "20Gi", "whenScaled": "Delete", "whenDeleted": "Delete"}}),
         json!({"service": {"type": "NodePort"}}),
+        json!({"peers": {"tls": {"secretName": "tls"}}}),
+        json!({"networkPolicy": {}}),
         json!({"clusterDomain": "example.org"}),
         json!({"pod": {"labels": {"app.kubernetes.io/component": "observer"}}}),
     ] {
@@ -101,4 +107,30 @@ fn an_old_config_file_stays_as_long_as_a_pod_mounts_it() {
     assert!(old_file(&observed).as_str().unwrap().contains("\nsyncLimit=5\n"));
     observed.server_mut(1).config_key = Some(config_map::key(&new, Group::Voters));
     assert!(old_file(&observed).is_null());
+}
+
+#[test]
+fn a_network_policy_admits_each_source_to_its_own_ports_only() {
+    let rules = |spec| {
+        let rules = body(&built(spec), Kind::NetworkPolicy, "demo-ensemble")["spec"]["ingress"].take();
+        let ports = |rule: &Value| rule["ports"].as_array().unwrap().iter().map(|it| it["port"].clone()).collect();
+        rules
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|rule| json!([Value::Array(ports(rule)), rule["from"]]))
+            .collect::<Vec<_>>()
+    };
+    let peers = json!([[2888, 3888, 8080], [{"podSelector": {"matchLabels": cluster(json!({})).names.labels()}}]]);
+    let operator = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "operators"}},
+        "podSelector": {"matchLabels": {"app.kubernetes.io/name": "zabra-operator"}},
+    });
+    let closed = [peers.clone(), json!([[8080], [operator]])];
+    assert_eq!(rules(json!({"networkPolicy": {"clients": []}})), closed);
+    assert_eq!(rules(json!({"networkPolicy": {}}))[2], json!([[2181], [{"podSelector": {}}]]));
+
+    let [apps, probes] = ["10.1.0.0/16", "10.2.0.0/16"].map(|cidr| json!({"ipBlock": {"cidr": cidr}}));
+    let spec = json!({"clients": {"tls": {"secretName": "tls"}}, "networkPolicy": {"clients": [apps], "monitoring": [probes]}});
+    assert_eq!(rules(spec), [peers, json!([[8080], [operator, probes]]), json!([[2281], [apps]])]);
 }

@@ -2,8 +2,8 @@
 
 use zabra_admin::Role;
 
-use super::progress;
 use super::roster::{Roster, Seat};
+use super::{certificate, progress};
 use crate::act::Outcome;
 use crate::cluster::Cluster;
 use crate::names::{Group, Names};
@@ -53,6 +53,8 @@ pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan,
     }
     let findings = [
         (!failures.is_empty()).then(|| Finding::fault(STEP_FAILED, listed(&failures, "; "))),
+        certificate::faults(observed),
+        awaiting_restore(cluster, observed),
         data_lost(&cluster.names, observed, roster),
         unknown_membership(observed, roster),
     ];
@@ -62,6 +64,7 @@ pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan,
     let planned = [progress::scaling(cluster, observed), progress::restarting(observed, roster), routine];
     let minor = [
         progress::applying(observed, roster, steps),
+        certificate::renewing(observed),
         progress::resizing(cluster, observed),
         (!delays.is_empty()).then(|| Finding::passing("Applying", listed(&delays, "; "))),
     ];
@@ -94,6 +97,13 @@ fn blocked(names: &Names, blocker: &Blocker) -> Finding {
     }
 }
 
+fn awaiting_restore(cluster: &Cluster, observed: &Observed) -> Option<Finding> {
+    let is_due = cluster.spec.await_restore && observed.record()?.founders.is_none();
+    let first = observed.servers.get(&1).filter(|first| is_due && first.role() == Some(Role::Empty))?;
+    let message = format!("Waiting for: kubectl exec -i {} -- zabra restore <BACKUP", first.name());
+    Some(Finding::request("AwaitingRestore", message))
+}
+
 /// So many voters are empty that the rest can never elect a leader to copy from.
 fn data_lost(names: &Names, observed: &Observed, roster: &Roster) -> Option<Finding> {
     let record = observed.record().filter(|record| record.founders.is_some())?;
@@ -105,8 +115,9 @@ fn data_lost(names: &Names, observed: &Observed, roster: &Roster) -> Option<Find
     let tolerated = if roster.voters == 2 { 1 } else { roster.spare_voters() };
     (wiped.len() > tolerated).then(|| {
         let message = format!(
-            "Too few voters have data to form a quorum (empty: {}), and an ensemble is founded only once. Restore \
-             the volumes, or delete this resource, its claims and Secret {} to start afresh",
+            "Too few voters have data to form a quorum (empty: {}), and an ensemble is founded only once. Run \
+             `zabra rebuild` on a voter that has data, or `zabra restore` on an empty one. To start afresh, delete \
+             this resource, its claims and Secret {}",
             listed(&wiped, ", "),
             names.secret()
         );
@@ -118,6 +129,11 @@ fn data_lost(names: &Names, observed: &Observed, roster: &Roster) -> Option<Find
 fn unknown_membership(observed: &Observed, roster: &Roster) -> Option<Finding> {
     let (recorded, quorum) = (observed.record()?.membership, roster.quorum?);
     let (voters, version) = (&quorum.report.voters, quorum.report.membership_version);
+    let is_within_record = voters.iter().all(|&myid| myid <= recorded.most_voters().into());
+    if quorum.voters().is_none() && version > recorded.version && is_within_record {
+        let message = format!("Founded again, with the voters {voters:?} so far. The others join as they catch up");
+        return Some(Finding::passing("Rebuilding", message));
+    }
     let is_other = version == recorded.version && quorum.voters() != Some(recorded.voters);
     (quorum.voters().is_none() || version < recorded.version || is_other).then(|| {
         let message = format!(

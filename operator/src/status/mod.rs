@@ -1,6 +1,7 @@
 //! Turns one observation into the resource's status. The same observation gives the same status, so a settled
 //! cluster causes no writes.
 
+mod certificate;
 mod conditions;
 mod findings;
 mod progress;
@@ -18,7 +19,7 @@ use self::roster::Roster;
 use crate::act::Outcome;
 use crate::api::{MemberRole, MemberStatus, SessionBoundsStatus, ZookeeperClusterStatus};
 use crate::cluster::Cluster;
-use crate::names::{CLIENT_PORT, Group, selector};
+use crate::names::{Group, selector};
 use crate::observe::{Observed, Server};
 use crate::plan::Plan;
 use crate::resources;
@@ -44,7 +45,8 @@ pub fn of(
     let roster = Roster::new(cluster, observed);
     let findings = findings::all(cluster, observed, &roster, plan, outcomes);
     let domain = cluster.spec.cluster_domain.as_ref().map(|domain| format!(".{domain}")).unwrap_or_default();
-    let address = |ordinal| format!("{}{domain}:{}", cluster.names.voter_host(ordinal), CLIENT_PORT.number);
+    let port = cluster.client_ports()[0].number;
+    let address = |ordinal| format!("{}{domain}:{port}", cluster.names.voter_host(ordinal));
     let members = roster.seats.iter().map(|seat| MemberStatus {
         name: seat.name.clone(),
         id: seat.myid,
@@ -63,6 +65,7 @@ pub fn of(
         connection_string: (0..roster.voters).map(address).collect::<Vec<_>>().join(","),
         image: observed.record().map(|record| resources::image(cluster, record).to_owned()),
         session_timeout: bounds_in_force(observed),
+        peer_certificate: certificate::of(observed),
         members: members.collect(),
     }
 }

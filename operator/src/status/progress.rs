@@ -39,7 +39,7 @@ pub fn restarting(observed: &Observed, roster: &Roster) -> Option<Finding> {
 }
 
 pub fn applying(observed: &Observed, roster: &Roster, steps: &[Step]) -> Option<Finding> {
-    let is_unwritten = steps.iter().any(|step| !matches!(step, Step::Repair(_)));
+    let is_unwritten = steps.iter().any(|step| !matches!(step, Step::Repair(_) | Step::Renew { .. }));
     let is_unseen = observed.sets.values().any(|set| set.revision.is_none());
     let is_stale = observed.record().is_some_and(|record| observed.stamp > record.membership.stamp());
     let has_surplus = observed.servers.keys().any(|&myid| roster.seats.iter().all(|seat| seat.myid != myid));

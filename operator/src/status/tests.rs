@@ -242,3 +242,15 @@ fn looks_grow_rarer_the_longer_nothing_changes() {
     assert_eq!([1, 30, 3600].map(|s| next_look(&starting, at(s))), [SOONEST_LOOK, Duration::from_secs(3), LATEST_LOOK]);
     assert_eq!(next_look(&status(&three(), &healthy(&three())), at(1)), LATEST_LOOK);
 }
+
+#[test]
+fn a_renewal_leaves_a_cluster_ready_until_it_is_a_month_late() {
+    let mut observed = healthy(&three());
+    observed.report_mut(3).peer_certificates = None;
+    observed.now += Duration::from_hours(121 * 24);
+    let routine = status(&three(), &observed);
+    assert_eq!(summary(&routine), "Ready [Available Ready]");
+    assert!(routine.peer_certificate.unwrap().renewal.unwrap().ends_with(": demo-2."));
+    observed.now += Duration::from_hours(30 * 24);
+    assert_eq!(summary(&status(&three(), &observed)), "RenewalOverdue [Available Degraded]");
+}

@@ -15,7 +15,7 @@ use crate::names::Group;
 use crate::observe::{Claim, Observed, Server, ServerState, Set, StoredRecord};
 use crate::plan::{Step, Write, plan_with};
 use crate::record::Record;
-use crate::resources::{Object, Part};
+use crate::resources::{Kind, Object, Part};
 
 const GRACE_TICKS: u64 = 80;
 const READS: [fn(&mut View, &World); 9] = [
@@ -168,7 +168,11 @@ impl View {
         let observers = SetSpec { replicas: self.cluster.observers, image, seed: 0, stamp: 0 };
         let budget =
             membership.budget().map(|it| BudgetSpec { voters: it.voters, min_available: it.min_available, stamp });
-        let surplus = self.budget.as_ref().filter(|_| budget.is_none()).map(|it| Step::DeleteBudget(it.identity(0)));
+        let surplus = self
+            .budget
+            .as_ref()
+            .filter(|_| budget.is_none())
+            .map(|it| Step::Delete(Kind::PodDisruptionBudget, it.identity(0)));
         let writes = [
             budget.and_then(|budget| self.write(Part::DisruptionBudget, budget, self.budget.as_ref())),
             self.write(Part::StatefulSet(Group::Voters), voters, self.sets.get(&Group::Voters)),

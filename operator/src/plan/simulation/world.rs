@@ -154,7 +154,7 @@ impl World {
                 self.edit_record(version, |record| record.membership = *membership)
             }
             Step::Apply(writes) => writes.iter().all(|write| self.apply(write)),
-            Step::DeleteBudget(seen) => kubernetes.budget.take_if(|budget| budget.is(seen)).is_some(),
+            Step::Delete(_, seen) => kubernetes.budget.take_if(|budget| budget.is(seen)).is_some(),
             Step::Found(founder) => {
                 let claim = kubernetes.claims.get_mut(&founder.myid);
                 claim
@@ -190,7 +190,12 @@ impl World {
                 }
                 true
             }
-            Step::Repair(_) | Step::GrowClaim { .. } | Step::SetClaimOwners { .. } | Step::SetRecordOwners { .. } => {
+            Step::Repair(_)
+            | Step::CreateKeyring
+            | Step::Renew { .. }
+            | Step::GrowClaim { .. }
+            | Step::SetClaimOwners { .. }
+            | Step::SetRecordOwners { .. } => {
                 panic!("nothing in the model calls for '{step}'")
             }
         }

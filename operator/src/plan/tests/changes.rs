@@ -138,3 +138,17 @@ fn a_former_members_claim_goes_only_on_request() {
 fn a_paused_cluster_is_left_alone() {
     assert_eq!(plan(&cluster(json!({"paused": true, "replicas": 5})), &healthy()), Err(Blocker::Paused));
 }
+
+#[test]
+fn the_voters_below_a_rebuilt_one_are_added_before_anything_else_happens() {
+    let rebuilt = |voters: &[u64], roles| {
+        let mut observed = all_outdated(founded(&three(), roles));
+        let report = observed.report_mut(3);
+        (report.voters, report.membership_version) = (voters.into(), 1 << 50);
+        steps(&three(), &observed)
+    };
+    assert!(rebuilt(&[3], &[Recovering, Recovering, Leader]).is_empty());
+    assert_eq!(rebuilt(&[3], &[Recovering, Standby, Leader]), ["ask demo-2 to add voter 2"]);
+    assert_eq!(rebuilt(&[2, 3], &[Standby, Follower, Leader]), ["ask demo-2 to add voter 1"]);
+    assert_eq!(rebuilt(&[1, 2, 3], &[Follower, Follower, Leader]), ["record that the ensemble has size 3"]);
+}

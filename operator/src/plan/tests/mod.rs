@@ -1,4 +1,5 @@
 mod changes;
+mod renewal;
 
 use serde_json::json;
 use zabra_admin::Role::{Electing, Empty, Follower, Leader, Loading};
@@ -7,7 +8,6 @@ use super::*;
 use crate::fixtures::{ADDRESS, VERSION, cluster, founded, nothing, record, unfounded};
 use crate::observe::ServerState;
 use crate::record::Founders;
-use crate::resources::Kind;
 
 fn three() -> Cluster {
     cluster(json!({}))
@@ -27,15 +27,18 @@ fn the_record_comes_before_any_object() {
 }
 
 #[test]
-fn services_come_before_pods() {
+fn the_certificate_and_services_come_before_pods() {
     let observed = Observed {
         record: StoredRecord::Present { record: record(1), version: VERSION.into(), owners: vec![] },
         ..nothing()
     };
     assert_eq!(
         steps(&three(), &observed),
-        ["apply Service demo-0, Service demo-client, Service demo-observer, ConfigMap demo-config, \
-             StatefulSet demo, StatefulSet demo-observer"]
+        [
+            "store a peer certificate",
+            "apply Service demo-0, Service demo-client, Service demo-observer, ConfigMap demo-config, \
+             StatefulSet demo, StatefulSet demo-observer"
+        ]
     );
 }
 
@@ -148,4 +151,19 @@ fn a_pod_beyond_the_recorded_voters_is_no_founder() {
     let mut observed = unfounded(&three(), &[Empty, Empty, Empty, Empty]);
     observed.servers.retain(|&myid, _| myid >= 3);
     assert!(steps(&three(), &observed).is_empty());
+}
+
+#[test]
+fn a_network_policy_exists_only_while_it_is_asked_for() {
+    let guarded = cluster(json!({"networkPolicy": {}}));
+    assert_eq!(steps(&guarded, &healthy()), ["apply NetworkPolicy demo-ensemble"]);
+    let observed = founded(&guarded, &[Leader, Follower, Follower]);
+    assert_eq!(steps(&three(), &observed), ["delete NetworkPolicy demo-ensemble"]);
+}
+
+#[test]
+fn an_ensemble_that_awaits_a_restore_is_not_founded_empty() {
+    let waiting = cluster(json!({"awaitRestore": true}));
+    assert!(steps(&waiting, &unfounded(&waiting, &[Empty, Empty, Empty])).is_empty());
+    assert_eq!(steps(&waiting, &unfounded(&waiting, &[Leader, Empty, Empty])), ["record the founders []"]);
 }

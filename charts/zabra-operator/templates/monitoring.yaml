@@ -1,0 +1,59 @@
+{{- define "zabra.monitoringMetadata" -}}
+namespace: {{ .Release.Namespace }}
+labels:
+  {{- include "zabra.labels" . | nindent 2 }}
+  {{- with .Values.monitoring.labels }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{- if .Values.monitoring.podMonitors }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "zabra.name" . }}
+  {{- include "zabra.monitoringMetadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "zabra.selector" . | nindent 6 }}
+  podMetricsEndpoints:
+    - port: health
+      # Its `namespace` label is that of a cluster, not the operator's own.
+      honorLabels: true
+      relabelings:
+        - {targetLabel: job, replacement: zabra-operator}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "zabra.name" . }}-servers
+  {{- include "zabra.monitoringMetadata" . | nindent 2 }}
+spec:
+  namespaceSelector:
+    {{- with .Values.namespaces }}
+    matchNames: {{ toJson . }}
+    {{- else }}
+    any: true
+    {{- end }}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: zabra
+      app.kubernetes.io/managed-by: zabra-operator
+  podMetricsEndpoints:
+    - port: admin
+      relabelings:
+        - {targetLabel: job, replacement: zabra}
+        - {targetLabel: name, sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_instance]}
+        - {targetLabel: component, sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component]}
+{{- end }}
+
+{{- if .Values.monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "zabra.name" . }}
+  {{- include "zabra.monitoringMetadata" . | nindent 2 }}
+spec: {{- .Files.Get "alerts.yaml" | nindent 2 }}
+{{- end }}

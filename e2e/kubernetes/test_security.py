@@ -1,0 +1,227 @@
+"""Nobody gets in where they do not belong, and no secret gets out."""
+
+import hashlib
+import json
+import socket
+import ssl
+import time
+
+import pytest
+from kazoo.exceptions import AuthFailedError, ConnectionLoss, NoAuthError, SessionClosedRequireSaslError
+from kazoo.handlers.threading import KazooTimeoutError
+from kazoo.security import make_acl
+
+from servers.pki import issue, self_signed
+
+from .history import watching
+from .kube import CommandFailed, cluster_network, eventually
+from .load import writing
+from .strangers import kept_out
+
+PASSWORD = "correct-horse-battery"
+JAAS = f'Server {{ org.apache.zookeeper.server.auth.DigestLoginModule required user_alice="{PASSWORD}"; }};'
+
+
+def certified(authority, *hosts, usages="serverAuth,clientAuth"):
+    """The content of a Secret, as cert-manager writes it."""
+    own = issue(authority, "own", ",".join(f"DNS:{host}" for host in hosts), usages=usages)
+    files = {"tls.crt": own.certificate, "tls.key": own.key, "ca.crt": authority.certificate}
+    return {key: path.read_text() for key, path in files.items()}
+
+
+def fingerprint(certificate):
+    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).hexdigest()
+
+
+def voter_hosts(ensemble, count=9):
+    return [f"{ensemble.name}-{ordinal}.{ensemble.namespace.name}.svc" for ordinal in range(count)]
+
+
+def nudge_pods(ensemble):
+    """The kubelet refreshes a pod's Secrets about once a minute, or when the pod changes."""
+    ensemble.namespace.kubectl("annotate", "--overwrite", "pods", "--all", f"nudge={time.time()}")
+
+
+def await_renewal(ensemble, old):
+    """Returns the new fingerprint, once every server shows it and trusts nothing else."""
+
+    def is_done():
+        nudge_pods(ensemble)
+        state = ensemble.status().get("peerCertificate", {"fingerprint": old})
+        if state["fingerprint"] == old or "renewal" in state:
+            return None
+        authority = fingerprint(ensemble.namespace.secret(f"{ensemble.name}-peer-tls")["ca.crt"])
+        wanted = {"own": state["fingerprint"], "trusted": [authority]}
+        return all(ensemble.report(pod)["peerCertificates"] == wanted for pod in ensemble.pods()) and wanted["own"]
+
+    return eventually("the renewal", is_done, timeout=180)
+
+
+def reconnect_the_servers(ensemble):
+    ensemble.make_leader(ensemble.in_role("follower"))
+
+
+def assert_secrets_are_kept(ensemble, operator):
+    namespace = ensemble.namespace
+    public = namespace.kubectl("get", "zk,configmaps,statefulsets,pods,events", "--output=json")
+    public += operator.logs() + "".join(namespace.kubectl("logs", pod) for pod in ensemble.pods())
+    public += "".join(ensemble.admin("demo-0", "GET", path)[1].decode() for path in ("/status", "/commands/conf"))
+    key = namespace.secret("demo-peer-tls")["tls.key"].splitlines()[1]
+    assert [
+        secret for secret in (ensemble.record()["adminToken"], key, "PRIVATE KEY", PASSWORD) if secret in public
+    ] == []
+
+
+def test_an_ordinary_pod_cannot_join_reconfigure_move_leadership_or_fetch_a_snapshot(running, tmp_path):
+    leader = running.in_role("leader")
+    before = running.report(leader)
+    forged = certified(self_signed(tmp_path, "forger"), *voter_hosts(running))
+    forged["ca.crt"] = running.namespace.secret("demo-peer-tls")["ca.crt"]
+    with kept_out(running, {"plain": None, "forged": forged}):
+        with pytest.raises(CommandFailed, match="token"):
+            running.namespace.kubectl(
+                "exec", "plain", "--", "zabra", "backup", f"--admin={running.pod_address(leader, 8080)}"
+            )
+        removal = {"fromVersion": before["membershipVersion"], "change": {"remove": {"id": 3}}}
+        for method, path, body in [
+            ("POST", "/members", removal),
+            ("POST", "/handover", {"epoch": before["epoch"]}),
+            ("POST", "/rebuild", {"volumeId": before["volumeId"], "lastLogged": before["lastLogged"]}),
+            ("POST", "/restore", None),
+            ("GET", "/backup", None),
+            ("GET", "/commands/snapshot", None),
+        ]:
+            assert [running.admin(leader, method, path, body, token)[0] for token in ("", "a-guess")] == [401, 401], (
+                path
+            )
+        with running.client() as client:
+            with pytest.raises(NoAuthError):
+                client.reconfig(joining=None, leaving="3", new_members=None)
+            with pytest.raises(NoAuthError):
+                client.set_acls("/zookeeper/config", [make_acl("world", "anyone", all=True)])
+    after = running.report(leader)
+    assert [after[field] for field in ("role", "epoch", "voters")] == ["leader", before["epoch"], [1, 2, 3]]
+
+
+def test_the_certificate_and_its_authority_are_renewed_with_no_restart(running, operator):
+    old = running.report("demo-0")["peerCertificates"]
+    with writing(running), watching(running) as history:
+        running.namespace.kubectl("patch", "secret/demo-peer-tls", "--patch=stringData: {issued: 2020-01-01T00:00:00Z}")
+        await_renewal(running, old["own"])
+        reconnect_the_servers(running)
+    assert running.report("demo-0")["peerCertificates"]["trusted"] != old["trusted"]
+    assert history.stopped == []
+    assert_secrets_are_kept(running, operator)
+
+
+@pytest.mark.slow
+def test_a_users_certificate_is_checked_and_then_taken_up_with_no_restart(three, tmp_path):
+    namespace, hosts = three.namespace, voter_hosts(three)
+    shown = three.status()["peerCertificate"]["fingerprint"]
+    first, second = self_signed(tmp_path, "first"), self_signed(tmp_path, "second")
+    with writing(three), watching(three) as history:
+        three.patch(peers={"tls": {"secretName": "mine"}})
+        three.await_state("SecretUnusable", mentioning="does not exist")
+        for unusable, why in [
+            (certified(first, *hosts[:3]), f"not valid for {hosts[3]}"),
+            (certified(first, *hosts, usages="serverAuth"), "both usages"),
+        ]:
+            namespace.write_secret("mine", unusable)
+            three.await_state("SecretUnusable", mentioning=why)
+        assert three.report("demo-0")["peerCertificates"]["own"] == shown
+
+        # Another issuer, a routine renewal, and a new authority.
+        for authority in (first, first, second):
+            certificate = certified(authority, *hosts)
+            namespace.write_secret("mine", certificate)
+            shown = await_renewal(three, shown)
+            assert shown == fingerprint(certificate["tls.crt"])
+            reconnect_the_servers(three)
+        three.await_ready()
+        with kept_out(three, {"neighbour": certified(second, f"other-0.{namespace.name}.svc")}):
+            pass
+
+        three.patch(peers=None)
+        await_renewal(three, shown)
+        reconnect_the_servers(three)
+    assert history.stopped == []
+
+
+@pytest.mark.slow
+def test_a_users_certificate_serves_from_the_first_start(ensemble, tmp_path):
+    ensemble.apply(replicas=2, peers={"tls": {"secretName": "mine"}})
+    ensemble.await_state("SecretUnusable")
+    certificate = certified(self_signed(tmp_path, "ca"), f"*.{ensemble.namespace.name}.svc")
+    ensemble.namespace.write_secret("mine", certificate)
+    ensemble.await_ready()
+    assert ensemble.report("demo-1")["peerCertificates"]["own"] == fingerprint(certificate["tls.crt"])
+
+
+# kazoo's own thread dies of the refusal that it also hands to the caller.
+@pytest.mark.filterwarnings("ignore:(?s).*SessionClosedRequireSaslError:pytest.PytestUnhandledThreadExceptionWarning")
+def test_clients_need_tls_and_a_password_or_a_certificate(ensemble, operator, tmp_path):
+    namespace, authority = ensemble.namespace, self_signed(tmp_path, "ca")
+    namespace.write_secret("tls", certified(authority, "demo-client"))
+    namespace.write_secret("users", {"jaas.conf": JAAS})
+    bobs = issue(authority, "bob", "DNS:bob", usages="clientAuth")
+    tls = {"secretName": "tls", "clientCertificates": "Optional"}
+    clients = {"tls": tls, "sasl": {"secretName": "users"}, "requireAuthentication": True}
+    ensemble.apply(replicas=1, clients=clients, networkPolicy={}, log={"format": "JSON"})
+    ensemble.await_ready()
+    assert ensemble.status()["connectionString"] == f"demo-0.{namespace.name}.svc:2281"
+
+    def client(**options):
+        address = ensemble.service_address("demo-client", port=2281)
+        return ensemble.client(address, use_ssl=True, ca=str(authority.certificate), **options)
+
+    def sasl(password):
+        return {"mechanism": "DIGEST-MD5", "username": "alice", "password": password}
+
+    with client(sasl_options=sasl(PASSWORD)) as alice:
+        alice.create("/alice", b"hers", acl=[make_acl("sasl", "alice", all=True)])
+        alice.create("/bob", b"his", acl=[make_acl("x509", "CN=bob", all=True)])
+    with client(certfile=str(bobs.certificate), keyfile=str(bobs.key)) as bob:
+        assert bob.get("/bob")[0] == b"his"
+        with pytest.raises(NoAuthError):
+            bob.get("/alice")
+    with pytest.raises((SessionClosedRequireSaslError, ConnectionLoss)), client() as nobody:
+        nobody.exists("/")
+    # If the refusal comes before start() returns, kazoo calls it a time-out.
+    with (
+        pytest.raises((AuthFailedError, ConnectionLoss, KazooTimeoutError)),
+        client(sasl_options=sasl("wrong")) as guesser,
+    ):
+        guesser.exists("/")
+    address = (ensemble.pod_ip("demo-0"), 2181)
+    with cluster_network(), socket.create_connection(address, timeout=10) as plain:
+        assert plain.recv(1) == b""
+
+    assert namespace.kubectl("exec", "demo-0", "--", "zabra", "get", "--sasl=alice", "/alice") == "hers"
+    assert all(json.loads(line)["level"] for line in namespace.kubectl("logs", "demo-0").splitlines())
+    assert namespace.get("networkpolicy", "demo-ensemble")["spec"]["ingress"][-1]["ports"][0]["port"] == 2281
+    assert not [event for event in ensemble.events() if event.startswith("undo an edit")]
+    assert_secrets_are_kept(ensemble, operator)
+
+
+@pytest.mark.slow
+def test_a_running_cluster_gains_client_tls_and_its_certificate_is_renewed(three, tmp_path):
+    authority = self_signed(tmp_path, "ca")
+
+    def is_shown(certificate):
+        nudge_pods(three)
+        with cluster_network():
+            shown = [ssl.get_server_certificate((three.pod_ip(pod), 2281), timeout=10) for pod in three.pods()]
+        return set(map(fingerprint, shown)) == {fingerprint(certificate["tls.crt"])}
+
+    with writing(three), watching(three) as history:
+        three.patch(clients={"tls": {"secretName": "tls", "allowPlaintext": True}})
+        three.await_state("SecretUnusable", mentioning="Secret tls")
+        assert history.stopped == []
+        for certificate in (certified(authority, "demo-client") for _ in range(2)):
+            three.namespace.write_secret("tls", certificate)
+            three.await_ready()
+            eventually("the servers to show it", lambda certificate=certificate: is_shown(certificate))
+        address = three.service_address("demo-client", port=2281)
+        with three.client(address, use_ssl=True, ca=str(authority.certificate)) as client:
+            client.create("/over-tls")
+    assert (len(history.stopped), history.most_voters_out()) == (3, 1)

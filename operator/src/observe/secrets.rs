@@ -1,0 +1,74 @@
+//! Reads the peers' keyring, and the Secrets that the spec names.
+
+use anyhow::{Context as _, Result};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, Client, ResourceExt};
+
+use crate::cluster::Cluster;
+use crate::resources::{mounts, peer_secret};
+use crate::tls::{Credentials, Keyring};
+
+const ABSENT: &str = "it does not exist";
+
+/// Each fault is a sentence that names its Secret.
+#[derive(Clone, Debug, Default)]
+pub struct Secrets {
+    pub keyring: StoredKeyring,
+    /// The peers' certificate that the spec names, or its fault.
+    pub offer: Option<Result<Credentials, String>>,
+    /// Why a new pod could not mount what the spec names for clients.
+    pub unmountable: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum StoredKeyring {
+    #[default]
+    Missing,
+    /// Another's Secret has its name.
+    Foreign,
+    Damaged(String),
+    Present {
+        keyring: Box<Keyring>,
+        version: String,
+    },
+}
+
+impl Secrets {
+    pub fn keyring(&self) -> Option<&Keyring> {
+        match &self.keyring {
+            StoredKeyring::Present { keyring, .. } => Some(keyring),
+            _ => None,
+        }
+    }
+}
+
+pub async fn read(client: &Client, cluster: &Cluster, now: Timestamp) -> Result<Secrets> {
+    let api = Api::<Secret>::namespaced(client.clone(), &cluster.names.namespace);
+    let fault = |name: &str, why: anyhow::Error| format!("Secret {name} cannot be used: {why}");
+
+    let name = cluster.names.peer_secret();
+    let keyring = match api.get_opt(&name).await? {
+        None => StoredKeyring::Missing,
+        Some(secret) if !cluster.owns(&secret.metadata) => StoredKeyring::Foreign,
+        Some(secret) => match (peer_secret::parse(&secret), secret.resource_version().unwrap_or_default()) {
+            (Ok(keyring), version) => StoredKeyring::Present { keyring: keyring.into(), version },
+            (Err(why), _) => {
+                StoredKeyring::Damaged(format!("{}. Delete it, and it is written again", fault(&name, why)))
+            }
+        },
+    };
+    let mut secrets = Secrets { keyring, ..Secrets::default() };
+
+    if let Some(name) = cluster.spec.peers.tls.as_ref().map(|tls| &tls.secret_name) {
+        let offer = api.get_opt(name).await?.context(ABSENT).and_then(|secret| peer_secret::parse_offer(&secret));
+        let checked = offer.and_then(|offer| offer.check(&cluster.names.all_voter_hosts(), now).map(|()| offer));
+        secrets.offer = Some(checked.map_err(|why| fault(name, why)));
+    }
+    for mount in mounts::of_the_user(cluster).collect::<Vec<_>>() {
+        let has_keys = |secret| mount.keys.iter().try_for_each(|key| peer_secret::text(&secret, key).map(drop));
+        let checked = api.get_opt(&mount.secret).await?.context(ABSENT).and_then(has_keys);
+        secrets.unmountable.extend(checked.err().map(|why| fault(&mount.secret, why)));
+    }
+    Ok(secrets)
+}

@@ -1,0 +1,167 @@
+//! Issues a certificate, or checks one that a user offers.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, RootCertStore};
+use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
+
+const DAY: SignedDuration = SignedDuration::from_hours(24);
+const LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
+/// Leaves eight months in which the operator may be absent.
+const RENEW_AFTER: SignedDuration = SignedDuration::from_hours(120 * 24);
+
+/// All in PEM.
+#[derive(Clone, Debug)]
+pub struct Credentials {
+    pub chain: String,
+    pub key: SecretString,
+    pub authorities: String,
+    /// When the operator issued them, if it did.
+    pub issued: Option<Timestamp>,
+}
+
+impl Credentials {
+    /// Each has an authority of its own, whose key is then forgotten. So nobody can ever issue a second one.
+    pub fn issue(hosts: &[String], now: Timestamp) -> Result<Self> {
+        let named = |name: &str, hosts: &[String]| {
+            let mut params = CertificateParams::new(hosts)?;
+            params.distinguished_name.push(DnType::CommonName, format!("{name} {}", now.as_second()));
+            // Clocks differ.
+            params.not_before = SystemTime::from(now - DAY).into();
+            params.not_after = SystemTime::from(now + LIFETIME).into();
+            anyhow::Ok(params)
+        };
+        let mut authority = named("Zabra peer authority", &[])?;
+        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+
+        let mut leaf = named("Zabra peer", hosts)?;
+        leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        leaf.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        let chain = leaf.signed_by(&key, &authority)?.pem();
+        Ok(Self { chain, key: key.serialize_pem().into(), authorities: authority.pem(), issued: Some(now) })
+    }
+
+    pub fn expires(&self) -> Option<Timestamp> {
+        self.issued?.checked_add(LIFETIME).ok()
+    }
+
+    /// Whether the operator, if it is the issuer, should replace them.
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        self.issued.is_none_or(|issued| now.duration_since(issued) > RENEW_AFTER)
+    }
+
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        self.issued.is_some_and(|issued| now.duration_since(issued) > RENEW_AFTER + 30 * DAY)
+    }
+
+    /// The key need not be compared: only one suits the chain.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.chain, &self.authorities, self.issued) == (&other.chain, &other.authorities, other.issued)
+    }
+
+    pub fn fingerprint(&self) -> String {
+        fingerprints(&self.chain).next().unwrap_or_default()
+    }
+
+    /// Whether servers would accept one another with these. Errors end up in conditions, so they quote nothing.
+    pub fn check(&self, hosts: &[String], now: Timestamp) -> Result<()> {
+        #[expect(deprecated, reason = "it lacks post-quantum key exchange, and only checks signatures here")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let chain = certificates(&self.chain).context("tls.crt holds no PEM certificate")?;
+        let mut roots = RootCertStore::empty();
+        for authority in certificates(&self.authorities).context("ca.crt holds no PEM certificate")? {
+            roots.add(authority).ok().context("ca.crt holds a malformed certificate")?;
+        }
+        let key = PrivateKeyDer::from_pem_slice(self.key.expose_secret().as_bytes());
+        let key = key.ok().context("tls.key holds no unencrypted PEM key")?;
+        ensure!(
+            CertifiedKey::from_der(chain.clone(), key, &provider).is_ok(),
+            "tls.key is not a usable key of tls.crt"
+        );
+
+        let now = UnixTime::since_unix_epoch(now.as_duration().unsigned_abs());
+        let (leaf, algorithms) = (ParsedCertificate::try_from(&chain[0])?, provider.signature_verification_algorithms);
+        verify_server_cert_signed_by_trust_anchor(&leaf, &roots, &chain[1..], now, algorithms.all).map_err(explain)?;
+        let as_client = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?;
+        as_client.verify_client_cert(&chain[0], &chain[1..], now).map_err(explain)?;
+        for host in hosts {
+            ensure!(verify_server_name(&leaf, &host.as_str().try_into()?).is_ok(), "tls.crt is not valid for {host}");
+        }
+        Ok(())
+    }
+}
+
+/// As servers report them.
+pub fn fingerprints(pem: &str) -> impl Iterator<Item = String> + use<> {
+    certificates(pem).into_iter().flatten().map(|certificate| hex::encode(Sha256::digest(certificate)))
+}
+
+fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
+    let all: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().ok()?;
+    (!all.is_empty()).then_some(all)
+}
+
+/// rustls' own words hold the time, which would rewrite the status in every pass.
+fn explain(error: rustls::Error) -> anyhow::Error {
+    use CertificateError::{ExpiredContext, InvalidPurposeContext, NotValidYetContext};
+    anyhow!(match error {
+        rustls::Error::InvalidCertificate(ExpiredContext { .. }) => "tls.crt has expired",
+        rustls::Error::InvalidCertificate(NotValidYetContext { .. }) => "tls.crt is not valid yet",
+        rustls::Error::InvalidCertificate(InvalidPurposeContext { .. }) => {
+            "tls.crt needs both usages, server auth and client auth"
+        }
+        _ => "tls.crt is not a server's certificate that leads to one in ca.crt",
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::NOW;
+
+    fn hosts(count: u16) -> Vec<String> {
+        (0..count).map(|ordinal| format!("demo-{ordinal}.apps.svc")).collect()
+    }
+
+    #[test]
+    fn what_is_issued_holds_from_a_day_ago_until_it_expires() {
+        let issued = Credentials::issue(&hosts(9), NOW).unwrap();
+        let at = |time| issued.check(&hosts(9), time).map_err(|error| error.to_string());
+        assert_eq!([at(NOW - DAY), at(issued.expires().unwrap())], [Ok(()), Ok(())]);
+        assert_eq!(at(NOW - 2 * DAY).unwrap_err(), "tls.crt is not valid yet");
+        assert_eq!(at(NOW + 366 * DAY).unwrap_err(), "tls.crt has expired");
+    }
+
+    #[test]
+    fn credentials_that_would_lock_servers_out_are_refused() {
+        let [good, other] = [(); 2].map(|()| Credentials::issue(&hosts(3), NOW).unwrap());
+        for (bad, voters, why) in [
+            (good.clone(), 4, "not valid for demo-3.apps.svc"),
+            (Credentials { key: other.key, ..good.clone() }, 3, "not a usable key of tls.crt"),
+            (Credentials { key: "hunter2".into(), ..good.clone() }, 3, "no unencrypted PEM key"),
+            (Credentials { authorities: other.authorities, ..good.clone() }, 3, "leads to one in ca.crt"),
+            (Credentials { authorities: "hunter2".into(), ..good.clone() }, 3, "ca.crt holds no PEM"),
+            (Credentials { chain: "hunter2".into(), ..good.clone() }, 3, "tls.crt holds no PEM"),
+        ] {
+            let error = format!("{:#}", bad.check(&hosts(voters), NOW).unwrap_err());
+            assert!(error.contains(why) && !error.contains("hunter2"), "{error}");
+        }
+    }
+}
