@@ -8,7 +8,7 @@ use crate::node::Node;
 use crate::sorted::{Named, Sorted};
 
 /// Small in tests, so that a few names make a deep tree.
-const PAGE: usize = if cfg!(test) { 4 } else { 64 };
+const PAGE: usize = if cfg!(test) { 10 } else { 64 };
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Children {
@@ -54,10 +54,16 @@ impl Children {
 
     #[inline]
     pub fn get(&self, name: &[u8]) -> Option<&Node> {
+        let nodes = self.leaf_for(name);
+        nodes.find(name).ok().map(|index| &nodes.items()[index])
+    }
+
+    #[inline]
+    pub fn leaf_for(&self, name: &[u8]) -> &Sorted<Node> {
         let mut page = &self.root;
         loop {
             page = match page {
-                Page::Leaf(nodes) => return nodes.find(name).ok().map(|index| &nodes.items()[index]),
+                Page::Leaf(nodes) => return nodes,
                 Page::Branch(first, fences) => {
                     fence_before(fences, name).map_or(first, |index| &fences.items()[index].1)
                 }

@@ -104,6 +104,14 @@ impl Node {
         self.children.as_ref().map_or(0, |children| children.descendants)
     }
 
+    /// Reads something of each cache line that a small node has.
+    #[inline]
+    pub fn touch(&self) -> u32 {
+        let bytes =
+            [0, 60, 120].map(|at| self.0.slice.get(at).or(self.0.slice.last()).map_or(0, |byte| u32::from(*byte)));
+        self.meta.czxid.0 as u32 ^ self.name_length ^ bytes[0] ^ bytes[1] ^ bytes[2]
+    }
+
     pub fn data_length(&self) -> usize {
         self.0.slice.len() - self.name_length as usize
     }

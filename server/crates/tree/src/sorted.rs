@@ -57,12 +57,23 @@ impl<T: Named> Sorted<T> {
         let Some(rest) = name.strip_prefix(self.prefix()) else {
             return Err(if name < self.prefix() { 0 } else { self.items.len() });
         };
-        let wanted = head(rest);
-        // Counting has no branches, and lets the loads overlap.
-        let start = self.heads.iter().filter(|head| **head < wanted).count();
+        let (wanted, start) = (head(rest), self.count_below(head(rest)));
         let ties = self.heads[start..].iter().take_while(|head| **head == wanted).count();
         let found = self.items[start..start + ties].binary_search_by(|item| item.name().cmp(name));
         found.map(|index| start + index).map_err(|index| start + index)
+    }
+
+    /// The item with this name, if there is one, and else any or none. It reads no item.
+    #[inline]
+    pub fn guess(&self, name: &[u8]) -> Option<&T> {
+        self.items.get(self.count_below(head(name.get(self.prefix_length.into()..)?)))
+    }
+
+    /// Two counts, over every eighth and then over eight: they have no branches, and their loads overlap.
+    #[inline]
+    fn count_below(&self, wanted: u64) -> usize {
+        let start = 8 * self.heads.chunks_exact(8).filter(|eight| eight[7] < wanted).count();
+        start + self.heads[start..].iter().take(8).filter(|head| **head < wanted).count()
     }
 
     pub fn insert(&mut self, index: usize, item: T) {

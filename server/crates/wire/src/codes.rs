@@ -112,6 +112,11 @@ impl OpCode {
         )
     }
 
+    /// Whether a write of this type begins with the path of a node that exists.
+    pub fn has_target(self) -> bool {
+        matches!(self, Self::SET_DATA | Self::DELETE)
+    }
+
     /// Whether the tree alone can answer a request of this type, from one node.
     pub fn is_read(self) -> bool {
         matches!(

@@ -31,6 +31,13 @@ impl Record {
         Ok(Self::new(header.zxid, bytes))
     }
 
+    /// The path of the node that it updates or deletes, if that is all that it does.
+    pub fn target(&self) -> Option<&str> {
+        let input = &mut Reader::new(&self.bytes);
+        let (_header, op): (Header, OpCode) = (input.get().ok()?, input.get().ok()?);
+        op.has_target().then(|| input.get().ok())?
+    }
+
     /// The new membership as text, if this is a reconfig: the one thing in a record that consensus reads.
     pub fn membership_change(&self) -> Option<&str> {
         let input = &mut Reader::new(&self.bytes);

@@ -83,9 +83,12 @@ impl Leading {
             self.propose_own(zab, tree, OpCode::MULTI, &empty_write(SessionId::NONE, 0).body, zxid, now);
         }
         self.reap(zab, tree, now);
-        while let Some(zxid) = zab.next_zxid()
-            && let Some((from, work)) = self.backlog.pop_front()
-        {
+        for turn in 0.. {
+            let Some(zxid) = zab.next_zxid() else { break };
+            if turn % Tree::WARM_BATCH == 0 && self.backlog.len() > 1 {
+                tree.warm(self.backlog.iter().take(Tree::WARM_BATCH).filter_map(|(_, work)| work.target()));
+            }
+            let Some((from, work)) = self.backlog.pop_front() else { break };
             let server = from.map_or(self.settings.zab.id, |learner| learner.id);
             let apache = from.filter(|learner| learner.dialect == Dialect::Apache);
             match (work, from) {

@@ -371,7 +371,11 @@ impl Core {
         self.totals.commits += commits.len() as u64;
         self.change_view(|core, view| {
             let is_watched = core.board.is_watched();
-            commits.drain(..).for_each(|record| core.apply(&record, &mut view.tree, is_watched));
+            for batch in commits.chunks(Tree::WARM_BATCH) {
+                view.tree.warm(batch.iter().filter_map(Record::target));
+                batch.iter().for_each(|record| core.apply(record, &mut view.tree, is_watched));
+            }
+            commits.clear();
             if let Some(snapshot) = core.snapshots.take_if_due(&view.tree) {
                 core.output.disk.push(Op::Roll);
                 core.output.snapshot = Some(snapshot);

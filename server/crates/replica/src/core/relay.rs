@@ -31,6 +31,14 @@ pub(super) enum Work {
 }
 
 impl Work {
+    /// As [`zabra_wire::txn::Record::target`].
+    pub fn target(&self) -> Option<&str> {
+        match self {
+            Self::Write(request) if request.op.has_target() => Reader::new(&request.body).get().ok(),
+            _ => None,
+        }
+    }
+
     pub fn forward(self, zab: &mut Peer) {
         // Keeps a ping well below the limit on a packet.
         const TOUCHES_PER_PING: usize = 64;
