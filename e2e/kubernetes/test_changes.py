@@ -44,6 +44,14 @@ def test_edited_and_deleted_objects_are_restored(running):
     namespace.kubectl("delete", "pdb/demo")
     eventually("the ConfigMap", lambda: namespace.get("configmap", "demo-config")["data"] == config)
     eventually("the budget", lambda: namespace.names("pdb"))
+
+    # As it is left when the Secret and the volumes are restored from an older backup.
+    def stamp():
+        return namespace.get("sts", "demo")["metadata"]["annotations"]["zabra.dev/membership"]
+
+    recorded = stamp()
+    namespace.kubectl("annotate", "--overwrite", "sts/demo", f"zabra.dev/membership={int(recorded) + 100}")
+    eventually("the record's stamp", lambda: stamp() == recorded)
     running.await_ready()
 
 

@@ -49,6 +49,8 @@ def test_a_cluster_is_rebuilt_from_its_last_voter(running):
         running.namespace.kubectl("exec", "demo-2", "--", "zabra", "rebuild", "--accept-data-loss")
     running.wipe("demo-0", "demo-1")
     running.await_state("DataLost", mentioning="zabra rebuild")
+    with pytest.raises(CommandFailed, match="Server 3 has more data(?s:.*)--accept-data-loss"):
+        running.namespace.kubectl("exec", "demo-0", "--", "zabra", "restore")
     running.namespace.kubectl("exec", "demo-2", "--", "zabra", "rebuild", "--accept-data-loss")
     assert_whole(running, "/survived", {"child"}, last_zxid)
 

@@ -216,7 +216,8 @@ def test_a_running_cluster_gains_client_tls_and_its_certificate_is_renewed(three
     with writing(three), watching(three) as history:
         three.patch(clients={"tls": {"secretName": "tls", "allowPlaintext": True}})
         three.await_state("SecretUnusable", mentioning="Secret tls")
-        assert history.stopped == []
+        volumes = three.namespace.get("sts", "demo")["spec"]["template"]["spec"]["volumes"]
+        assert ("client-tls" in [volume["name"] for volume in volumes], history.stopped) == (False, [])
         for certificate in (certified(authority, "demo-client") for _ in range(2)):
             three.namespace.write_secret("tls", certificate)
             three.await_ready()

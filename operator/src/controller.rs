@@ -28,7 +28,7 @@ use crate::events::{self, Severity};
 use crate::metrics::Metrics;
 use crate::names::{INSTANCE_LABEL, MANAGED_BY_LABEL, Names, OPERATOR};
 use crate::observe::observe;
-use crate::plan::{Step, plan};
+use crate::plan::{Step, due, plan};
 use crate::status::{self, Stamp};
 
 const CONCURRENT_PASSES: u16 = 16;
@@ -160,7 +160,7 @@ async fn advance(
     let observed = observe(&context.client, &context.admin, cluster).await?;
     let plan = plan(cluster, &observed);
     let (mut outcomes, mut has_progressed) = (Vec::new(), false);
-    for step in plan.iter().flatten() {
+    for step in &due(cluster, &observed, &plan) {
         let outcome = act(context, cluster, &observed, step).await;
         announce(context, cluster, stamp.previous, step, &outcome).await;
         has_progressed |= matches!(outcome, Outcome::Done) && !matches!(step, Step::Repair(_));

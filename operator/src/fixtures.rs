@@ -49,6 +49,7 @@ pub fn nothing() -> Observed {
         servers: BTreeMap::new(),
         claims: BTreeMap::new(),
         stamp: 0,
+        is_record_set_back: false,
     }
 }
 
@@ -75,7 +76,12 @@ fn applied(cluster: &Cluster, record: Record, roles: &[Role]) -> Observed {
         (object.key, serde_json::from_value(object.body).unwrap())
     });
     let claim_size = Some(cluster.spec.storage.size.clone());
-    let set = |replicas| Set { replicas, revision: Some(REVISION.into()), claim_size: claim_size.clone() };
+    let set = |replicas| Set {
+        replicas,
+        revision: Some(REVISION.into()),
+        claim_size: claim_size.clone(),
+        client_ports: cluster.client_ports(),
+    };
     let leader = roles.iter().zip(1..).find(|(role, _)| **role == Role::Leader).map(|(_, myid)| myid);
     let voters = roles.iter().zip(0..).map(|(&role, ordinal)| server(cluster, Group::Voters, ordinal, role, leader));
     let observers = (0..cluster.observers).map(|n| server(cluster, Group::Observers, n, Role::Observer, leader));
@@ -125,6 +131,7 @@ fn server(cluster: &Cluster, group: Group, ordinal: u16, role: Role, leader: Opt
         is_overdue: false,
         is_terminating: false,
         config_key: None,
+        client_ports: cluster.client_ports(),
         state: ServerState::Reporting { address: ADDRESS, report: Box::new(report) },
     }
 }

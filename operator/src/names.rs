@@ -20,7 +20,7 @@ pub const STAMP_ANNOTATION: &str = "zabra.dev/membership";
 
 pub type Labels = BTreeMap<String, String>;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Port {
     pub name: &'static str,
     pub number: u16,
@@ -28,6 +28,7 @@ pub struct Port {
 
 pub const CLIENT_PORT: Port = Port { name: "client", number: 2181 };
 pub const TLS_CLIENT_PORT: Port = Port { name: "client-tls", number: 2281 };
+pub const CLIENT_PORTS: [Port; 2] = [CLIENT_PORT, TLS_CLIENT_PORT];
 pub const QUORUM_PORT: Port = Port { name: "quorum", number: 2888 };
 pub const ELECTION_PORT: Port = Port { name: "election", number: 3888 };
 pub const ADMIN_PORT: Port = Port { name: "admin", number: 8080 };

@@ -3051,7 +3051,7 @@ spec:
                 nullable: true
                 properties:
                   expires:
-                    description: When it expires, if the operator issued it.
+                    description: When it, or another certificate of its chain, expires.
                     nullable: true
                     type: string
                   fingerprint:

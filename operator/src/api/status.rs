@@ -67,7 +67,7 @@ pub struct SessionBoundsStatus {
 pub struct PeerCertificateStatus {
     /// Its SHA-256.
     pub fingerprint: String,
-    /// When it expires, if the operator issued it.
+    /// When it, or another certificate of its chain, expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires: Option<String>,
     /// What its renewal is waiting for. Absent unless one is under way.

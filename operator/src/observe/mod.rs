@@ -58,7 +58,13 @@ pub async fn observe(client: &Client, admin: &AdminClient, cluster: &Cluster) ->
     let servers = servers.into_iter().flatten().map(|server| (server.myid, server)).collect();
     let stamp = objects.values().map(stamp_of).max().unwrap_or_default();
     let operator_namespace = client.default_namespace().into();
-    Ok(Observed { now, operator_namespace, record, secrets, objects, sets, servers, claims, stamp })
+    let is_record_set_back = match &record {
+        StoredRecord::Present { record, version, .. } if stamp > record.membership.stamp() => {
+            matches!(read_record(client, cluster).await?, StoredRecord::Present { version: again, .. } if again == *version)
+        }
+        _ => false,
+    };
+    Ok(Observed { now, operator_namespace, record, secrets, objects, sets, servers, claims, stamp, is_record_set_back })
 }
 
 async fn read_record(client: &Client, cluster: &Cluster) -> Result<StoredRecord> {
@@ -73,12 +79,14 @@ async fn read_record(client: &Client, cluster: &Cluster) -> Result<StoredRecord>
         return Ok(StoredRecord::Missing { claims });
     };
     let (owners, us) = (secret.owner_references().to_vec(), cluster.as_owner());
+    let version = secret.resource_version().unwrap_or_default();
     if owners.iter().any(|owner| owner.kind == us.kind && owner.uid != us.uid) {
-        return Ok(StoredRecord::Unusable { why: "it is being deleted with an earlier resource".into() });
+        let why = "it is being deleted with an earlier resource".into();
+        return Ok(StoredRecord::Unusable { why, version, owners });
     }
     Ok(match secret::parse(&secret) {
-        Ok(record) => StoredRecord::Present { record, version: secret.resource_version().unwrap_or_default(), owners },
-        Err(error) => StoredRecord::Unusable { why: error.to_string() },
+        Ok(record) => StoredRecord::Present { record, version, owners },
+        Err(error) => StoredRecord::Unusable { why: error.to_string(), version, owners },
     })
 }
 
@@ -97,6 +105,7 @@ fn summarize(set: StatefulSet) -> Result<Set> {
         replicas: spec.replicas.unwrap_or_default().try_into()?,
         revision: current.and_then(|status| status.update_revision),
         claim_size: spec.volume_claim_templates.iter().flatten().find_map(requested_size).cloned(),
+        client_ports: spec.template.spec.as_ref().map(resources::client_ports).unwrap_or_default(),
     })
 }
 
@@ -140,6 +149,7 @@ async fn examine(admin: &AdminClient, names: &Names, record: Option<&Record>, po
         is_overdue: pod::is_overdue(pod, Timestamp::now()),
         is_terminating: pod.metadata.deletion_timestamp.is_some(),
         config_key: pod.spec.as_ref().and_then(resources::config_key),
+        client_ports: pod.spec.as_ref().map(resources::client_ports).unwrap_or_default(),
         state,
     })
 }

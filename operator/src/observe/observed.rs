@@ -10,7 +10,7 @@ use kube::api::{DynamicObject, ObjectMeta};
 use zabra_admin::{Role, Status};
 
 use super::Secrets;
-use crate::names::Group;
+use crate::names::{Group, Port};
 use crate::record::Record;
 use crate::resources::Key;
 
@@ -31,6 +31,8 @@ pub struct Observed {
     pub claims: BTreeMap<u16, Claim>,
     /// The latest stamp of a membership on any of `objects`.
     pub stamp: u64,
+    /// That stamp is later than the record's, although the record was still the same after `objects` were read.
+    pub is_record_set_back: bool,
 }
 
 /// An object as it was seen: what a write to it is conditional on.
@@ -62,6 +64,8 @@ pub enum StoredRecord {
     },
     Unusable {
         why: String,
+        version: String,
+        owners: Vec<OwnerReference>,
     },
     Present {
         record: Record,
@@ -76,6 +80,8 @@ pub struct Set {
     /// The revision of the current pod template, once Kubernetes has caught up with it.
     pub revision: Option<String>,
     pub claim_size: Option<Quantity>,
+    /// Those of the pod template.
+    pub client_ports: Vec<Port>,
 }
 
 #[derive(Clone, Debug)]
@@ -93,6 +99,7 @@ pub struct Server {
     pub is_terminating: bool,
     /// The key of the ConfigMap that is its zoo.cfg.
     pub config_key: Option<String>,
+    pub client_ports: Vec<Port>,
     pub state: ServerState,
 }
 

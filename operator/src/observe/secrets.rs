@@ -28,6 +28,11 @@ pub enum StoredKeyring {
     /// Another's Secret has its name.
     Foreign,
     Damaged(String),
+    /// Only the authorities that pods mount are wrong, and they follow from the rest.
+    Altered {
+        keyring: Box<Keyring>,
+        version: String,
+    },
     Present {
         keyring: Box<Keyring>,
         version: String,
@@ -37,26 +42,43 @@ pub enum StoredKeyring {
 impl Secrets {
     pub fn keyring(&self) -> Option<&Keyring> {
         match &self.keyring {
-            StoredKeyring::Present { keyring, .. } => Some(keyring),
+            StoredKeyring::Present { keyring, .. } | StoredKeyring::Altered { keyring, .. } => Some(keyring),
             _ => None,
+        }
+    }
+
+    /// Whether a new pod could start with the peers' Secret as it is.
+    pub fn has_sound_keyring(&self) -> bool {
+        matches!(self.keyring, StoredKeyring::Present { .. })
+    }
+}
+
+impl StoredKeyring {
+    pub fn of(secret: &Secret, now: Timestamp) -> Self {
+        let version = secret.resource_version().unwrap_or_default();
+        let parsed = peer_secret::parse(secret).and_then(|it| it.current.check_integrity(now).map(|()| Box::new(it)));
+        match parsed {
+            Ok(keyring) if peer_secret::trusts_as_written(secret, &keyring) => Self::Present { keyring, version },
+            Ok(keyring) => Self::Altered { keyring, version },
+            Err(why) => Self::Damaged(format!(
+                "{}. Restore it. Or delete it to get a new one, but until the servers have loaded that, in about a \
+                 minute, an election may stall",
+                fault(&secret.name_any(), why)
+            )),
         }
     }
 }
 
+fn fault(name: &str, why: anyhow::Error) -> String {
+    format!("Secret {name} cannot be used: {why}")
+}
+
 pub async fn read(client: &Client, cluster: &Cluster, now: Timestamp) -> Result<Secrets> {
     let api = Api::<Secret>::namespaced(client.clone(), &cluster.names.namespace);
-    let fault = |name: &str, why: anyhow::Error| format!("Secret {name} cannot be used: {why}");
-
-    let name = cluster.names.peer_secret();
-    let keyring = match api.get_opt(&name).await? {
+    let keyring = match api.get_opt(&cluster.names.peer_secret()).await? {
         None => StoredKeyring::Missing,
         Some(secret) if !cluster.owns(&secret.metadata) => StoredKeyring::Foreign,
-        Some(secret) => match (peer_secret::parse(&secret), secret.resource_version().unwrap_or_default()) {
-            (Ok(keyring), version) => StoredKeyring::Present { keyring: keyring.into(), version },
-            (Err(why), _) => {
-                StoredKeyring::Damaged(format!("{}. Delete it, and it is written again", fault(&name, why)))
-            }
-        },
+        Some(secret) => StoredKeyring::of(&secret, now),
     };
     let mut secrets = Secrets { keyring, ..Secrets::default() };
 

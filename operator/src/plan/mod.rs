@@ -18,6 +18,7 @@ pub use renewal::Stage;
 pub use step::{Call, Step, Write};
 
 use crate::cluster::Cluster;
+use crate::names::Group;
 use crate::observe::{Observed, Quorum, Server, StoredKeyring, StoredRecord};
 use crate::record::{Membership, Record};
 use crate::resources::{Key, Kind};
@@ -57,6 +58,11 @@ pub fn plan(cluster: &Cluster, observed: &Observed) -> Plan {
     })
 }
 
+/// The steps to take. No blocker keeps back those that save the data from going with the resource.
+pub fn due(cluster: &Cluster, observed: &Observed, plan: &Plan) -> Vec<Step> {
+    plan.as_ref().map_or_else(|_| volumes::releases(cluster, observed), Vec::clone)
+}
+
 /// `writes` compares the objects with what they should be. The simulation brings one that builds no JSON.
 fn plan_with(cluster: &Cluster, observed: &Observed, writes: impl FnOnce(&Record) -> Vec<Step>) -> Plan {
     if cluster.spec.paused {
@@ -68,13 +74,14 @@ fn plan_with(cluster: &Cluster, observed: &Observed, writes: impl FnOnce(&Record
     if matches!(observed.secrets.keyring, StoredKeyring::Foreign) {
         return Err(Blocker::NameTaken(Key { kind: Kind::Secret, name: cluster.names.peer_secret() }));
     }
-    let (record, record_version, owners) = match &observed.record {
-        StoredRecord::Present { record, version, owners } => (record, version, owners),
-        StoredRecord::Unusable { why } => return Err(Blocker::RecordUnusable { why: why.clone() }),
+    let (record, record_version) = match &observed.record {
+        StoredRecord::Present { record, version, .. } => (record, version),
+        StoredRecord::Unusable { why, .. } => return Err(Blocker::RecordUnusable { why: why.clone() }),
         StoredRecord::Missing { claims } => return begin(cluster, observed, claims),
     };
 
-    let mut steps = founding::steps(cluster, record, record_version, observed);
+    let mut steps = volumes::upkeep(cluster, observed);
+    steps.extend(founding::steps(cluster, record, record_version, observed));
     steps.extend(session_bounds(cluster, observed));
     let (membership, quorum) = (record.membership, Quorum::of(observed).filter(|quorum| !quorum.report.reconfiguring));
     let committed =
@@ -84,16 +91,19 @@ fn plan_with(cluster: &Cluster, observed: &Observed, writes: impl FnOnce(&Record
         return Ok(steps);
     }
     steps.extend(quorum.and_then(|quorum| scaling::fill_gap(cluster, membership, quorum)));
-    // The record has moved on since it was read.
-    if observed.stamp > membership.stamp() {
+    let is_as_recorded = membership.version > 0 && committed == Some(Membership { next: None, ..membership });
+    // A later stamp means that the record has moved on since it was read, or that a person has put back an older one.
+    // That one may be wrong, so it takes no pod away until a leader confirms it.
+    let keeps_every_pod =
+        observed.sets.get(&Group::Voters).is_none_or(|set| set.replicas <= membership.pods(cluster.wanted_voters));
+    if observed.stamp > membership.stamp() && !(observed.is_record_set_back && (is_as_recorded || keeps_every_pod)) {
         return Ok(steps);
     }
 
     steps.extend(writes(record));
-    steps.extend(volumes::upkeep(cluster, observed, record_version, owners));
-    let is_written = !steps.iter().any(|step| matches!(step, Step::Apply(_)));
+    let is_held = !observed.secrets.unmountable.is_empty();
+    let is_written = !is_held && !steps.iter().any(|step| matches!(step, Step::Apply(_)));
     if is_written && observed.sets.values().all(|set| set.revision.is_some()) {
-        let is_as_recorded = membership.version > 0 && committed == Some(Membership { next: None, ..membership });
         let quorum = quorum.filter(|_| is_as_recorded);
         let situation = Situation { cluster, observed, membership, record_version, quorum };
         steps.extend(volumes::leftovers(&situation));

@@ -4,7 +4,7 @@ use super::{Step, Write};
 use crate::cluster::Cluster;
 use crate::observe::{Identity, Observed};
 use crate::record::Record;
-use crate::resources::{self, Part};
+use crate::resources::{self, Kind, Part};
 
 pub fn steps(cluster: &Cluster, record: &Record, observed: &Observed) -> Vec<Step> {
     let mut changes = Vec::new();
@@ -13,7 +13,11 @@ pub fn steps(cluster: &Cluster, record: &Record, observed: &Observed) -> Vec<Ste
         let live = observed.objects.get(&object.key);
         let replaces = live.and_then(|live| live.metadata.resource_version.clone());
         if !live.is_some_and(|live| object.was_applied_to(live)) {
-            changes.push(Write { object, replaces });
+            // A pod that Kubernetes recreates would hang on the new template, and the old one needs its zoo.cfg.
+            let shapes_pods = matches!(object.key.kind, Kind::StatefulSet | Kind::ConfigMap);
+            if !shapes_pods || observed.secrets.unmountable.is_empty() {
+                changes.push(Write { object, replaces });
+            }
         } else if !live.is_some_and(|live| object.is_intact_in(live)) {
             steps.push(Step::Repair(Write { object, replaces }));
         }

@@ -16,6 +16,8 @@ pub enum Stage {
     TrustNew,
     UseNew,
     DropOld,
+    /// Not a part of a renewal: the same keyring is written again.
+    Mend,
 }
 
 pub fn step(observed: &Observed) -> Option<Step> {
@@ -27,6 +29,7 @@ pub fn step(observed: &Observed) -> Option<Step> {
             let stage = next_stage(keyring, observed).filter(|_| laggards(keyring, observed).next().is_none())?;
             Some(Step::Renew { stage, version: version.clone() })
         }
+        StoredKeyring::Altered { version, .. } => Some(Step::Renew { stage: Stage::Mend, version: version.clone() }),
         StoredKeyring::Foreign | StoredKeyring::Damaged(_) => None,
     }
 }
@@ -51,6 +54,12 @@ pub fn laggards<'a>(keyring: &Keyring, observed: &'a Observed) -> impl Iterator<
     observed.servers.values().filter(move |server| server.report().map_or(!server.is_overdue, |it| !is_loaded(it)))
 }
 
+/// The laggards that are running.
+pub fn yet_to_load(observed: &Observed) -> Vec<&Server> {
+    let laggards = observed.secrets.keyring().into_iter().flat_map(|keyring| laggards(keyring, observed));
+    laggards.filter(|server| server.report().is_some()).collect()
+}
+
 /// The user's certificate, or else a new one. Keys are made only when a step is taken, so that no plan holds one.
 pub fn wanted_credentials(cluster: &Cluster, observed: &Observed) -> Result<Credentials> {
     match &observed.secrets.offer {
@@ -65,6 +74,7 @@ impl Stage {
         Ok(match self {
             Self::TrustNew => keyring.announcing(wanted_credentials(cluster, observed)?),
             Self::UseNew | Self::DropOld => keyring.advanced(),
+            Self::Mend => keyring.clone(),
         })
     }
 }
@@ -75,6 +85,7 @@ impl fmt::Display for Stage {
             Self::TrustNew => "have the servers trust a new peer certificate",
             Self::UseNew => "have the servers show the new peer certificate",
             Self::DropOld => "have the servers stop trusting the old peer certificate",
+            Self::Mend => "write the peers' ca.crt again",
         })
     }
 }

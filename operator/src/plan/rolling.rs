@@ -2,7 +2,7 @@
 
 use zabra_admin::Role;
 
-use super::{Situation, Step};
+use super::{Situation, Step, renewal};
 use crate::names::Group;
 use crate::observe::{Observed, Server, ServerState};
 use crate::record::MIN_REDUNDANT_VOTERS;
@@ -10,13 +10,16 @@ use crate::record::MIN_REDUNDANT_VOTERS;
 /// Needs no quorum: this is what heals a cluster when a bad spec is reverted.
 pub fn replace_broken(situation: &Situation) -> Option<Step> {
     let observed = situation.observed;
+    if !observed.secrets.has_sound_keyring() {
+        return None;
+    }
     let is_mendable = |server: &Server| {
-        // One crash is soon over, and no reason to take a template on which an observer fails.
-        let may_recover = !server.is_overdue && observers_fail_on_their_template(observed);
+        // One crash is soon over, and no reason to take a template that may be worse.
+        let may_recover = !server.is_overdue && is_template_in_doubt(observed, server.group);
         observed.is_outdated(server)
             && is_broken(situation, server)
             && !may_recover
-            && !is_template_on_trial(situation, server.group)
+            && !is_template_on_trial(situation, server)
     };
     // A claim that is being deleted lasts as long as its pod, so this joiner would lose its data at the next restart.
     let is_doomed = |server: &Server| {
@@ -29,8 +32,11 @@ pub fn replace_broken(situation: &Situation) -> Option<Step> {
     idle.find(|server| is_mendable(server) || is_doomed(server)).map(|server| Step::Replace(server.pod.clone()))
 }
 
-fn observers_fail_on_their_template(observed: &Observed) -> bool {
-    observed.group(Group::Observers).any(|observer| observer.is_failing() && !observed.is_outdated(observer))
+/// Whether an observer fails on its template or, for voters, none serves with theirs. Running is not enough.
+fn is_template_in_doubt(observed: &Observed, group: Group) -> bool {
+    let current = |group| observed.group(group).filter(|server| !observed.is_outdated(server));
+    current(Group::Observers).any(Server::is_failing)
+        || (group == Group::Voters && !current(group).any(Server::is_serving))
 }
 
 fn is_broken(situation: &Situation, server: &Server) -> bool {
@@ -47,18 +53,25 @@ fn is_broken(situation: &Situation, server: &Server) -> bool {
 
 /// Whether a pod has the new template, or is about to get it, and none has been seen to run with it. A broken pod
 /// may yet recover on its old template, so it is not made a second trial of one that may be worse.
-fn is_template_on_trial(situation: &Situation, group: Group) -> bool {
-    let observed = situation.observed;
-    let is_proof = |server: &Server| !observed.is_outdated(server) && server.report().is_some();
-    let is_trial = |seat: Option<&Server>| seat.is_none_or(|it| it.is_terminating || !observed.is_outdated(it));
-    !observed.group(group).any(is_proof) && seats(situation, group).any(is_trial)
+fn is_template_on_trial(situation: &Situation, broken: &Server) -> bool {
+    let (observed, group) = (situation.observed, broken.group);
+    let runs = |server: &Server| !observed.is_outdated(server) && server.report().is_some();
+    // A pod on a dead node never ends, so its successor tries nothing. But a silent pod may be behind the same
+    // partition, and all those must not come back with an untried template.
+    let may_end = |it: &Server| !it.is_overdue || matches!(broken.state, ServerState::Silent(_));
+    let is_trial = |it: &Server| if it.is_terminating { may_end(it) } else { !observed.is_outdated(it) };
+    !observed.group(group).any(runs) && seats(situation, group).any(|seat| seat.is_none_or(is_trial))
 }
 
+/// A restarted pod must be able to mount the peers' certificate, and the others must accept what it then shows.
 pub fn restart_next(situation: &Situation) -> Option<Step> {
     let observed = situation.observed;
-    if !observed.secrets.unmountable.is_empty() {
-        return None;
-    }
+    next_restart(situation)
+        .filter(|_| observed.secrets.has_sound_keyring() && renewal::yet_to_load(observed).is_empty())
+}
+
+fn next_restart(situation: &Situation) -> Option<Step> {
+    let observed = situation.observed;
     let observers: Vec<_> = seats(situation, Group::Observers).collect::<Option<_>>()?;
     let absent: Vec<_> = observers.iter().filter(|observer| !observer.is_in_service()).collect();
     let is_current = |server: &Server| !observed.is_outdated(server) && !server.is_terminating;

@@ -5,21 +5,39 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use super::{Situation, Step};
 use crate::api::Retention;
 use crate::cluster::Cluster;
-use crate::observe::{Claim, Observed};
+use crate::names::Group;
+use crate::observe::{Claim, Observed, StoredRecord};
 
-pub fn upkeep(cluster: &Cluster, observed: &Observed, version: &str, record_owners: &[OwnerReference]) -> Vec<Step> {
-    let step = |(myid, claim): (&u16, &Claim)| {
+/// A claim takes one write a pass. Owners go first: they decide whether data is deleted, and growth may fail for ever.
+pub fn upkeep(cluster: &Cluster, observed: &Observed) -> Vec<Step> {
+    let grow = |(myid, claim): (&u16, &Claim)| {
         // Only a bound claim can be resized, and one that no pod uses would cost more for nothing.
-        let can_grow = claim.capacity_bytes.is_some() && observed.servers.contains_key(myid);
-        if can_grow && claim.requested_bytes < cluster.volume_bytes {
-            return Some(Step::GrowClaim { claim: claim.identity.clone(), size: cluster.spec.storage.size.clone() });
-        }
-        let owners = changed_owners(cluster, &claim.owners)?;
-        Some(Step::SetClaimOwners { claim: claim.identity.clone(), owners })
+        let can_grow = claim.capacity_bytes.is_some() && observed.servers.contains_key(myid) && !claim.is_terminating;
+        (can_grow && claim.requested_bytes < cluster.volume_bytes && changed_owners(cluster, &claim.owners).is_none())
+            .then(|| Step::GrowClaim { claim: claim.identity.clone(), size: cluster.spec.storage.size.clone() })
     };
-    let record = changed_owners(cluster, record_owners);
-    let record = record.map(|owners| Step::SetRecordOwners { owners, version: version.into() });
-    observed.claims.iter().filter(|(_, claim)| !claim.is_terminating).filter_map(step).chain(record).collect()
+    ownership(cluster, observed).into_iter().chain(observed.claims.iter().filter_map(grow)).collect()
+}
+
+/// Takes the data out of the resource's hands, if the spec says to keep it.
+pub fn releases(cluster: &Cluster, observed: &Observed) -> Vec<Step> {
+    match cluster.spec.storage.when_deleted {
+        Retention::Retain => ownership(cluster, observed),
+        Retention::Delete => Vec::new(),
+    }
+}
+
+fn ownership(cluster: &Cluster, observed: &Observed) -> Vec<Step> {
+    let claims = observed.claims.values().filter(|claim| !claim.is_terminating).filter_map(|claim| {
+        Some(Step::SetClaimOwners { claim: claim.identity.clone(), owners: changed_owners(cluster, &claim.owners)? })
+    });
+    let record = match &observed.record {
+        StoredRecord::Present { version, owners, .. } | StoredRecord::Unusable { version, owners, .. } => {
+            changed_owners(cluster, owners).map(|owners| Step::SetRecordOwners { owners, version: version.clone() })
+        }
+        StoredRecord::Missing { .. } => None,
+    };
+    claims.chain(record).collect()
 }
 
 /// Kubernetes deletes what the resource owns, so that needs neither a finalizer nor a running operator.
@@ -33,14 +51,20 @@ fn changed_owners(cluster: &Cluster, owners: &[OwnerReference]) -> Option<Vec<Ow
 
 /// Deletes the claims of former members, once a leader confirms who the members are.
 pub fn leftovers(situation: &Situation) -> Vec<Step> {
-    let observed = situation.observed;
-    if situation.cluster.spec.storage.when_scaled == Retention::Retain || situation.quorum.is_none() {
+    let Situation { cluster, observed, membership, .. } = situation;
+    if cluster.spec.storage.when_scaled == Retention::Retain || situation.quorum.is_none() {
         return Vec::new();
     }
+    // Anyone can scale a StatefulSet down, so its size alone does not show that a member has left.
+    let needed = |group| match group {
+        Group::Voters => membership.most_voters().max(cluster.wanted_voters),
+        Group::Observers => cluster.observers,
+    };
     let is_left_over = |(myid, claim): &(&u16, &Claim)| {
-        observed.sets.get(&claim.group).is_some_and(|set| **myid >= claim.group.myid(set.replicas))
+        let pods = observed.sets.get(&claim.group).map(|set| set.replicas.max(needed(claim.group)));
+        pods.is_some_and(|pods| **myid >= claim.group.myid(pods))
             && !observed.servers.contains_key(myid)
-            && claim.stamp <= situation.membership.stamp()
+            && claim.stamp <= membership.stamp()
             && !claim.is_terminating
     };
     observed.claims.iter().filter(is_left_over).map(|(_, claim)| Step::DeleteClaim(claim.identity.clone())).collect()

@@ -5,14 +5,14 @@ use kube::api::ObjectMeta;
 
 use super::service_port;
 use crate::cluster::Cluster;
-use crate::names::Labels;
+use crate::names::{Labels, Port};
 
-pub fn build(metadata: ObjectMeta, cluster: &Cluster, selector: Labels) -> Service {
+pub fn build(metadata: ObjectMeta, cluster: &Cluster, selector: Labels, ports: &[Port]) -> Service {
     let wanted = &cluster.spec.service;
     let spec = ServiceSpec {
         type_: Some(format!("{:?}", wanted.kind)),
         selector: Some(selector),
-        ports: Some(cluster.client_ports().into_iter().map(service_port).collect()),
+        ports: Some(ports.iter().copied().map(service_port).collect()),
         ..Default::default()
     };
     let metadata = ObjectMeta { annotations: wanted.annotations.clone(), ..metadata };

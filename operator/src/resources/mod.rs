@@ -18,10 +18,10 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 
 pub use object::{Key, Kind, Object};
-pub use pod_template::{config_key, image};
+pub use pod_template::{client_ports, config_key, image};
 
 use crate::cluster::Cluster;
-use crate::names::{Group, Labels, Names, Port, STAMP_ANNOTATION};
+use crate::names::{CLIENT_PORTS, Group, Labels, Names, Port, STAMP_ANNOTATION};
 use crate::observe::Observed;
 use crate::record::Record;
 
@@ -37,6 +37,14 @@ pub fn keys(names: &Names, voters: u16) -> Vec<Key> {
 pub fn objects(cluster: &Cluster, record: &Record, observed: &Observed) -> Vec<Object> {
     let parts = parts(record.membership.pods(cluster.wanted_voters));
     parts.filter_map(|part| part.build(cluster, record, observed)).collect()
+}
+
+/// The client ports of the spec, and those that a pod has or may be recreated with. Never empty.
+pub fn published_ports(cluster: &Cluster, observed: &Observed) -> Vec<Port> {
+    let templates = observed.sets.values().flat_map(|set| &set.client_ports);
+    let live = observed.servers.values().flat_map(|server| &server.client_ports).chain(templates);
+    let in_use: Vec<_> = live.copied().chain(cluster.client_ports()).collect();
+    CLIENT_PORTS.into_iter().filter(|port| in_use.contains(port)).collect()
 }
 
 #[derive(Clone, Copy)]
@@ -79,21 +87,22 @@ impl Part {
 
     fn build(self, cluster: &Cluster, record: &Record, observed: &Observed) -> Option<Object> {
         let names = &cluster.names;
-        let key = self.key(names);
+        let (key, ports) = (self.key(names), published_ports(cluster, observed));
         let mut metadata = owned_metadata(cluster, &key.name);
         if matches!(self, Self::DisruptionBudget | Self::StatefulSet(Group::Voters)) {
             metadata.annotations = Some([(STAMP_ANNOTATION.into(), record.membership.stamp().to_string())].into());
         }
         Some(match self {
-            Self::VoterService { ordinal } => Object::new(key, voter_service::build(metadata, cluster, ordinal)),
-            Self::ClientService => Object::new(key, client_service::build(metadata, cluster, names.labels())),
+            Self::VoterService { ordinal } => Object::new(key, voter_service::build(metadata, names, ordinal, &ports)),
+            Self::ClientService => Object::new(key, client_service::build(metadata, cluster, names.labels(), &ports)),
             Self::ObserverService => {
-                Object::new(key, client_service::build(metadata, cluster, names.group_labels(Group::Observers)))
+                let selector = names.group_labels(Group::Observers);
+                Object::new(key, client_service::build(metadata, cluster, selector, &ports))
             }
             Self::ConfigMap => Object::new(key, config_map::build(metadata, cluster, record, observed)),
             Self::NetworkPolicy => {
                 let wanted = cluster.spec.network_policy.as_ref()?;
-                Object::new(key, network_policy::build(metadata, cluster, wanted, &observed.operator_namespace))
+                Object::new(key, network_policy::build(metadata, cluster, wanted, &ports, &observed.operator_namespace))
             }
             Self::DisruptionBudget => {
                 Object::new(key, disruption_budget::build(metadata, names, record.membership.budget()?))

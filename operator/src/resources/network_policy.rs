@@ -11,7 +11,13 @@ use crate::api::Ingress;
 use crate::cluster::Cluster;
 use crate::names::{ADMIN_PORT, ELECTION_PORT, Labels, NAME_LABEL, OPERATOR, Port, QUORUM_PORT};
 
-pub fn build(metadata: ObjectMeta, cluster: &Cluster, wanted: &Ingress, operator_namespace: &str) -> NetworkPolicy {
+pub fn build(
+    metadata: ObjectMeta,
+    cluster: &Cluster,
+    wanted: &Ingress,
+    client_ports: &[Port],
+    operator_namespace: &str,
+) -> NetworkPolicy {
     let pods = |labels| NetworkPolicyPeer { pod_selector: Some(matching(labels)), ..Default::default() };
     let label = |key: &str, value: &str| Labels::from([(key.into(), value.into())]);
     let operator = NetworkPolicyPeer {
@@ -22,7 +28,7 @@ pub fn build(metadata: ObjectMeta, cluster: &Cluster, wanted: &Ingress, operator
     let rules = [
         allow(&[QUORUM_PORT, ELECTION_PORT, ADMIN_PORT], vec![pods(cluster.names.labels())]),
         allow(&[ADMIN_PORT], [operator].into_iter().chain(wanted.monitoring.clone()).collect()),
-        allow(&cluster.client_ports(), wanted.clients.clone().unwrap_or_else(|| vec![neighbours])),
+        allow(client_ports, wanted.clients.clone().unwrap_or_else(|| vec![neighbours])),
     ];
     let spec = NetworkPolicySpec {
         pod_selector: Some(matching(cluster.names.labels())),

@@ -46,6 +46,10 @@ pub fn parse(secret: &Secret) -> Result<Keyring> {
     Ok(Keyring { current: credentials("")?, renewal })
 }
 
+pub fn trusts_as_written(secret: &Secret, keyring: &Keyring) -> bool {
+    text(secret, TRUSTED).is_ok_and(|trusted| trusted == keyring.trusted())
+}
+
 /// Reads a user's Secret.
 pub fn parse_offer(secret: &Secret) -> Result<Credentials> {
     let field = |key| text(secret, key);

@@ -17,7 +17,9 @@ use super::mounts::{self, Mount};
 use super::{config_map, matching};
 use crate::api::Resources;
 use crate::cluster::Cluster;
-use crate::names::{ADMIN_PORT, DATA_VOLUME, ELECTION_PORT, Group, Labels, ORDINAL_LABEL, Port, QUORUM_PORT};
+use crate::names::{
+    ADMIN_PORT, CLIENT_PORTS, DATA_VOLUME, ELECTION_PORT, Group, Labels, ORDINAL_LABEL, Port, QUORUM_PORT,
+};
 use crate::record::Record;
 
 pub const DATA_MOUNT: &str = "/var/lib/zabra";
@@ -64,6 +66,11 @@ pub fn image<'a>(cluster: &'a Cluster, record: &'a Record) -> &'a str {
 pub fn config_key(pod: &PodSpec) -> Option<String> {
     let volume = pod.volumes.iter().flatten().find(|volume| volume.name == CONFIG_VOLUME)?;
     Some(volume.config_map.as_ref()?.items.as_ref()?.first()?.key.clone())
+}
+
+pub fn client_ports(pod: &PodSpec) -> Vec<Port> {
+    let declared = || pod.containers.iter().flat_map(|container| container.ports.iter().flatten());
+    CLIENT_PORTS.into_iter().filter(|port| declared().any(|it| it.name.as_deref() == Some(port.name))).collect()
 }
 
 /// Server-side apply keeps an empty object when it creates, and drops it when it updates.

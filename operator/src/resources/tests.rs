@@ -134,3 +134,34 @@ fn a_network_policy_admits_each_source_to_its_own_ports_only() {
     let spec = json!({"clients": {"tls": {"secretName": "tls"}}, "networkPolicy": {"clients": [apps], "monitoring": [probes]}});
     assert_eq!(rules(spec), [peers, json!([[8080], [operator, probes]]), json!([[2281], [apps]])]);
 }
+
+#[test]
+fn a_client_port_is_published_until_no_pod_or_template_has_it() {
+    let plain = cluster(json!({"replicas": 1, "networkPolicy": {}}));
+    let secure = cluster(json!({"replicas": 1, "networkPolicy": {}, "clients": {"tls": {"secretName": "tls"}}}));
+    let numbers = |ports: &Value| ports.as_array().unwrap().iter().map(|it| it["port"].as_u64().unwrap()).collect();
+    for (old, new, last) in [(&plain, &secure, 2281), (&secure, &plain, 2181)] {
+        let (before, after) = (founded(old, &[Leader]), founded(new, &[Leader]));
+        for (observed, published) in [
+            (Observed { sets: before.sets, ..after.clone() }, vec![2181, 2281]),
+            (Observed { servers: before.servers, ..after.clone() }, vec![2181, 2281]),
+            (after, vec![last]),
+        ] {
+            let objects = objects(new, observed.record().unwrap(), &observed);
+            let service = |name| -> Vec<_> { numbers(&body(&objects, Kind::Service, name)["spec"]["ports"]) };
+            let policy = body(&objects, Kind::NetworkPolicy, "demo-ensemble");
+            assert_eq!(numbers(&policy["spec"]["ingress"][2]["ports"]), published);
+            assert_eq!(service("demo-client"), published);
+            assert_eq!(service("demo-0"), [published, vec![2888, 3888, 8080]].concat());
+        }
+    }
+}
+
+#[test]
+fn client_ports_are_read_back_from_a_pod() {
+    for tls in [json!(null), json!({"secretName": "tls"}), json!({"secretName": "tls", "allowPlaintext": true})] {
+        let cluster = cluster(json!({"clients": {"tls": tls}}));
+        let pod = pod_template::build(&cluster, &record(3), Group::Voters).spec.unwrap();
+        assert_eq!(client_ports(&pod), cluster.client_ports());
+    }
+}

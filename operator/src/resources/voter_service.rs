@@ -4,16 +4,16 @@ use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use kube::api::ObjectMeta;
 
 use super::service_port;
-use crate::cluster::Cluster;
-use crate::names::{ELECTION_PORT, Group, QUORUM_PORT};
+use crate::names::{ADMIN_PORT, ELECTION_PORT, Group, Names, Port, QUORUM_PORT};
 
-pub fn build(metadata: ObjectMeta, cluster: &Cluster, ordinal: u16) -> Service {
-    let names = &cluster.names;
+pub fn build(metadata: ObjectMeta, names: &Names, ordinal: u16, client_ports: &[Port]) -> Service {
+    // `zabra status`, `restore` and `rebuild` ask the other members at the admin port of this address.
+    let ports = client_ports.iter().copied().chain([QUORUM_PORT, ELECTION_PORT, ADMIN_PORT]);
     let mut selector = names.group_labels(Group::Voters);
     selector.insert("statefulset.kubernetes.io/pod-name".into(), names.pod(Group::Voters, ordinal));
     let spec = ServiceSpec {
         selector: Some(selector),
-        ports: Some(cluster.client_ports().into_iter().chain([QUORUM_PORT, ELECTION_PORT]).map(service_port).collect()),
+        ports: Some(ports.map(service_port).collect()),
         // A voter becomes ready only by talking to its peers.
         publish_not_ready_addresses: Some(true),
         ..Default::default()

@@ -22,19 +22,31 @@ pub fn faults(observed: &Observed) -> Option<Finding> {
     let secrets = &observed.secrets;
     let mut faults = secrets.unmountable.clone();
     faults.extend(secrets.offer.as_ref().and_then(|offer| offer.as_ref().err()).cloned());
-    if let StoredKeyring::Damaged(why) = &secrets.keyring {
-        faults.push(why.clone());
+    match &secrets.keyring {
+        StoredKeyring::Damaged(why) => faults.push(why.clone()),
+        StoredKeyring::Altered { .. } => faults.push("The ca.crt of the peers' Secret is missing or altered".into()),
+        StoredKeyring::Missing | StoredKeyring::Foreign | StoredKeyring::Present { .. } => {}
     }
     (!faults.is_empty()).then(|| Finding::fault("SecretUnusable", faults.join("; ")))
 }
 
-/// A routine renewal leaves a cluster Ready. One that the spec has asked for does not, nor one that is stuck.
-pub fn renewing(observed: &Observed) -> Option<Finding> {
+/// This holds whoever the issuer is, and whatever keeps the operator from renewing.
+pub fn ageing(observed: &Observed) -> Option<Finding> {
     let current = &observed.secrets.keyring()?.current;
+    let (reason, what) = if current.is_expiring(observed.now) {
+        ("CertificateExpiring", "must be renewed")
+    } else if current.is_overdue(observed.now) {
+        ("RenewalOverdue", "should have been renewed a month ago")
+    } else {
+        return None;
+    };
+    let message = format!("The peer certificate {what}: no election can succeed after {:.0}", current.expires()?);
+    Some(Finding::fault(reason, message))
+}
+
+/// A routine renewal leaves a cluster Ready. One that the spec has asked for does not, nor one that is late.
+pub fn renewing(observed: &Observed) -> Option<Finding> {
+    let has_other_source = observed.secrets.keyring()?.current.issued.is_some() == observed.secrets.offer.is_some();
     let progress = || Some(of(observed)?.renewal?.trim_end_matches('.').to_owned());
-    if current.is_overdue(observed.now) {
-        return Some(Finding::fault("RenewalOverdue", progress()?));
-    }
-    let has_other_source = current.issued.is_some() == observed.secrets.offer.is_some();
-    has_other_source.then(progress)?.map(|progress| Finding::passing("Renewing", progress))
+    (has_other_source || ageing(observed).is_some()).then(progress)?.map(|it| Finding::passing("Renewing", it))
 }

@@ -8,7 +8,7 @@ use crate::act::Outcome;
 use crate::cluster::Cluster;
 use crate::names::{Group, Names};
 use crate::observe::{Observed, Server};
-use crate::plan::{Blocker, Plan};
+use crate::plan::{Blocker, Plan, due};
 
 pub const STEP_FAILED: &str = "StepFailed";
 /// Keeps a message readable with 154 observers.
@@ -39,10 +39,7 @@ impl Finding {
 
 /// The most pressing first.
 pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan, outcomes: &[Outcome]) -> Vec<Finding> {
-    let steps = match plan {
-        Ok(steps) => steps,
-        Err(blocker) => return vec![blocked(&cluster.names, blocker)],
-    };
+    let steps = &due(cluster, observed, plan);
     let (mut failures, mut delays) = (Vec::new(), Vec::new());
     for (step, outcome) in steps.iter().zip(outcomes) {
         match outcome {
@@ -51,8 +48,13 @@ pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan,
             Outcome::Done | Outcome::Overtaken => {}
         }
     }
+    let failed = (!failures.is_empty()).then(|| Finding::fault(STEP_FAILED, listed(&failures, "; ")));
+    if let Err(blocker) = plan {
+        let regardless = [failed, certificate::faults(observed), certificate::ageing(observed)];
+        return [blocked(&cluster.names, blocker)].into_iter().chain(regardless.into_iter().flatten()).collect();
+    }
     let findings = [
-        (!failures.is_empty()).then(|| Finding::fault(STEP_FAILED, listed(&failures, "; "))),
+        failed,
         certificate::faults(observed),
         awaiting_restore(cluster, observed),
         data_lost(&cluster.names, observed, roster),
@@ -63,6 +65,7 @@ pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan,
     let (pressing, routine) = if out.as_ref().is_some_and(|it| it.is_fault) { (out, None) } else { (None, out) };
     let planned = [progress::scaling(cluster, observed), progress::restarting(observed, roster), routine];
     let minor = [
+        certificate::ageing(observed),
         progress::applying(observed, roster, steps),
         certificate::renewing(observed),
         progress::resizing(cluster, observed),
@@ -74,7 +77,7 @@ pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan,
 fn blocked(names: &Names, blocker: &Blocker) -> Finding {
     let secret = names.secret();
     match blocker {
-        Blocker::Paused => Finding::request("Paused", "The operator changes nothing while spec.paused is true".into()),
+        Blocker::Paused => Finding::request("Paused", "The spec is not applied while spec.paused is true".into()),
         Blocker::NameTaken(key) => Finding::fault(
             "NameTaken",
             format!(

@@ -19,7 +19,7 @@ use self::roster::Roster;
 use crate::act::Outcome;
 use crate::api::{MemberRole, MemberStatus, SessionBoundsStatus, ZookeeperClusterStatus};
 use crate::cluster::Cluster;
-use crate::names::{Group, selector};
+use crate::names::{Group, Port, selector};
 use crate::observe::{Observed, Server};
 use crate::plan::Plan;
 use crate::resources;
@@ -34,7 +34,7 @@ pub struct Stamp<'a> {
     pub now: Timestamp,
 }
 
-/// `outcomes` has one entry for each step of `plan`.
+/// `outcomes` has one entry for each step that was due.
 pub fn of(
     cluster: &Cluster,
     observed: &Observed,
@@ -45,7 +45,7 @@ pub fn of(
     let roster = Roster::new(cluster, observed);
     let findings = findings::all(cluster, observed, &roster, plan, outcomes);
     let domain = cluster.spec.cluster_domain.as_ref().map(|domain| format!(".{domain}")).unwrap_or_default();
-    let port = cluster.client_ports()[0].number;
+    let port = client_port(cluster, observed).number;
     let address = |ordinal| format!("{}{domain}:{port}", cluster.names.voter_host(ordinal));
     let members = roster.seats.iter().map(|seat| MemberStatus {
         name: seat.name.clone(),
@@ -68,6 +68,12 @@ pub fn of(
         peer_certificate: certificate::of(observed),
         members: members.collect(),
     }
+}
+
+/// One that every voter has, or during a roll from one port to the other, the new one.
+fn client_port(cluster: &Cluster, observed: &Observed) -> Port {
+    let is_common = |port: &Port| observed.group(Group::Voters).all(|voter| voter.client_ports.contains(port));
+    resources::published_ports(cluster, observed).into_iter().find(is_common).unwrap_or(cluster.client_ports()[0])
 }
 
 fn bounds_in_force(observed: &Observed) -> Option<SessionBoundsStatus> {

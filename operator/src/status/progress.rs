@@ -4,7 +4,7 @@ use super::findings::{Finding, listed};
 use super::roster::Roster;
 use crate::cluster::Cluster;
 use crate::observe::{Claim, Observed};
-use crate::plan::Step;
+use crate::plan::{Step, renewal};
 
 pub fn scaling(cluster: &Cluster, observed: &Observed) -> Option<Finding> {
     let membership = observed.record().filter(|record| record.founders.is_some())?.membership;
@@ -34,6 +34,10 @@ pub fn restarting(observed: &Observed, roster: &Roster) -> Option<Finding> {
         let lagging = (1..=roster.voters).filter(|&myid| quorum.lag(myid).is_some_and(|lag| lag > 0));
         let lagging = lagging.filter_map(|myid| observed.servers.get(&myid));
         clauses.extend(lagging.map(|server| format!("{} trails the leader", server.name())));
+    }
+    let unloaded: Vec<_> = renewal::yet_to_load(observed).iter().map(|server| server.name().into()).collect();
+    if !unloaded.is_empty() {
+        clauses.push(format!("yet to load the peer certificate: {}", listed(&unloaded, ", ")));
     }
     Some(Finding::passing("Restarting", clauses.join("; ")))
 }

@@ -3,10 +3,11 @@ use serde_json::json;
 use zabra_admin::Role::{Electing, Empty, Follower, Leader, Recovering};
 
 use super::*;
-use crate::fixtures::{cluster, founded, nothing, unfounded, with_membership};
-use crate::observe::ServerState;
+use crate::fixtures::{cluster, credentials, founded, nothing, unfounded, with_membership};
+use crate::observe::{ServerState, StoredKeyring};
 use crate::plan::plan;
 use crate::record::Membership;
+use crate::tls::{Credentials, Keyring};
 
 fn three() -> Cluster {
     cluster(json!({}))
@@ -253,4 +254,36 @@ fn a_renewal_leaves_a_cluster_ready_until_it_is_a_month_late() {
     assert!(routine.peer_certificate.unwrap().renewal.unwrap().ends_with(": demo-2."));
     observed.now += Duration::from_hours(30 * 24);
     assert_eq!(summary(&status(&three(), &observed)), "RenewalOverdue [Available Degraded]");
+}
+
+#[test]
+fn a_pause_does_not_hide_a_late_renewal() {
+    let mut observed = healthy(&three());
+    observed.now += Duration::from_hours(151 * 24);
+    let status = status(&cluster(json!({"paused": true})), &observed);
+    assert_eq!(summary(&status), "Paused [Available Degraded]");
+    assert_eq!(condition(&status, "Degraded").reason, "RenewalOverdue");
+}
+
+#[test]
+fn a_users_certificate_shows_its_expiry_and_is_a_fault_near_it() {
+    let (mut observed, mine) = (healthy(&three()), Credentials { issued: None, ..credentials() });
+    observed.secrets.offer = Some(Ok(mine.clone()));
+    observed.secrets.keyring = StoredKeyring::Present { keyring: Keyring::settled(mine).into(), version: "1".into() };
+    observed.now += Duration::from_hours(334 * 24);
+    let early = status(&three(), &observed);
+    assert_eq!(summary(&early), "Ready [Available Ready]");
+    assert_eq!(early.peer_certificate.unwrap().expires.unwrap(), "2028-01-15T08:00:00Z");
+    observed.now += Duration::from_hours(2 * 24);
+    assert_eq!(summary(&status(&three(), &observed)), "CertificateExpiring [Available Degraded]");
+    assert_eq!(summary(&status(&cluster(json!({"paused": true})), &observed)), "Paused [Available Degraded]");
+}
+
+#[test]
+fn the_connection_string_keeps_its_port_until_a_voter_has_given_it_up() {
+    let secure = cluster(json!({"clients": {"tls": {"secretName": "tls"}}}));
+    let mut observed = healthy(&three());
+    assert!(status(&secure, &observed).connection_string.ends_with(":2181"));
+    observed.server_mut(1).client_ports = secure.client_ports();
+    assert!(status(&secure, &observed).connection_string.ends_with(":2281"));
 }

@@ -17,11 +17,15 @@ use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, RootCertStore};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
+use x509_parser::parse_x509_certificate;
+use x509_parser::prelude::X509Version;
 
+const MALFORMED: &str = "ca.crt holds a malformed certificate";
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
 /// Leaves eight months in which the operator may be absent.
 const RENEW_AFTER: SignedDuration = SignedDuration::from_hours(120 * 24);
+const LONGEST_WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 /// All in PEM.
 #[derive(Clone, Debug)]
@@ -58,8 +62,24 @@ impl Credentials {
         Ok(Self { chain, key: key.serialize_pem().into(), authorities: authority.pem(), issued: Some(now) })
     }
 
+    /// When the first certificate of the chain to do so expires.
     pub fn expires(&self) -> Option<Timestamp> {
-        self.issued?.checked_add(LIFETIME).ok()
+        self.validities().map(|(_, until)| until).min()
+    }
+
+    /// The warning is a share of the lifetime, so that a short-lived certificate is renewed before it begins.
+    pub fn is_expiring(&self, now: Timestamp) -> bool {
+        let warning = |from, until: Timestamp| (until.duration_since(from) / 10).min(LONGEST_WARNING);
+        self.validities().any(|(from, until)| until.duration_since(now) < warning(from, until))
+    }
+
+    fn validities(&self) -> impl Iterator<Item = (Timestamp, Timestamp)> + use<> {
+        certificates(&self.chain).into_iter().flatten().filter_map(|der| {
+            let (_, parsed) = parse_x509_certificate(&der).ok()?;
+            let [from, until] = [parsed.validity().not_before, parsed.validity().not_after]
+                .map(|time| Timestamp::from_second(time.timestamp()).ok());
+            from.zip(until)
+        })
     }
 
     /// Whether the operator, if it is the issuer, should replace them.
@@ -80,6 +100,11 @@ impl Credentials {
         fingerprints(&self.chain).next().unwrap_or_default()
     }
 
+    /// Whether the parts belong together. Expiry is no damage: a renewal mends it.
+    pub fn check_integrity(&self, now: Timestamp) -> Result<()> {
+        self.check(&[], now).or_else(|_| self.check(&[], self.expires().unwrap_or(now)))
+    }
+
     /// Whether servers would accept one another with these. Errors end up in conditions, so they quote nothing.
     pub fn check(&self, hosts: &[String], now: Timestamp) -> Result<()> {
         #[expect(deprecated, reason = "it lacks post-quantum key exchange, and only checks signatures here")]
@@ -87,8 +112,15 @@ impl Credentials {
         let chain = certificates(&self.chain).context("tls.crt holds no PEM certificate")?;
         let mut roots = RootCertStore::empty();
         for authority in certificates(&self.authorities).context("ca.crt holds no PEM certificate")? {
-            roots.add(authority).ok().context("ca.crt holds a malformed certificate")?;
+            let (_, parsed) = parse_x509_certificate(&authority).ok().context(MALFORMED)?;
+            // Servers let no others sign, where webpki would let any.
+            let may_sign =
+                parsed.is_ca() || (parsed.version() == X509Version::V1 && parsed.issuer() == parsed.subject());
+            if may_sign || authority == chain[0] {
+                roots.add(authority.clone()).ok().context(MALFORMED)?;
+            }
         }
+        ensure!(!roots.is_empty(), "ca.crt holds no authority: none of its certificates has CA:TRUE");
         let key = PrivateKeyDer::from_pem_slice(self.key.expose_secret().as_bytes());
         let key = key.ok().context("tls.key holds no unencrypted PEM key")?;
         ensure!(
@@ -147,6 +179,38 @@ mod tests {
         assert_eq!([at(NOW - DAY), at(issued.expires().unwrap())], [Ok(()), Ok(())]);
         assert_eq!(at(NOW - 2 * DAY).unwrap_err(), "tls.crt is not valid yet");
         assert_eq!(at(NOW + 366 * DAY).unwrap_err(), "tls.crt has expired");
+    }
+
+    #[test]
+    fn only_an_authority_or_the_certificate_itself_is_an_anchor() {
+        let params = |name: &str| {
+            let mut params = CertificateParams::new(hosts(1)).unwrap();
+            params.distinguished_name.push(DnType::CommonName, name);
+            params
+        };
+        let signer = CertifiedIssuer::self_signed(params("no authority"), KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
+        let check = |chain, authorities| {
+            let offer = Credentials { chain, key: key.serialize_pem().into(), authorities, issued: None };
+            offer.check(&hosts(1), NOW).map_err(|error| error.to_string())
+        };
+        let signed = params("leaf").signed_by(&key, &signer).unwrap().pem();
+        assert!(check(signed.clone(), signer.pem()).unwrap_err().contains("CA:TRUE"));
+        let bundle = signer.pem() + &Credentials::issue(&[], NOW).unwrap().authorities;
+        assert!(check(signed, bundle).unwrap_err().contains("leads to one in ca.crt"));
+        let own = params("leaf").self_signed(&key).unwrap().pem();
+        assert_eq!(check(own.clone(), own), Ok(()));
+    }
+
+    #[test]
+    fn a_short_lived_certificate_is_expiring_only_in_its_last_tenth() {
+        let mut params = CertificateParams::default();
+        (params.not_before, params.not_after) = (SystemTime::from(NOW).into(), SystemTime::from(NOW + 20 * DAY).into());
+        let short = params.self_signed(&KeyPair::generate().unwrap()).unwrap().pem();
+        let mut credentials = Credentials::issue(&hosts(1), NOW).unwrap();
+        credentials.chain += &short;
+        assert_eq!(credentials.expires(), Some(NOW + 20 * DAY));
+        assert_eq!([17, 19, 21].map(|days| credentials.is_expiring(NOW + days * DAY)), [false, true, true]);
     }
 
     #[test]

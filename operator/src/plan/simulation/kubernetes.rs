@@ -40,6 +40,8 @@ pub struct BudgetSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SetSpec {
     pub replicas: u16,
+    /// As the operator last wrote it, which the hash remembers.
+    pub applied_replicas: u16,
     pub image: String,
     /// The voters that zoo.cfg lists.
     pub seed: u16,
@@ -51,6 +53,7 @@ pub struct Pod {
     pub image: String,
     pub phase: Phase,
     pub is_terminating: bool,
+    pub terminating_since: Option<u64>,
     /// `None` while it is ready.
     pub unready_since: Option<u64>,
     pub is_cut_off: bool,
@@ -110,8 +113,14 @@ impl Kubernetes {
         Stored { uid: self.last_version, version: self.last_version, it }
     }
 
-    pub fn replicas(&self, group: Group) -> u16 {
-        self.sets.get(&group).map_or(0, |set| set.it.replicas)
+    pub fn applied_replicas(&self, group: Group) -> u16 {
+        self.sets.get(&group).map_or(0, |set| set.it.applied_replicas)
+    }
+
+    /// `kubectl scale statefulset`.
+    pub fn scale(&mut self, group: Group, replicas: u16, now: u64) {
+        self.sets.entry(group).and_modify(|set| set.edit().replicas = replicas);
+        self.keep_replicas(group, now);
     }
 
     /// The eviction API, with the default policy for pods that are not ready.
@@ -140,6 +149,9 @@ impl Kubernetes {
             }
         }
         for pod in self.pods.values_mut() {
+            if pod.it.is_terminating {
+                pod.it.terminating_since.get_or_insert(now);
+            }
             let next = match (pod.it.phase, &*pod.it.image) {
                 (Phase::Running, _) | (_, UNSCHEDULABLE_IMAGE) => continue,
                 (_, CRASHING_IMAGE) => Phase::Crashed,

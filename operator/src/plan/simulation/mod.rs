@@ -1,8 +1,8 @@
 //! Runs the planner against a model of Kubernetes and of an ensemble. One seed replays one run.
 //!
 //! Two operators work at once. Anything may happen between any two of their reads and writes, either may crash at
-//! any point, and a request may arrive late or twice. Meanwhile the spec is edited, pods fail and nodes are drained.
-//! Then the trouble ends, and the cluster must reach its spec.
+//! any point, and a request may arrive late or twice. Meanwhile the spec is edited, pods fail, nodes are drained
+//! and StatefulSets are scaled by hand. Then the trouble ends, and the cluster must reach its spec.
 //!
 //! `ZABRA_PLANNER_SEEDS=0..10000` chooses the seeds.
 
@@ -36,6 +36,7 @@ struct Trouble {
     edit: f64,
     fault: f64,
     drain: f64,
+    stray_scale: f64,
     operator_crash: f64,
     late_request: f64,
 }
@@ -61,6 +62,7 @@ impl Run {
             edit: 0.005 + rate(0.08),
             fault: rate(0.03),
             drain: rate(0.3),
+            stray_scale: rate(0.005),
             operator_crash: rate(0.05),
             late_request: rate(0.6),
         };
@@ -101,6 +103,11 @@ impl Run {
         }
         if rng.random_bool(trouble.drain) {
             world.drain(rng);
+        }
+        if rng.random_bool(trouble.stray_scale) {
+            world.scale_astray(rng);
+        } else if world.cluster.spec.paused && rng.random_bool(0.1) {
+            world.set_paused(false);
         }
         world.tick(rng);
         // The second operator is slow, so what it has read grows stale.
@@ -160,7 +167,9 @@ fn no_step_takes_away_a_quorum_and_every_run_converges() {
     }
     println!("{} runs took these steps: {taken:?}", seeds().count());
     if seeds().count() >= DEFAULT_SEEDS.count() {
-        for step in ["ChangeMembers", "CancelChange", "HandOver", "Restart", "Replace", "ReserveClaim", "DeleteClaim"] {
+        for step in
+            ["ChangeMembers", "CancelChange", "HandOver", "Restart", "Replace", "Repair", "ReserveClaim", "DeleteClaim"]
+        {
             assert!(taken.contains_key(step), "no run got as far as {step}");
         }
     }

@@ -3,21 +3,30 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use serde::Serialize;
 use serde_json::json;
+use zabra_admin::{Certificates, Status};
 
 use super::kubernetes::{BudgetSpec, Phase, SetSpec, Stored};
 use super::world::World;
 use crate::cluster::Cluster;
-use crate::fixtures::nothing;
+use crate::fixtures::{VERSION, credentials, nothing};
 use crate::names::Group;
-use crate::observe::{Claim, Observed, Server, ServerState, Set, StoredRecord};
+use crate::observe::{Claim, Observed, Server, ServerState, Set, StoredKeyring, StoredRecord};
 use crate::plan::{Step, Write, plan_with};
 use crate::record::Record;
 use crate::resources::{Kind, Object, Part};
+use crate::tls::{Keyring, fingerprints};
 
 const GRACE_TICKS: u64 = 80;
+/// Every server has loaded it from the start.
+static KEYRING: LazyLock<Keyring> = LazyLock::new(|| Keyring::settled(credentials()));
+static LOADED: LazyLock<Certificates> = LazyLock::new(|| Certificates {
+    own: KEYRING.current.fingerprint(),
+    trusted: fingerprints(&KEYRING.trusted()).collect(),
+});
 const READS: [fn(&mut View, &World); 9] = [
     View::read_record,
     View::read_budget,
@@ -82,7 +91,9 @@ impl Operator {
 
 impl View {
     fn new(world: &World) -> Self {
-        Self { cluster: world.cluster.clone(), observed: nothing(), budget: None, sets: BTreeMap::new() }
+        let mut observed = nothing();
+        observed.secrets.keyring = StoredKeyring::Present { keyring: KEYRING.clone().into(), version: VERSION.into() };
+        Self { cluster: world.cluster.clone(), observed, budget: None, sets: BTreeMap::new() }
     }
 
     fn read_record(&mut self, world: &World) {
@@ -99,7 +110,12 @@ impl View {
 
     fn read_set(&mut self, world: &World, group: Group) {
         let Some(set) = world.kubernetes.sets.get(&group) else { return };
-        let summary = Set { replicas: set.it.replicas, revision: Some(set.it.image.clone()), claim_size: None };
+        let summary = Set {
+            replicas: set.it.replicas,
+            revision: Some(set.it.image.clone()),
+            claim_size: None,
+            client_ports: Vec::new(),
+        };
         self.observed.sets.insert(group, summary);
         self.observed.stamp = self.observed.stamp.max(set.it.stamp);
         self.sets.insert(group, set.clone());
@@ -114,6 +130,7 @@ impl View {
                 Phase::Crashed => ServerState::Failing(String::new()),
                 Phase::Running => ServerState::Silent(String::new()),
             };
+            let out_since = if pod.is_terminating { pod.terminating_since } else { pod.unready_since };
             let server = Server {
                 pod: stored.identity(myid),
                 group: group_of(myid),
@@ -121,9 +138,10 @@ impl View {
                 node: None,
                 revision: Some(pod.image.clone()),
                 is_ready: pod.is_ready(),
-                is_overdue: pod.unready_since.is_some_and(|since| world.now > since + GRACE_TICKS),
+                is_overdue: out_since.is_some_and(|since| world.now > since + GRACE_TICKS),
                 is_terminating: pod.is_terminating,
                 config_key: None,
+                client_ports: Vec::new(),
                 state,
             };
             self.observed.servers.insert(myid, server);
@@ -150,7 +168,8 @@ impl View {
         for (&myid, server) in self.observed.servers.iter_mut().filter(|(myid, _)| *myid % 3 == third) {
             let pod = world.kubernetes.pods.get(&myid).filter(|pod| pod.uid.to_string() == server.pod.uid);
             if matches!(server.state, ServerState::Silent(_)) && pod.is_some_and(|pod| pod.it.is_up()) {
-                let report = world.ensemble.report(myid, &world.kubernetes).into();
+                let report = world.ensemble.report(myid, &world.kubernetes);
+                let report = Status { peer_certificates: Some(LOADED.clone()), ..report }.into();
                 server.state = ServerState::Reporting { address: IpAddr::V4(Ipv4Addr::LOCALHOST), report };
             }
         }
@@ -164,8 +183,8 @@ impl View {
     fn writes(&self, Record { membership, .. }: &Record) -> Vec<Step> {
         let (image, stamp) = (self.cluster.spec.image.clone().unwrap(), membership.stamp());
         let replicas = membership.pods(self.cluster.wanted_voters);
-        let voters = SetSpec { replicas, image: image.clone(), seed: membership.voters, stamp };
-        let observers = SetSpec { replicas: self.cluster.observers, image, seed: 0, stamp: 0 };
+        let set =
+            |replicas, seed, stamp| SetSpec { replicas, applied_replicas: replicas, image: image.clone(), seed, stamp };
         let budget =
             membership.budget().map(|it| BudgetSpec { voters: it.voters, min_available: it.min_available, stamp });
         let surplus = self
@@ -173,13 +192,17 @@ impl View {
             .as_ref()
             .filter(|_| budget.is_none())
             .map(|it| Step::Delete(Kind::PodDisruptionBudget, it.identity(0)));
-        let writes = [
-            budget.and_then(|budget| self.write(Part::DisruptionBudget, budget, self.budget.as_ref())),
-            self.write(Part::StatefulSet(Group::Voters), voters, self.sets.get(&Group::Voters)),
-            self.write(Part::StatefulSet(Group::Observers), observers, self.sets.get(&Group::Observers)),
-        ];
-        let writes: Vec<_> = writes.into_iter().flatten().collect();
-        (!writes.is_empty()).then_some(Step::Apply(writes)).into_iter().chain(surplus).collect()
+        let budget = budget.and_then(|budget| self.write(Part::DisruptionBudget, budget, self.budget.as_ref()));
+        let (mut writes, mut repairs) = (Vec::from_iter(budget), Vec::new());
+        let sets = [set(replicas, membership.voters, stamp), set(self.cluster.observers, 0, 0)];
+        for (group, wanted) in Group::ALL.into_iter().zip(sets) {
+            let live = self.sets.get(&group);
+            let was_applied =
+                live.is_some_and(|live| SetSpec { replicas: wanted.replicas, ..live.it.clone() } == wanted);
+            let write = self.write(Part::StatefulSet(group), wanted, live);
+            if was_applied { repairs.extend(write.map(Step::Repair)) } else { writes.extend(write) }
+        }
+        repairs.into_iter().chain((!writes.is_empty()).then_some(Step::Apply(writes))).chain(surplus).collect()
     }
 
     fn write<T: PartialEq + Serialize>(&self, part: Part, wanted: T, live: Option<&Stored<T>>) -> Option<Write> {

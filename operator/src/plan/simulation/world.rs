@@ -28,13 +28,23 @@ pub struct World {
     /// How often each kind of step has taken effect.
     pub taken: BTreeMap<&'static str, u64>,
     last_fault: Option<u64>,
+    healed_at: Option<u64>,
     was_drained: bool,
 }
 
 impl World {
     pub fn new(cluster: Cluster) -> Self {
         let (kubernetes, ensemble, taken) = Default::default();
-        Self { now: 0, cluster: cluster.into(), kubernetes, ensemble, taken, last_fault: None, was_drained: false }
+        Self {
+            now: 0,
+            cluster: cluster.into(),
+            kubernetes,
+            ensemble,
+            taken,
+            last_fault: None,
+            healed_at: None,
+            was_drained: false,
+        }
     }
 
     pub fn tick(&mut self, rng: &mut SmallRng) {
@@ -57,15 +67,19 @@ impl World {
             return false;
         }
         *self.taken.entry(step.name()).or_default() += 1;
-        // No planner can foresee a fault, nor restart one of two voters without an outage.
-        let is_unforeseen = self.last_fault.is_some_and(|tick| tick >= planned_at);
+        // No planner can foresee a fault or a silent pod's return, nor restart one of two voters without an outage.
+        let healed_at = self.healed_at.filter(|_| matches!(step, Step::Replace(_)));
+        let is_unforeseen = self.last_fault.max(healed_at).is_some_and(|tick| tick >= planned_at);
         let is_inevitable = matches!(step, Step::Evict(_) | Step::Replace(_)) && self.is_fragile();
         assert!(
             !had_quorum || self.will_have_quorum() || is_unforeseen || is_inevitable,
             "the quorum was lost to the step '{step}': {self:#?}"
         );
         let members = self.ensemble.most_voters();
-        assert!(self.kubernetes.replicas(Group::Voters) >= members, "'{step}' left a voter without a pod: {self:#?}");
+        assert!(
+            self.kubernetes.applied_replicas(Group::Voters) >= members,
+            "'{step}' left a voter without a pod: {self:#?}"
+        );
         let loses_claim = self.kubernetes.claims.range(..=members).any(|(_, claim)| claim.it.is_terminating);
         assert!(!loses_claim, "'{step}' left a voter with a deleted claim: {self:#?}");
         true
@@ -106,7 +120,22 @@ impl World {
         self.last_fault = Some(self.now);
     }
 
+    /// Somebody pauses the cluster and scales one of its StatefulSets.
+    pub fn scale_astray(&mut self, rng: &mut SmallRng) {
+        if self.ensemble.version > 0 {
+            self.set_paused(true);
+            let group = Group::ALL[rng.random_range(0..Group::ALL.len())];
+            self.kubernetes.scale(group, rng.random_range(0..=self.ensemble.voters + 1), self.now);
+            self.last_fault = Some(self.now);
+        }
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        Rc::make_mut(&mut self.cluster).spec.paused = paused;
+    }
+
     pub fn heal(&mut self) {
+        self.healed_at = self.kubernetes.pods.values().any(|pod| pod.it.is_cut_off).then_some(self.now);
         self.kubernetes.pods.values_mut().for_each(|pod| pod.it.is_cut_off = false);
     }
 
@@ -154,6 +183,7 @@ impl World {
                 self.edit_record(version, |record| record.membership = *membership)
             }
             Step::Apply(writes) => writes.iter().all(|write| self.apply(write)),
+            Step::Repair(write) => self.apply(write),
             Step::Delete(_, seen) => kubernetes.budget.take_if(|budget| budget.is(seen)).is_some(),
             Step::Found(founder) => {
                 let claim = kubernetes.claims.get_mut(&founder.myid);
@@ -190,8 +220,7 @@ impl World {
                 }
                 true
             }
-            Step::Repair(_)
-            | Step::CreateKeyring
+            Step::CreateKeyring
             | Step::Renew { .. }
             | Step::GrowClaim { .. }
             | Step::SetClaimOwners { .. }

@@ -29,6 +29,7 @@ fn a_roll_takes_the_broken_then_observers_then_followers_and_hands_over_last() {
     let fresh = founded(&cluster, &[Leader, Follower, Follower]);
     let mut observed = all_outdated(fresh.clone());
     observed.take_down(3, failing());
+    observed.server_mut(3).is_overdue = true;
     for (step, myid) in [
         ("replace demo-2, which does not serve", 3),
         ("restart demo-observer-0", 101),
@@ -55,7 +56,36 @@ fn a_bad_template_is_tried_on_one_pod_only() {
     observed.take_down(2, failing());
     assert!(steps(&three(), &observed).is_empty());
     observed.take_down(3, failing());
+    observed.server_mut(3).is_overdue = true;
     assert!(steps(&three(), &observed).is_empty());
+}
+
+#[test]
+fn a_pod_that_never_ends_is_no_trial_of_the_template() {
+    let mut observed = all_outdated(founded(&three(), &[Electing; 3]));
+    observed.take_down(1, ServerState::Waiting("is being deleted".into()));
+    observed.server_mut(1).is_terminating = true;
+    observed.take_down(2, failing());
+    observed.server_mut(2).is_overdue = true;
+    assert!(steps(&three(), &observed).is_empty());
+    observed.server_mut(1).is_overdue = true;
+    assert_eq!(steps(&three(), &observed), ["replace demo-1, which does not serve"]);
+    observed.take_down(2, ServerState::Silent("does not answer".into()));
+    assert!(steps(&three(), &observed).is_empty());
+}
+
+#[test]
+fn a_voter_that_has_just_crashed_is_given_only_a_template_with_which_another_serves() {
+    let after_a_crash = |trial, is_overdue| {
+        let mut observed = founded(&three(), &[Leader, Follower, trial]);
+        (1..=2).for_each(|myid| observed.outdate(myid));
+        observed.take_down(2, failing());
+        observed.server_mut(2).is_overdue = is_overdue;
+        steps(&three(), &observed)
+    };
+    assert!(after_a_crash(Role::Loading, false).is_empty() && after_a_crash(Electing, false).is_empty());
+    assert_eq!(after_a_crash(Follower, false), ["replace demo-1, which does not serve"]);
+    assert_eq!(after_a_crash(Electing, true), ["replace demo-1, which does not serve"]);
 }
 
 #[test]
@@ -119,22 +149,6 @@ fn bounds_outrank_those_of_an_earlier_resource() {
 }
 
 #[test]
-fn claims_grow_without_a_quorum_and_the_claim_template_stays() {
-    let mut observed = founded(&three(), &[Electing]);
-    observed.add_claim(1);
-    assert_eq!(steps(&cluster(json!({"storage": {"size": "20Gi"}})), &observed), ["grow claim data-demo-0 to 20Gi"]);
-}
-
-#[test]
-fn a_former_members_claim_goes_only_on_request() {
-    let mut observed = healthy();
-    observed.add_claim(3);
-    observed.add_claim(4);
-    assert!(steps(&three(), &observed).is_empty());
-    assert_eq!(steps(&cluster(json!({"storage": {"whenScaled": "Delete"}})), &observed), ["delete claim data-demo-3"]);
-}
-
-#[test]
 fn a_paused_cluster_is_left_alone() {
     assert_eq!(plan(&cluster(json!({"paused": true, "replicas": 5})), &healthy()), Err(Blocker::Paused));
 }
@@ -151,4 +165,19 @@ fn the_voters_below_a_rebuilt_one_are_added_before_anything_else_happens() {
     assert_eq!(rebuilt(&[3], &[Recovering, Standby, Leader]), ["ask demo-2 to add voter 2"]);
     assert_eq!(rebuilt(&[2, 3], &[Standby, Follower, Leader]), ["ask demo-2 to add voter 1"]);
     assert_eq!(rebuilt(&[1, 2, 3], &[Follower, Follower, Leader]), ["record that the ensemble has size 3"]);
+}
+
+#[test]
+fn a_record_that_was_set_back_outranks_the_objects_but_takes_pods_only_if_a_leader_confirms_it() {
+    let over_objects_for = |voters, roles, is_record_set_back| {
+        let later = with_membership(&cluster(json!({"replicas": voters})), Membership::settled(voters, 9), &[]);
+        let Observed { objects, sets, stamp, .. } = later;
+        let observed = Observed { objects, sets, stamp, is_record_set_back, ..founded(&three(), roles) };
+        steps(&three(), &observed).iter().any(|step| step.ends_with("PodDisruptionBudget demo, StatefulSet demo"))
+    };
+    let (serving, electing) = (&[Leader, Follower, Follower], &[Electing; 3]);
+    assert!(!over_objects_for(3, serving, false));
+    assert!(over_objects_for(3, serving, true) && over_objects_for(5, serving, true));
+    assert!(over_objects_for(1, electing, true));
+    assert!(!over_objects_for(5, electing, true));
 }

@@ -1,5 +1,6 @@
 mod changes;
 mod renewal;
+mod volumes;
 
 use serde_json::json;
 use zabra_admin::Role::{Electing, Empty, Follower, Leader, Loading};

@@ -1,14 +1,17 @@
 //! Renewing the peers' certificate, while each server loads the Secret in its own time.
 
+use k8s_openapi::ByteString;
 use k8s_openapi::jiff::SignedDuration;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use serde_json::json;
 
 use super::{healthy, steps, three};
-use crate::fixtures::{NOW, VERSION, credentials};
+use crate::fixtures::{NOW, VERSION, cluster, credentials};
 use crate::observe::{Observed, Server, ServerState, StoredKeyring};
 use crate::plan::{Blocker, Stage, Step, plan};
-use crate::tls::Credentials;
+use crate::resources::peer_secret;
+use crate::tls::{Credentials, Keyring};
 
 const HALF_A_YEAR: SignedDuration = SignedDuration::from_hours(183 * 24);
 const TRUST_NEW: &str = "have the servers trust a new peer certificate";
@@ -89,4 +92,54 @@ fn no_pod_is_restarted_while_its_successor_could_not_mount_a_secret() {
     assert_eq!(steps(&three(), &observed), ["restart demo-1"]);
     observed.secrets.unmountable.push("absent".into());
     assert!(steps(&three(), &observed).is_empty());
+}
+
+#[test]
+fn a_template_that_could_not_be_mounted_is_not_written() {
+    let (secure, mut observed) = (cluster(json!({"clients": {"tls": {"secretName": "misspelt"}}})), healthy());
+    let services = "apply Service demo-0, Service demo-1, Service demo-2, Service demo-client, Service demo-observer";
+    let rest = "ConfigMap demo-config, StatefulSet demo, StatefulSet demo-observer";
+    assert_eq!(steps(&secure, &observed), [format!("{services}, {rest}")]);
+    observed.secrets.unmountable.push("absent".into());
+    assert_eq!(steps(&secure, &observed), [services]);
+    assert!(steps(&cluster(json!({"replicas": 2})), &observed).is_empty());
+}
+
+#[test]
+fn a_roll_waits_until_the_keyring_is_sound_and_loaded() {
+    let mut observed = healthy();
+    observed.outdate(2);
+    observed.secrets.keyring = StoredKeyring::Damaged("torn".into());
+    assert!(steps(&three(), &observed).is_empty());
+    observed.secrets.keyring = StoredKeyring::Missing;
+    assert_eq!(steps(&three(), &observed), ["store a peer certificate"]);
+    let keyring = Keyring::settled(credentials()).into();
+    observed.secrets.keyring = StoredKeyring::Present { keyring, version: VERSION.into() };
+    for myid in 1..=3 {
+        assert!(steps(&three(), &observed).is_empty());
+        observed.load_keyring(myid);
+    }
+    assert_eq!(steps(&three(), &observed), ["restart demo-1"]);
+}
+
+#[test]
+fn a_wrong_ca_crt_is_written_again_but_only_from_a_sound_keyring() {
+    let (mut observed, stranger) = (healthy(), credentials().authorities);
+    observed.outdate(2);
+    let keyring = observed.secrets.keyring().unwrap().clone();
+    let stored = |key: &str, value: &str| {
+        let mut secret = peer_secret::build(&three(), &keyring);
+        secret.data.as_mut().unwrap().insert(key.into(), ByteString(value.into()));
+        StoredKeyring::of(&secret, NOW)
+    };
+    for wrong in ["", &stranger] {
+        observed.secrets.keyring = stored("ca.crt", wrong);
+        assert_eq!(steps(&three(), &observed), ["write the peers' ca.crt again"]);
+        assert_eq!(Stage::Mend.applied_to(&three(), &observed).unwrap().trusted(), keyring.trusted());
+    }
+    for key in ["issuer.crt", "tls.crt", "tls.key"] {
+        assert!(matches!(stored(key, &stranger), StoredKeyring::Damaged(_)), "{key}");
+    }
+    let expired = StoredKeyring::of(&peer_secret::build(&three(), &keyring), NOW + 3 * HALF_A_YEAR);
+    assert!(matches!(expired, StoredKeyring::Present { .. }));
 }

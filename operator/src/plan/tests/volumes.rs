@@ -1,0 +1,68 @@
+//! Growing, keeping and deleting claims.
+
+use serde_json::json;
+use zabra_admin::Role::{Electing, Follower, Leader};
+
+use super::{healthy, steps, three};
+use crate::fixtures::{VERSION, cluster, founded, nothing, record};
+use crate::names::Group;
+use crate::observe::{Observed, StoredRecord};
+use crate::plan::{Step, due, plan};
+
+/// As `whenDeleted: Delete` leaves it.
+fn owned() -> Observed {
+    let (mut observed, us) = (healthy(), three().as_owner());
+    observed.add_claim(1).owners.push(us.clone());
+    let StoredRecord::Present { owners, .. } = &mut observed.record else { panic!("no record") };
+    owners.push(us);
+    observed
+}
+
+#[test]
+fn claims_grow_without_a_quorum_and_the_claim_template_stays() {
+    let mut observed = founded(&three(), &[Electing]);
+    observed.add_claim(1);
+    assert_eq!(steps(&cluster(json!({"storage": {"size": "20Gi"}})), &observed), ["grow claim data-demo-0 to 20Gi"]);
+}
+
+#[test]
+fn nothing_holds_up_a_switch_to_keeping_the_data() {
+    let claim = Step::SetClaimOwners { claim: owned().claims[&1].identity.clone(), owners: vec![] };
+    let both = [claim.clone(), Step::SetRecordOwners { owners: vec![], version: VERSION.into() }];
+    let taken = |spec, observed: Observed| {
+        let cluster = cluster(spec);
+        due(&cluster, &observed, &plan(&cluster, &observed))
+    };
+    assert_eq!(taken(json!({"storage": {"size": "20Gi"}}), owned()), both);
+    assert_eq!(taken(json!({"paused": true}), owned()), both);
+    assert_eq!(taken(json!({}), Observed { stamp: u64::MAX, ..owned() }), both);
+    let damaged =
+        StoredRecord::Unusable { why: "torn".into(), version: VERSION.into(), owners: vec![three().as_owner()] };
+    assert_eq!(taken(json!({}), Observed { record: damaged, ..owned() }), both);
+    assert_eq!(taken(json!({}), Observed { record: nothing().record, ..owned() }), [claim]);
+
+    let unowned = StoredRecord::Present { record: record(3), version: VERSION.into(), owners: vec![] };
+    let deleting = json!({"paused": true, "storage": {"whenDeleted": "Delete"}});
+    assert_eq!(taken(deleting, Observed { record: unowned, ..healthy() }), []);
+}
+
+#[test]
+fn a_former_members_claim_goes_only_on_request() {
+    let mut observed = healthy();
+    observed.add_claim(3);
+    observed.add_claim(4);
+    assert!(steps(&three(), &observed).is_empty());
+    assert_eq!(steps(&cluster(json!({"storage": {"whenScaled": "Delete"}})), &observed), ["delete claim data-demo-3"]);
+}
+
+#[test]
+fn scaling_a_stateful_set_by_hand_deletes_no_claim() {
+    let cluster = cluster(json!({"observers": {"replicas": 1}, "storage": {"whenScaled": "Delete"}}));
+    for (group, replicas) in [(Group::Voters, 2), (Group::Observers, 0)] {
+        let (mut observed, myid) = (founded(&cluster, &[Leader, Follower, Follower]), group.myid(replicas));
+        observed.sets.get_mut(&group).unwrap().replicas = replicas;
+        observed.servers.remove(&myid);
+        observed.add_claim(myid).group = group;
+        assert_eq!(plan(&cluster, &observed), Ok(vec![]));
+    }
+}
