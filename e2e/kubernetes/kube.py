@@ -54,20 +54,23 @@ def address(ip: str, port: int) -> str:
 
 
 @functools.cache
-def network_namespace() -> str:
-    return cluster("netns")
+def network_namespace(*node: str) -> str:
+    return cluster("netns", *node)
 
 
 @contextmanager
-def cluster_network() -> Iterator[None]:
-    """Sockets, threads and processes made inside reach pods and Services, for as long as they live."""
+def cluster_network(*node: str) -> Iterator[None]:
+    """Sockets, threads and processes made inside reach pods and Services, for as long as they live.
+
+    With the name of a node, they do so from there.
+    """
     libc = ctypes.CDLL(None, use_errno=True)
 
     def enter(descriptor: int) -> None:
         if libc.setns(descriptor, CLONE_NEWNET) != 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
-    with open("/proc/thread-self/ns/net") as home, open(network_namespace()) as inside:
+    with open("/proc/thread-self/ns/net") as home, open(network_namespace(*node)) as inside:
         enter(inside.fileno())
         try:
             yield

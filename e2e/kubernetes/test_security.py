@@ -39,7 +39,8 @@ def voter_hosts(ensemble, count=9):
 
 def nudge_pods(ensemble):
     """The kubelet refreshes a pod's Secrets about once a minute, or when the pod changes."""
-    ensemble.namespace.kubectl("annotate", "--overwrite", "pods", "--all", f"nudge={time.time()}")
+    servers = f"--selector=app.kubernetes.io/instance={ensemble.name}"
+    ensemble.namespace.kubectl("annotate", "--overwrite", "pods", servers, f"nudge={time.time()}")
 
 
 def await_renewal(ensemble, old):

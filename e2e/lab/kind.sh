@@ -33,7 +33,7 @@ run() {
 
 netns() {
   local namespace
-  namespace=/proc/$(docker inspect --format '{{.State.Pid}}' zabra-control-plane)/ns/net
+  namespace=/proc/$(docker inspect --format '{{.State.Pid}}' "${1:-zabra-control-plane}")/ns/net
   [[ -r $namespace ]] || fail "reaching the network of kind's nodes needs root on the Linux host that runs them"
   echo "$namespace"
 }

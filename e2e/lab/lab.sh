@@ -56,7 +56,7 @@ load() {
 # Replaces the shell that it runs in, so that a signal meant for CMD reaches it.
 run() {
   local namespace
-  namespace=$(netns)
+  namespace=$(netns hub)
   # shellcheck disable=SC2016 # expanded by the inner shell
   exec nsenter --net="$namespace" unshare --mount \
     sh -c 'mount --bind "$0" /etc/resolv.conf && exec "$@"' "$lab/resolv.conf" "$@"
@@ -64,7 +64,7 @@ run() {
 
 netns() {
   [[ -e /run/netns/zabra-hub ]] || fail "no cluster is running: start one with e2e/cluster up"
-  echo /run/netns/zabra-hub
+  echo "/run/netns/zabra-${1:-hub}"
 }
 
 partition() {
@@ -126,10 +126,10 @@ issue_credentials() (
   "${issue[@]}" -subj /CN=zabra-lab-ca -keyout "$lab/ca.key" -out "$lab/ca.crt" 2>/dev/null
   "${issue[@]}" -subj /CN=zabra-lab -keyout "$lab/tls.key" -out "$lab/tls.crt" -CA "$lab/ca.crt" -CAkey "$lab/ca.key" \
     -addext basicConstraints=CA:FALSE \
-    -addext "subjectAltName=IP:$hub,IP:10.96.0.1,DNS:kubernetes.default.svc" 2>/dev/null
+    -addext "subjectAltName=IP:$hub,IP:$api_service,DNS:kubernetes.default.svc" 2>/dev/null
   token=$(openssl rand -hex 16)
   echo "$token,admin,admin,system:masters" >"$lab/tokens"
-  kubectl config set-cluster lab --server "https://$hub:6443" --certificate-authority "$lab/ca.crt"
+  kubectl config set-cluster lab --server "https://$hub_in_url:6443" --certificate-authority "$lab/ca.crt"
   kubectl config set-credentials admin --token "$token"
   kubectl config set-context lab --cluster lab --user admin
   kubectl config use-context lab

@@ -4,19 +4,28 @@
 lab=/var/lib/zabra-lab
 servers=$cache/kubernetes-$kubernetes_version
 nodes=(1 2 3)
-hub=10.77.0.1
 # Not cluster.local, so that nothing comes to rely on that.
 domain=lab.internal
-service_range=10.96.0.0/16
+case ${ZABRA_LAB_NETWORK:-ipv4} in
+  ipv4)
+    hub=10.77.0.1 hub_in_url=10.77.0.1 link_bits=24 everywhere=0.0.0.0/0 iptables=iptables
+    service_range=10.96.0.0/16 api_service=10.96.0.1 pod_ranges=10.78.N.0/24
+    ;;
+  ipv6)
+    hub=fd77::1 hub_in_url='[fd77::1]' link_bits=64 everywhere=::/0 iptables=ip6tables
+    service_range=fd96::/112 api_service=fd96::1 pod_ranges=fd78:N::/64
+    ;;
+  *) fail "ZABRA_LAB_NETWORK must be ipv4 or ipv6" ;;
+esac
 sandbox_image=localhost/busybox:lab
 export PATH=$servers/bin:$clients/bin:$PATH KUBECONFIG=$lab/kubeconfig
 
 node_address() {
-  echo "10.77.0.1$1"
+  echo "$hub$1"
 }
 
 pod_range() {
-  echo "10.78.$1.0/24"
+  echo "${pod_ranges/N/$1}"
 }
 
 # Prints each cgroup v1 controller, and this process's path in it.

@@ -3,26 +3,30 @@
 
 create_network() {
   local n
-  ip netns add zabra-hub
-  ip -n zabra-hub link set lo up
+  create_router zabra-hub
   ip -n zabra-hub link add nodes up type bridge
-  ip -n zabra-hub address add "$hub/24" dev nodes
-  ip netns exec zabra-hub sysctl -qew net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=0
+  ip -n zabra-hub address add "$hub/$link_bits" dev nodes
+  ip netns exec zabra-hub sysctl -qew net.bridge.bridge-nf-call-ip{,6}tables=0
   for n in "${nodes[@]}"; do connect_node "$n"; done
   # The first node translates Service addresses for clients in the hub, so replies must return through it.
   ip -n zabra-hub route add "$service_range" via "$(node_address 1)"
-  ip netns exec zabra-node1 iptables -t nat -A POSTROUTING -s "$hub" -m conntrack --ctstate DNAT -j MASQUERADE
+  ip netns exec zabra-node1 "$iptables" -t nat -A POSTROUTING -s "$hub" -m conntrack --ctstate DNAT -j MASQUERADE
+}
+
+create_router() {
+  ip netns add "$1"
+  ip netns exec "$1" sysctl -qew net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0
+  ip -n "$1" link set lo up
 }
 
 connect_node() {
   local n=$1 namespace=zabra-node$1 other
-  ip netns add "$namespace"
+  create_router "$namespace"
   ip -n zabra-hub link add "node$n" up master nodes type veth peer eth0 netns "$namespace"
-  ip -n "$namespace" link set lo up
   ip -n "$namespace" link set eth0 up
-  ip -n "$namespace" address add "$(node_address "$n")/24" dev eth0
-  ip -n "$namespace" route add default via "$hub"
-  ip netns exec "$namespace" sysctl -qw net.ipv4.ip_forward=1 net.ipv4.conf.{all,eth0}.send_redirects=0
+  ip -n "$namespace" address add "$(node_address "$n")/$link_bits" dev eth0
+  ip -n "$namespace" route add "$everywhere" via "$hub"
+  ip netns exec "$namespace" sysctl -qw net.ipv4.conf.{all,eth0}.send_redirects=0
   ip -n zabra-hub route add "$(pod_range "$n")" via "$(node_address "$n")"
   for other in "${nodes[@]}"; do
     ((other == n)) || ip -n "$namespace" route add "$(pod_range "$other")" via "$(node_address "$other")"
