@@ -9,6 +9,7 @@ from kazoo.exceptions import NoAuthError
 from kazoo.security import make_acl
 
 from . import raw
+from .cli import files
 from .ensemble import TOKEN, eventually
 from .raw import Raw
 
@@ -79,7 +80,10 @@ def test_a_session_cannot_be_taken_by_its_id(make):
         for server in ensemble.servers:
             assert Raw(server, resume=guessed(owner)).timeout == 0
             assert Raw(server, resume=owner).password == owner.password
-    assert not any(owner.password in path.read_bytes() for path in leader.data.glob("version-2/*"))
+    for server in ensemble.servers:
+        server.stop()
+        stored = b"".join(files(server).values())
+        assert struct.pack(">q", owner.session) in stored and owner.password not in stored
 
 
 def test_a_server_that_lags_does_not_call_a_new_session_expired(three):
