@@ -129,6 +129,9 @@ class Ensemble:
         client = KazooClient(
             hosts or self.client_address(), timeout, connection_retry={"max_tries": 200, "max_delay": 0.5}, **options
         )
+        # A call to a pod that is just going gets no answer, and kazoo would wait for a whole session timeout.
+        dial = client.handler.create_connection
+        client.handler.create_connection = lambda **given: dial(**given | {"timeout": 3})
         try:
             with cluster_network():
                 client.start(timeout=30)

@@ -81,10 +81,10 @@ def cluster_network(*node: str) -> Iterator[None]:
 def process_of(container_id: str) -> int:
     """The id, on this machine, of a container's only process. Its cgroup is named after the container."""
     name = container_id.partition("://")[2]
-    for cgroup in Path("/proc").glob("[0-9]*/cgroup"):
+    for process in Path("/proc").glob("[0-9]*"):
         with suppress(FileNotFoundError, ProcessLookupError):
-            if name and name in cgroup.read_text():
-                return int(cgroup.parent.name)
+            if name and name in (process / "cgroup").read_text():
+                return int(process.name)
     raise LookupError(f"no process belongs to {container_id}")
 
 

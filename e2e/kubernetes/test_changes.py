@@ -52,6 +52,8 @@ def test_edited_and_deleted_objects_are_restored(running):
     recorded = stamp()
     namespace.kubectl("annotate", "--overwrite", "sts/demo", f"zabra.dev/membership={int(recorded) + 100}")
     eventually("the record's stamp", lambda: stamp() == recorded)
+    # The old Ready would pass for a new one.
+    running.patch(sessionTimeout={"max": "26s"})
     running.await_ready()
 
 

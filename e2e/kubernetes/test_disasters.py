@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from .ensemble import Ensemble
-from .kube import E2E, CommandFailed
+from .ensemble import Ensemble, is_ready
+from .kube import E2E, CommandFailed, eventually
 
 
 def zabra(ensemble, pod, *arguments, **streams):
@@ -49,6 +49,7 @@ def test_a_cluster_is_rebuilt_from_its_last_voter(running):
         running.namespace.kubectl("exec", "demo-2", "--", "zabra", "rebuild", "--accept-data-loss")
     running.wipe("demo-0", "demo-1")
     running.await_state("DataLost", mentioning="zabra rebuild")
+    eventually("demo-2 to let its clients go", lambda: not is_ready(running.pods()["demo-2"]))
     with pytest.raises(CommandFailed, match="Server 3 has more data(?s:.*)--accept-data-loss"):
         running.namespace.kubectl("exec", "demo-0", "--", "zabra", "restore")
     running.namespace.kubectl("exec", "demo-2", "--", "zabra", "rebuild", "--accept-data-loss")

@@ -25,6 +25,8 @@ def test_the_ensemble_returns_without_the_operator(running, operator):
         with running.client() as client:
             assert client.get("/survivor")[0] == b"still here"
         assert running.report("demo-0")["membershipVersion"] == version
+    # The old Ready would pass for a new one.
+    running.patch(sessionTimeout={"max": "26s"})
     running.await_ready()
 
 

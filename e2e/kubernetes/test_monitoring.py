@@ -103,8 +103,12 @@ def test_prometheus_finds_every_series_that_the_rules_use(running, rendered, too
         eventually("the conditions", lambda: len(series(f"zabra_operator_condition{{{ours}}}")) == 4)
         assert [selector for selector in selectors if not series(selector)] == []
 
-        def health():
-            return {rule["health"] for group in call("rules")["groups"] for rule in group["rules"]}
+        def evaluations():
+            return {group["lastEvaluation"] for group in call("rules")["groups"]}
 
-        eventually("every rule to be evaluated", lambda: health() == {"ok"})
-        eventually("no alert to be pending", lambda: not series(f"ALERTS{{{ours}}}"))
+        earlier = evaluations()
+        eventually("every rule to be evaluated on those", lambda: evaluations().isdisjoint(earlier))
+        assert {rule["health"] for group in call("rules")["groups"] for rule in group["rules"]} == {"ok"}
+        # The volumes share the machine's disk, which may really be almost full.
+        alerts = f'ALERTS{{{ours}, alertname!="ZabraDiskAlmostFull"}}'
+        eventually("no alert to be pending", lambda: call("query", query=alerts).get("result") == [])

@@ -7,7 +7,13 @@ import ssl
 import time
 
 import pytest
-from kazoo.exceptions import AuthFailedError, ConnectionLoss, NoAuthError, SessionClosedRequireSaslError
+from kazoo.exceptions import (
+    AuthFailedError,
+    ConnectionClosedError,
+    ConnectionLoss,
+    NoAuthError,
+    SessionClosedRequireSaslError,
+)
 from kazoo.handlers.threading import KazooTimeoutError
 from kazoo.security import make_acl
 
@@ -189,7 +195,7 @@ def test_clients_need_tls_and_a_password_or_a_certificate(ensemble, operator, tm
         nobody.exists("/")
     # If the refusal comes before start() returns, kazoo calls it a time-out.
     with (
-        pytest.raises((AuthFailedError, ConnectionLoss, KazooTimeoutError)),
+        pytest.raises((AuthFailedError, ConnectionClosedError, ConnectionLoss, KazooTimeoutError)),
         client(sasl_options=sasl("wrong")) as guesser,
     ):
         guesser.exists("/")

@@ -110,6 +110,10 @@ def test_a_settled_cluster_causes_no_writes(running):
     def passes():
         return requests("zookeeperclusters", "GET")
 
+    def is_alone():
+        return not any("deletionTimestamp" in it["metadata"] for it in running.namespace.get("namespaces")["items"])
+
+    eventually("earlier scenarios to go, whose writes would count too", is_alone, timeout=180)
     with running.client() as client:
         before, events = writes(), running.events()
         for nudge in range(4):

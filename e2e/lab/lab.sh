@@ -21,7 +21,7 @@ prepare() {
     fail "no way to run a cluster. Install kind and start Docker, or set ZABRA_KUBE_CONTEXT," \
       "or give the built-in lab what it is missing:$(printf ' [%s]' "${missing[@]}")"
 
-  [[ -x $servers/bin/kubelet ]] || conda_install "$servers" kubernetes-{server,node}="$kubernetes_version" coredns
+  [[ -x $servers/bin/kubelet ]] || conda_install "$servers" kubernetes-{server,node}="$kubernetes_version" coredns=1.8.4
   dpkg --status "${debian_packages[@]}" &>/dev/null && return
   echo "Installing ${debian_packages[*]}"
   apt-get update -qq

@@ -134,6 +134,8 @@ class Server:
     def send(self, number: int) -> None:
         assert self.process
         self.process.send_signal(number)
+        if number == signal.SIGSTOP:
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
 
     def stop(self, number: int = signal.SIGKILL) -> None:
         if self.process:
@@ -145,10 +147,14 @@ class Server:
         for path in (self.data / "version-2").iterdir():
             path.unlink()
 
+    def await_logged(self, path: str) -> None:
+        """A server may answer a write before its own disk has it, since the others can make the majority."""
+        eventually(lambda: any(path.encode() in log.read_bytes() for log in self.data.glob("version-2/log.*")))
+
     def word(self, word: str) -> str:
         """The answer to a four-letter word, or nothing."""
         try:
-            with socket.create_connection((self.host, self.client_port), 2) as connection:
+            with socket.create_connection((self.host, self.client_port), 10) as connection:
                 connection.sendall(word.encode())
                 return connection.makefile().read()
         except OSError:

@@ -55,9 +55,10 @@ def test_leads_two_apache_servers(make):
             if lose_data:
                 ensemble[1].wipe()
             writer.await_progress()
+            said_before = len(ensemble[3].log.read_text())
             assert ensemble.start() is ensemble[3]
+            assert f"server=1 method={'Snap' if lose_data else 'Diff'}" in ensemble[3].log.read_text()[said_before:]
     exercise(ensemble, "second")
-    assert "Diff" in ensemble[3].log.read_text() and "Snap" in ensemble[3].log.read_text()
 
 
 def test_catches_up_from_a_busy_apache_leader(make):

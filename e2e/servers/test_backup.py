@@ -140,6 +140,7 @@ def test_one_survivor_rebuilds_the_ensemble_and_a_voter_that_returns_follows_it(
     session = Raw(survivor)
     kept = session.ask(create(1, "/kept")).zxid
     assert b"has a quorum" in zabra(survivor, "rebuild", "--accept-data-loss", code=6).stderr
+    survivor.await_logged("/kept")
     survivor.stop()
     seen = ensemble.client(wiped).create("/lost", include_data=True)[1].czxid
     for server in (wiped, returning):
@@ -162,6 +163,7 @@ def test_one_survivor_rebuilds_the_ensemble_and_a_voter_that_returns_follows_it(
 
 def test_a_stopped_ensemble_without_reconfig_is_rebuilt_or_backed_up_from_one_directory(three, make):
     three.client(three[1]).create("/kept", b"data")
+    three[1].await_logged("/kept")
     for server in three.servers:
         server.stop()
     untouched = files(three[1])

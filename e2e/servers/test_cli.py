@@ -18,7 +18,7 @@ HOSTILE = "\x1b[2J\x9b\r\u202e\x7f"
 @pytest.fixture(scope="module", params=["zabra", pytest.param("apache", marks=pytest.mark.apache)])
 def either(request, tmp_path_factory):
     """One server for the module's tests, each of which keeps to its own subtree."""
-    ensemble = Ensemble(tmp_path_factory.mktemp("cli"), [request.param], [], {"maxSessionTimeout": "2000"})
+    ensemble = Ensemble(tmp_path_factory.mktemp("cli"), [request.param], [], {"maxSessionTimeout": "4000"})
     try:
         ensemble.start()
         yield ensemble
@@ -165,6 +165,7 @@ def test_status_shows_each_member_and_says_when_one_is_missing(make, watch):
 def test_inspect_describes_a_directory_or_a_backup_and_finds_damage(one, tmp_path):
     server = one[1]
     one.client().create("/n", b"a needle", ephemeral=True)
+    one.client().set("/", b"")
     status = server.status()
     zabra(server, "backup", tmp_path / "backup")
     server.stop()

@@ -72,9 +72,10 @@ def test_a_wiped_voter_and_a_lagging_one_do_not_form_a_quorum(three):
     leader.stop()
     wiped.stop()
     wiped.wipe()
+    wiped.log.unlink()
     lagging.start()
     wiped.start()
-    eventually(lambda: wiped.log.read_text().endswith(f"awaited={sorted([leader.myid, lagging.myid])}\n"))
+    eventually(lambda: f"awaited={sorted([leader.myid, lagging.myid])}" in wiped.log.read_text())
     eventually(lambda: (lagging.role(), wiped.role()) == ("electing", "empty"))
     three.start()
     assert "/acknowledged" in three.assert_identical()
@@ -90,7 +91,12 @@ def test_of_two_voters_a_wiped_one_copies_from_the_other(make):
         assert "/kept" in ensemble.assert_identical()
 
 
-def rot(server):
+def rot(ensemble):
+    server = ensemble[1]
+    # The second sync shows that the side file has noted the first.
+    for path in ("/precious", "/later"):
+        ensemble.client(server).create(path)
+        server.await_logged(path)
     server.stop()
     log = min(server.data.glob("version-2/log.*"))
     content = bytearray(log.read_bytes())
@@ -100,18 +106,14 @@ def rot(server):
 
 
 def test_a_member_with_a_damaged_log_sets_it_aside_and_recovers(three):
-    three.client(three[1]).create("/precious")
-    three.client(three[1]).create("/later")
-    eventually(lambda: b"/later" in min(three[1].data.glob("version-2/log.*")).read_bytes())
-    log = rot(three[1])
+    log = rot(three)
     three.start()
     assert "/precious" in three.assert_identical()
     assert log.with_name(f"damaged.{log.name}").exists()
 
 
 def test_a_lone_server_with_a_damaged_log_stops_and_names_it(one):
-    one.client().create("/precious")
-    log = rot(one[1])
+    log = rot(one)
     one[1].start()
     assert one[1].process.wait(60) == 1
     assert f"{log} is damaged at offset" in one[1].log.read_text().splitlines()[-1]

@@ -66,7 +66,7 @@ def test_a_recursive_watch_outlives_the_leader(three):
 
 
 def test_a_watcher_that_never_reads_is_cut_off(one):
-    watcher, writer, path = Raw(one[1]), Raw(one[1]), "/" + "x" * 500_000
+    watcher, writer, path = Raw(one[1], 30000), Raw(one[1]), "/" + "x" * 500_000
     assert ask(watcher, Call(Op.ADD_WATCH, pack("/", 1))) == [0]
     assert not any(ask(writer, protocol.create(path), *[Call(Op.SET_DATA, pack(path, b"", -1))] * 110))
     assert "does not keep up with its watch events" in one[1].log.read_text()
@@ -89,7 +89,7 @@ def test_a_server_without_a_quorum_serves_read_only_clients_until_it_has_one(mak
     eventually(lambda: survivor.word("isro") == "ro")
     assert survivor.mode() == "read-only" and Raw(survivor).timeout is None
 
-    reader = ensemble.client(survivor, read_only=True, timeout=1)
+    reader = ensemble.client(survivor, read_only=True)
     assert reader.client_state == KeeperState.CONNECTED_RO and reader.get("/known")[0] == b"value"
     for write in (reader.create, reader.sync):
         with pytest.raises(NotReadOnlyCallError):

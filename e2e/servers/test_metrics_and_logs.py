@@ -27,9 +27,10 @@ def test_metrics_follow_the_ensemble_and_outlast_its_quorum(make):
     client.get("/0", watch=print)
     expected = {"znode_count": 10, "ephemerals_count": 5, "watch_count": 1, "synced_followers": 2, "commit_count": 6}
     expected |= {'zabra_role{role="leader"}': 1, f'zabra_learner_lag_transactions{{learner="{goes.myid}"}}': 0}
-    eventually(lambda: expected.items() <= (now := scrape(leader)).items() and now["snapshottime_count"])
+    eventually(lambda: expected.items() <= scrape(leader).items())
+    eventually(lambda: (now := scrape(leader))["snapshottime_count"] and now["fsynctime_count"])
     before = scrape(leader)
-    assert before["fsynctime_count"] > 0 and before["fsynctime_sum"] >= before['fsynctime{quantile="0.5"}'] > 0
+    assert before["fsynctime_sum"] >= before['fsynctime{quantile="0.5"}'] > 0
     assert before["process_resident_memory_bytes"] > 1e6 and before["zabra_disk_free_bytes"] > 0
 
     manual = (E2E.parent / "docs/monitoring.md").read_text().split("## Logs")[0]
@@ -93,7 +94,8 @@ def test_no_secret_and_no_data_is_logged_or_shown_without_the_token(make, monkey
     secrets = [TOKEN, "mistyped-token", digest, "store-password", "client-password", "private-data"]
     for secret in [*secrets, password.hex(), base64.b64encode(password).decode(), str(list(password))]:
         assert secret not in shown and secret not in logged
-    for private in ("private-name", str(session), f"{session:x}", f":{port}"):
+    for private in ("private-name", str(session), f"{session:x}"):
         assert private not in shown
+    assert not re.search(rf":{port}\b", shown)
     assert {code for code, _ in answers.values()} == {200, 401}
     assert answers["/backup"][0] == answers["/commands/snap"][0] == 401

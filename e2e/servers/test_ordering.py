@@ -35,7 +35,7 @@ def test_a_watch_fires_once_in_order_and_before_the_reply_that_shows_the_change(
 
 
 def test_set_watches_delivers_what_was_missed_and_keeps_the_rest(three):
-    writer, first = three.client(), Raw(three[1])
+    writer, first = three.client(three[2]), Raw(three[1])
     for xid, path in enumerate(["/same", "/changed", "/deleted"]):
         seen = first.ask(raw.create(xid, path)).zxid
     first.close()

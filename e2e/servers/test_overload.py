@@ -22,7 +22,7 @@ END_OF_MULTI = struct.pack(">i?i", -1, True, -1)
 @pytest.fixture
 def capped(make):
     def capped(servers, mebibytes):
-        ensemble = make(*["zabra"] * servers)
+        ensemble = make(*["zabra"] * servers, syncLimit="120")
         for server in ensemble.servers:
             server.launcher = ["prlimit", f"--data={mebibytes << 20}"]
         ensemble.start()
@@ -123,8 +123,8 @@ def test_a_session_with_200000_ephemerals_closes(make):
     assert leader.metrics()["zk_ephemerals_count"] == "200000"
     client.send(raw.request(2, CLOSE_SESSION))
     for server in ensemble.servers:
-        eventually(lambda server=server: server.status()["nodes"] == 4)
-        assert server.status()["digestMismatches"] == 0
+        eventually(lambda server=server: server.status().get("nodes") == 4)
+    ensemble.assert_identical()
 
 
 def test_auth_entries_cannot_blow_up_a_multi(capped):

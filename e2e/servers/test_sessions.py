@@ -10,7 +10,7 @@ EPHEMERAL = 1
 
 def test_a_timeout_is_clamped_and_new_bounds_need_no_restart(one):
     def granted():
-        return [Raw(one[1], asked).timeout for asked in (1, 5000, 10**8)]
+        return [eventually(lambda asked=asked: Raw(one[1], asked).timeout) for asked in (1, 5000, 10**8)]
 
     assert granted() == [1000, 5000, 30000]
     assert one[1].http("/session-bounds", {"generation": 2, "minMs": 6000, "maxMs": 7000})[0] == 204

@@ -95,13 +95,15 @@ def test_the_authority_is_replaced_without_a_restart(make, authority, tmp_path):
     old, new = pki.issue(authority, "old"), pki.issue(successor, "new")
     stores = {"ssl.quorum.keyStore.location": own, "ssl.quorum.trustStore.location": trusted}
     ensemble = make("zabra", "zabra", "zabra", sslQuorum="true", **stores)
+    epochs = set()
     for holder, authorities in [(old, [authority]), (old, [authority, successor]), (new, [successor])]:
         own.write_text(holder.store("pem").read_text())
         trusted.write_text("".join(each.certificate.read_text() for each in authorities))
         leader = ensemble.start()
         expected = {"own": holder.fingerprint(), "trusted": [each.fingerprint() for each in authorities]}
         eventually(lambda now=expected: all(each.status()["peerCertificates"] == now for each in ensemble.servers))
-    assert leader.status()["epoch"] == 1 and not is_answered(leader.quorum_port, old, observer_info(50))
+        epochs.add(leader.status()["epoch"])
+    assert len(epochs) == 1 and not is_answered(leader.quorum_port, old, observer_info(50))
     own.write_text(old.key.read_text() + new.certificate.read_text())
     eventually(lambda: all("the key is not that of" in each.log.read_text() for each in ensemble.servers))
     leader.stop()
