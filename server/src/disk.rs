@@ -1,6 +1,7 @@
 //! The two threads that write files. An error in either ends the server, so nothing is acknowledged after it.
 
 use std::sync::mpsc::Receiver;
+use std::time::Instant;
 
 use zabra_storage::{Op, OsDirectory, Snapshot, Store};
 use zabra_zab::Ticket;
@@ -23,11 +24,14 @@ pub fn write_log(
             ops.into_iter().try_for_each(|op| store.perform(op))?;
             latest = ticket.or(latest);
         }
-        let report = || latest.into_iter().for_each(|ticket| core.send(CoreMessage::Stored(ticket)));
-        match store.has_unflushed() {
-            true => timings::LOG_SYNCS.measure(|| store.flush_and(report))?,
-            false => report(),
-        }
+        let began = store.has_unflushed().then(Instant::now);
+        store.flush_and(|| {
+            began.inspect(|began| timings::LOG_SYNCS.note(began.elapsed()));
+            if let Some(ticket) = latest {
+                core.post(CoreMessage::Stored(ticket));
+                core.hurry();
+            }
+        })?;
     }
     Ok(())
 }
@@ -38,8 +42,9 @@ pub fn write_snapshots(
     core: Mailbox<CoreMessage>,
 ) -> anyhow::Result<()> {
     for snapshot in snapshots {
-        let zxid = snapshot.zxid;
-        timings::SNAPSHOTS.measure(|| snapshot.write_draft(&directory))?;
+        let (zxid, began) = (snapshot.zxid, Instant::now());
+        snapshot.write_draft(&directory)?;
+        timings::SNAPSHOTS.note(began.elapsed());
         tracing::info!(%zxid, "snapshot written");
         core.send(CoreMessage::SnapshotWritten);
     }

@@ -17,7 +17,7 @@ use zabra_zab::Port;
 use crate::admin::{self, Server};
 use crate::config::Config;
 use crate::mailbox::{Inbox, Mailbox, mailbox};
-use crate::net::{self, CoreMessage, CoreThread, Dialler, Doorman, ShardMessage, ShardThread};
+use crate::net::{self, Colleagues, CoreMessage, CoreWorker, Dialler, Doorman, ShardMessage, ShardWorker};
 use crate::volume::Volume;
 use crate::{clock, disk, refound};
 
@@ -116,8 +116,8 @@ async fn start(
     for index in 0..settings.shards {
         let (shard_mailbox, shard_inbox) = crate::mailbox::mailbox()?;
         let shard = Shard::new(settings.clone(), core.board().clone(), index);
-        let thread = ShardThread::new(shard, shard_inbox, mailbox.clone(), server.clone());
-        threads.spawn(format!("shard-{index}"), || thread.run())?;
+        let worker = ShardWorker::new(shard, mailbox.clone(), server.clone());
+        threads.spawn(format!("shard-{index}"), || shard_inbox.run(worker))?;
         shards.push(shard_mailbox);
     }
     let ((disk, batches), (snapshots, drafts)) = (mpsc::channel(), mpsc::channel());
@@ -127,8 +127,8 @@ async fn start(
     server.shards.get_or_init(|| shards.clone());
     server.board.get_or_init(|| core.board().clone());
     let dialler = Dialler::new(mailbox, config.peer_tls.dialled.clone());
-    let thread = CoreThread { core, inbox, dialler, shards: shards.clone(), disk, snapshots };
-    threads.spawn("core".into(), || thread.run())?;
+    let worker = CoreWorker::new(core, Colleagues { dialler, shards: shards.clone(), disk, snapshots });
+    threads.spawn("core".into(), || inbox.run(worker))?;
     let doorman = Arc::new(Doorman::new(config, shards.clone()));
     for (listener, port) in listeners {
         info!(tls = port.transport.tls().is_some(), "listening for clients on {}", port.address);

@@ -1,6 +1,6 @@
 //! How long the disk takes, for the metrics.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -30,13 +30,10 @@ impl Timing {
         Self(Mutex::new(Samples { count: 0, sum: Duration::ZERO, latest: [Duration::ZERO; WINDOW] }))
     }
 
-    pub fn measure<T>(&self, work: impl FnOnce() -> T) -> T {
-        let began = Instant::now();
-        let (result, taken) = (work(), began.elapsed());
+    pub fn note(&self, taken: Duration) {
         let Samples { count, sum, latest } = &mut *self.0.lock();
         latest[*count as usize % WINDOW] = taken;
         (*count, *sum) = (*count + 1, *sum + taken);
-        result
     }
 
     pub fn summary(&self) -> Summary {

@@ -103,7 +103,7 @@ impl Create {
     pub fn run(self) -> Result<()> {
         let (data, mut session) = (self.content.read()?, self.client.session()?);
         let mut create = |path: &str, data: &[u8], flags| {
-            let operation = Operation::Create { path, data: Some(data), acl: self.acl.clone(), flags };
+            let operation = Operation::Create { path, data: Some(data), acl: self.acl.clone().into(), flags };
             session.ask(OpCode::CREATE, |out| out.put(&operation))
         };
         let flags = if self.sequential { Operation::SEQUENTIAL } else { 0 };

@@ -1,11 +1,11 @@
-//! A shard's thread: it moves bytes between client sockets and the shard.
+//! A shard's worker: it moves bytes between client sockets and the shard.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use mio::{Events, Interest, Token};
+use mio::{Interest, Registry, Token};
 use tokio::runtime::Handle;
 use zabra_replica::{ConnectionId, Shard};
 
@@ -15,7 +15,7 @@ use super::readiness::Readiness;
 use super::stream::Stream;
 use crate::admin::Server;
 use crate::clock;
-use crate::mailbox::{Inbox, Mailbox};
+use crate::mailbox::{FEW, Mailbox, Turn, Worker};
 
 const READ_SIZE: usize = 64 << 10;
 
@@ -33,77 +33,86 @@ struct Client {
     _permit: Permit,
 }
 
-pub struct ShardThread {
+pub struct ShardWorker {
     shard: Shard,
-    inbox: Inbox<ShardMessage>,
     core: Mailbox<CoreMessage>,
     server: Arc<Server>,
     runtime: Handle,
     clients: HashMap<ConnectionId, Client>,
     to_read: Vec<ConnectionId>,
+    to_write: Vec<ConnectionId>,
+    buffer: Vec<u8>,
 }
 
-impl ShardThread {
-    pub fn new(shard: Shard, inbox: Inbox<ShardMessage>, core: Mailbox<CoreMessage>, server: Arc<Server>) -> Self {
+impl Worker<ShardMessage> for ShardWorker {
+    fn take_turn(&mut self, turn: Turn<'_, ShardMessage>) -> io::Result<Duration> {
+        let now = clock::uptime();
+        while let Ok(message) = turn.messages.try_recv() {
+            match message {
+                ShardMessage::Accepted(stream, permit) => self.accept(stream, permit, turn.registry, now),
+                ShardMessage::Drain => self.shard.drain(now),
+                ShardMessage::Call(call) => call(&mut self.shard),
+            }
+        }
+        for event in turn.events.into_iter().flatten() {
+            let id = ConnectionId(event.token().0 as u64);
+            if let Some(client) = self.clients.get_mut(&id) {
+                self.to_write.extend((!client.ready.writable).then_some(id));
+                client.ready.note(event);
+                self.list_if_readable(id);
+            }
+        }
+        for id in std::mem::take(&mut self.to_read) {
+            self.read(id, now);
+        }
+        if self.shard.step(now) {
+            self.core.hurry();
+        }
+        for (id, word) in self.shard.take_commands() {
+            self.runtime.spawn(self.server.clone().take_word(id, word));
+        }
+        self.to_write.append(&mut self.shard.take_changed());
+        // One change may have thousands of watchers, and the core has its own work.
+        if turn.events.is_none() && self.to_write.len() > FEW {
+            return Ok(Duration::ZERO);
+        }
+        for id in std::mem::take(&mut self.to_write) {
+            if self.write(id).is_err() || self.shard.is_finished(id) {
+                self.remove(id);
+            } else {
+                self.list_if_readable(id);
+            }
+        }
+        Ok(if self.to_read.is_empty() { now + self.shard.idle_time(now) } else { Duration::ZERO })
+    }
+
+    fn has_little_to_do(&self) -> bool {
+        self.shard.backlog() <= FEW
+    }
+}
+
+impl ShardWorker {
+    pub fn new(shard: Shard, core: Mailbox<CoreMessage>, server: Arc<Server>) -> Self {
         Self {
             shard,
-            inbox,
             core,
             server,
             runtime: Handle::current(),
             clients: HashMap::default(),
             to_read: Vec::new(),
+            to_write: Vec::new(),
+            buffer: vec![0; READ_SIZE],
         }
     }
 
-    pub fn run(mut self) -> anyhow::Result<()> {
-        let (mut events, mut buffer, mut to_write) = (Events::with_capacity(1024), vec![0; READ_SIZE], Vec::new());
-        loop {
-            let timeout = if self.to_read.is_empty() { self.shard.idle_time(clock::uptime()) } else { Duration::ZERO };
-            self.inbox.wait(&mut events, timeout)?;
-            let now = clock::uptime();
-            while let Ok(message) = self.inbox.messages.try_recv() {
-                match message {
-                    ShardMessage::Accepted(stream, permit) => self.accept(stream, permit, now),
-                    ShardMessage::Drain => self.shard.drain(now),
-                    ShardMessage::Call(call) => call(&mut self.shard),
-                }
-            }
-            for event in &events {
-                let id = ConnectionId(event.token().0 as u64);
-                if let Some(client) = self.clients.get_mut(&id) {
-                    to_write.extend((!client.ready.writable).then_some(id));
-                    client.ready.note(event);
-                    self.list_if_readable(id);
-                }
-            }
-            for id in std::mem::take(&mut self.to_read) {
-                self.read(id, &mut buffer, now);
-            }
-            if self.shard.step(now) {
-                self.core.wake();
-            }
-            for (id, word) in self.shard.take_commands() {
-                self.runtime.spawn(self.server.clone().take_word(id, word));
-            }
-            for id in to_write.drain(..).chain(self.shard.take_changed()) {
-                if self.write(id).is_err() || self.shard.is_finished(id) {
-                    self.remove(id);
-                } else {
-                    self.list_if_readable(id);
-                }
-            }
-        }
-    }
-
-    fn accept(&mut self, mut stream: Stream, permit: Permit, now: Duration) {
+    fn accept(&mut self, mut stream: Stream, permit: Permit, registry: &Registry, now: Duration) {
         let id = self.shard.accept(permit.address, now);
         self.shard.note_port(id, stream.socket.peer_addr().map_or(0, |peer| peer.port()));
         if let Some(certificate) = stream.certificate() {
             self.shard.note_subject(id, certificate.subject);
         }
-        let (registry, token) = (self.inbox.poll.registry(), Token(id.0 as usize));
-        if registry.register(&mut stream.socket, token, Interest::READABLE | Interest::WRITABLE).is_err() {
+        if registry.register(&mut stream.socket, Token(id.0 as usize), Interest::READABLE | Interest::WRITABLE).is_err()
+        {
             return self.shard.remove(id);
         }
         self.clients.insert(id, Client { ready: Readiness::of(&stream), stream, is_listed: false, _permit: permit });
@@ -127,12 +136,12 @@ impl ShardThread {
     }
 
     /// One read for each client in each batch, so that none can crowd out the others.
-    fn read(&mut self, id: ConnectionId, buffer: &mut [u8], now: Duration) {
+    fn read(&mut self, id: ConnectionId, now: Duration) {
         let Some(client) = self.clients.get_mut(&id) else { return };
         client.is_listed = false;
-        match client.ready.read(&mut client.stream, buffer) {
+        match client.ready.read(&mut client.stream, &mut self.buffer) {
             Ok(0) => self.list_if_readable(id),
-            Ok(count) => self.shard.receive(id, &buffer[..count], now),
+            Ok(count) => self.shard.receive(id, &self.buffer[..count], now),
             Err(_) => self.shard.receive(id, &[], now),
         }
     }

@@ -9,8 +9,8 @@ mod peers;
 mod readiness;
 mod stream;
 
-pub use self::clients::{ShardMessage, ShardThread};
+pub use self::clients::{ShardMessage, ShardWorker};
 pub use self::dial::Dialler;
 pub use self::listen::{Doorman, accept_peers, bind, serve_http};
-pub use self::peers::{CoreMessage, CoreThread};
+pub use self::peers::{Colleagues, CoreMessage, CoreWorker};
 pub use self::stream::Transport;

@@ -1,11 +1,11 @@
-//! The core's thread: it feeds the core with bytes from other servers, and carries out its output.
+//! The core's worker: it feeds the core with bytes from other servers, and carries out its output.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use mio::{Events, Interest, Token};
+use mio::{Interest, Registry, Token};
 use tracing::debug;
 use zabra_replica::{Certified, Core, LinkOp, Output};
 use zabra_storage::Snapshot;
@@ -14,7 +14,7 @@ use zabra_zab::{LinkId, Port, Ticket};
 use super::link::{Link, Socket};
 use super::stream::Stream;
 use super::{Dialler, ShardMessage};
-use crate::mailbox::{Inbox, Mailbox};
+use crate::mailbox::{FEW, Mailbox, Turn, Worker};
 use crate::{clock, disk};
 
 const READ_SIZE: usize = 256 << 10;
@@ -27,65 +27,75 @@ pub enum CoreMessage {
     Call(Box<dyn FnOnce(&mut Core) + Send>),
 }
 
-pub struct CoreThread {
-    pub core: Core,
-    pub inbox: Inbox<CoreMessage>,
+/// The threads that carry out the core's output.
+pub struct Colleagues {
     pub dialler: Dialler,
     pub shards: Vec<Mailbox<ShardMessage>>,
     pub disk: Sender<disk::Batch>,
     pub snapshots: Sender<Snapshot>,
 }
 
-type Links = BTreeMap<LinkId, Link>;
+pub struct CoreWorker {
+    core: Core,
+    colleagues: Colleagues,
+    links: BTreeMap<LinkId, Link>,
+    broken: Vec<(LinkId, io::Error)>,
+    buffer: Vec<u8>,
+}
 
-impl CoreThread {
-    pub fn run(mut self) -> anyhow::Result<()> {
-        let (mut links, mut events, mut buffer) = (Links::new(), Events::with_capacity(256), vec![0; READ_SIZE]);
-        let mut broken = Vec::new();
-        let mut timeout = Duration::ZERO;
-        loop {
-            self.inbox.wait(&mut events, timeout)?;
-            self.core.begin(clock::now());
-            for event in &events {
-                if let Some(link) = links.get_mut(&LinkId(event.token().0 as u64)) {
-                    link.ready.note(event);
-                }
+impl Worker<CoreMessage> for CoreWorker {
+    fn take_turn(&mut self, turn: Turn<'_, CoreMessage>) -> io::Result<Duration> {
+        let now = clock::now();
+        self.core.begin(now);
+        for event in turn.events.into_iter().flatten() {
+            if let Some(link) = self.links.get_mut(&LinkId(event.token().0 as u64)) {
+                link.ready.note(event);
             }
-            while let Ok(message) = self.inbox.messages.try_recv() {
-                self.handle(message, &mut links)?;
-            }
-            for (id, link) in &mut links {
-                match link.read(&mut buffer) {
-                    Ok(0) => {}
-                    Ok(count) => self.core.receive(*id, &buffer[..count]),
-                    Err(error) => broken.push((*id, error)),
-                }
-            }
-            for (id, error) in broken.drain(..) {
-                debug!(link = id.0, "a link to another server ended: {error}");
-                links.remove(&id);
-                self.core.closed(id);
-            }
-            let output = self.core.finish();
-            self.carry_out(output, &mut links);
-            broken.extend(links.iter_mut().filter_map(|(id, link)| Some((*id, link.write().err()?))));
-            let is_busy = !broken.is_empty() || links.values().any(Link::has_work);
-            timeout = if is_busy { Duration::ZERO } else { self.core.idle_time() };
         }
+        while let Ok(message) = turn.messages.try_recv() {
+            self.handle(message, turn.registry)?;
+        }
+        for (id, link) in &mut self.links {
+            match link.read(&mut self.buffer) {
+                Ok(0) => {}
+                Ok(count) => self.core.receive(*id, &self.buffer[..count]),
+                Err(error) => self.broken.push((*id, error)),
+            }
+        }
+        for (id, error) in self.broken.drain(..) {
+            debug!(link = id.0, "a link to another server ended: {error}");
+            self.links.remove(&id);
+            self.core.closed(id);
+        }
+        let output = self.core.finish();
+        self.carry_out(output);
+        let is_busy = !self.broken.is_empty() || self.links.values().any(Link::has_work);
+        Ok(if is_busy { Duration::ZERO } else { now.monotonic + self.core.idle_time() })
     }
 
-    fn handle(&mut self, message: CoreMessage, links: &mut Links) -> io::Result<()> {
+    fn has_little_to_do(&self) -> bool {
+        self.core.backlog() <= FEW
+    }
+}
+
+impl CoreWorker {
+    pub fn new(core: Core, colleagues: Colleagues) -> Self {
+        Self { core, colleagues, links: BTreeMap::new(), broken: Vec::new(), buffer: vec![0; READ_SIZE] }
+    }
+
+    fn handle(&mut self, message: CoreMessage, registry: &Registry) -> io::Result<()> {
+        let links = &mut self.links;
         match message {
             CoreMessage::Accepted(port, stream, certified) => {
                 let id = self.core.accept(port);
                 if let Some(certified) = certified {
                     self.core.note_certificate(id, certified);
                 }
-                links.insert(id, Link::new(Socket::Open(self.register(id, stream)?)));
+                links.insert(id, Link::new(Socket::Open(register(registry, id, stream)?)));
             }
             CoreMessage::Dialled(id, Some(stream)) => {
                 if let Some(link) = links.get_mut(&id) {
-                    link.open(self.register(id, stream)?);
+                    link.open(register(registry, id, stream)?);
                 }
             }
             CoreMessage::Dialled(id, None) => {
@@ -99,30 +109,12 @@ impl CoreThread {
         Ok(())
     }
 
-    fn register(&self, id: LinkId, mut stream: Stream) -> io::Result<Stream> {
-        self.inbox.poll.registry().register(
-            &mut stream.socket,
-            Token(id.0 as usize),
-            Interest::READABLE | Interest::WRITABLE,
-        )?;
-        Ok(stream)
-    }
-
-    fn carry_out(&mut self, output: Output, links: &mut Links) {
-        // A send fails only when a disk thread has ended, and its error is then ending the server.
-        if !output.disk.is_empty() || output.ticket.is_some() {
-            let _ = self.disk.send((output.disk, output.ticket));
-        }
-        if let Some(snapshot) = output.snapshot {
-            let _ = self.snapshots.send(snapshot);
-        }
-        for shard in output.wake {
-            self.shards[shard].wake();
-        }
+    fn carry_out(&mut self, output: Output) {
+        let (links, Colleagues { dialler, shards, disk, snapshots }) = (&mut self.links, &self.colleagues);
         for op in output.links {
             match op {
                 LinkOp::Dial(id, address) => {
-                    drop(links.insert(id, Link::new(Socket::Dialling(self.dialler.dial(id, address)))))
+                    drop(links.insert(id, Link::new(Socket::Dialling(dialler.dial(id, address)))))
                 }
                 LinkOp::Send(id, bytes) => {
                     links.entry(id).and_modify(|link| link.queue_bytes(bytes));
@@ -134,5 +126,23 @@ impl CoreThread {
                 LinkOp::Close(id) => drop(links.remove(&id).map(|mut link| link.write())),
             }
         }
+        // Other servers first: their way to a disk is longer than ours.
+        self.broken.extend(links.iter_mut().filter_map(|(id, link)| Some((*id, link.write().err()?))));
+        // A send fails only when a disk thread has ended, and its error is then ending the server.
+        if !output.disk.is_empty() || output.ticket.is_some() {
+            let _ = disk.send((output.disk, output.ticket));
+        }
+        if let Some(snapshot) = output.snapshot {
+            let _ = snapshots.send(snapshot);
+        }
+        if let Some((last, others)) = output.wake.split_last() {
+            others.iter().for_each(|shard| shards[*shard].wake());
+            shards[*last].hurry();
+        }
     }
+}
+
+fn register(registry: &Registry, id: LinkId, mut stream: Stream) -> io::Result<Stream> {
+    registry.register(&mut stream.socket, Token(id.0 as usize), Interest::READABLE | Interest::WRITABLE)?;
+    Ok(stream)
 }

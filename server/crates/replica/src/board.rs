@@ -215,6 +215,14 @@ impl Board {
         was_idle
     }
 
+    pub(crate) fn notices_waiting(&self, shard: usize) -> usize {
+        self.desks[shard].lock().bulletins.iter().map(|bulletin| bulletin.notices.len()).sum()
+    }
+
+    pub(crate) fn submissions_waiting(&self) -> usize {
+        self.submissions.lock().len()
+    }
+
     pub(crate) fn take_submissions(&self, empty: &mut Vec<Submission>) {
         std::mem::swap(&mut *self.submissions.lock(), empty);
     }

@@ -175,7 +175,12 @@ impl Client {
         let (path, mut body) = (id.path(), Vec::new());
         for operation in [
             Operation::SetData { path: COUNTER, data: None, version: ANY_VERSION },
-            Operation::Create { path: &path, data: None, acl: vec![AclEntry::OPEN], flags: Operation::SEQUENTIAL },
+            Operation::Create {
+                path: &path,
+                data: None,
+                acl: vec![AclEntry::OPEN].into(),
+                flags: Operation::SEQUENTIAL,
+            },
         ] {
             body.put(MultiHeader::new(operation.op(), ErrorCode(-1))).put(operation);
         }
@@ -244,8 +249,12 @@ impl Client {
             );
         }
         let path = format!("/session-{:x}", response.session.0);
-        let create =
-            Operation::Create { path: &path, data: None, acl: vec![AclEntry::OPEN], flags: Operation::EPHEMERAL };
+        let create = Operation::Create {
+            path: &path,
+            data: None,
+            acl: vec![AclEntry::OPEN].into(),
+            flags: Operation::EPHEMERAL,
+        };
         self.ask(OpCode::CREATE, Vec::new().put(create), Asked::Ephemeral, outside);
         self.wake_at(outside.timeline.now, outside);
     }

@@ -117,7 +117,7 @@ fn bytes(value: impl Encode) -> Vec<u8> {
 
 fn create(path: &str) -> Operation<'_> {
     let acl = vec![AclEntry::OPEN, AclEntry { perms: Perms::READ, identity: Identity::new("ip", "10.0.0.0/8") }];
-    Operation::Create { path, data: Some(b"data"), acl, flags: 0 }
+    Operation::Create { path, data: Some(b"data"), acl: acl.into(), flags: 0 }
 }
 
 fn multi() -> Vec<u8> {
@@ -135,7 +135,7 @@ fn records() -> Vec<Record> {
         Body::Create(Create {
             path: path.into(),
             data: Some(b"data"),
-            acl: vec![AclEntry { perms: Perms::READ, ..AclEntry::OPEN }],
+            acl: vec![AclEntry { perms: Perms::READ, ..AclEntry::OPEN }].into(),
             lifetime,
             parent_cversion: 1,
         })
@@ -145,7 +145,7 @@ fn records() -> Vec<Record> {
         (OpCode::CREATE_SESSION, Body::CreateSession { timeout_ms: 4000, password_hash: None }),
         (OpCode::CREATE_TTL, created("/a", Lifetime::Ttl { millis: 5 })),
         (OpCode::MULTI, Body::Multi(vec![(OpCode::CREATE, created("/a/e", Lifetime::Ephemeral))])),
-        (OpCode::SET_ACL, Body::SetAcl { path: "/a", acl: vec![AclEntry::OPEN], version: 1 }),
+        (OpCode::SET_ACL, Body::SetAcl { path: "/a", acl: vec![AclEntry::OPEN].into(), version: 1 }),
         (OpCode::RECONFIG, Body::SetData { path: "/zookeeper/config", data: Some(members), version: -1 }),
         (OpCode::CLOSE_SESSION, Body::CloseSession { ephemerals: vec!["/a/e"] }),
     ];

@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use zabra_wire::{AclEntry, ErrorCode, Identity, Perms};
+use zabra_wire::{AclEntry, AclList, ErrorCode, Identity, OPEN_ACL, Perms};
 
 use crate::auth;
 
-static OPEN: [AclEntry; 1] = [AclEntry::OPEN];
+#[inline]
+fn is_open(entries: &[AclEntry]) -> bool {
+    std::ptr::eq(entries, &OPEN_ACL) || entries == OPEN_ACL
+}
 
 /// One pointer wide. The open ACL, which most nodes have, is the null pointer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,11 +21,11 @@ impl Acl {
     pub(crate) const OPEN: Self = Self(None);
 
     pub(crate) fn new(entries: &[AclEntry]) -> Self {
-        Self((entries != OPEN).then(|| Arc::new(entries.to_vec())))
+        Self((!is_open(entries)).then(|| Arc::new(entries.to_vec())))
     }
 
     pub(crate) fn entries(&self) -> &[AclEntry] {
-        self.0.as_deref().map_or(&OPEN, Vec::as_slice)
+        self.0.as_deref().map_or(&OPEN_ACL, Vec::as_slice)
     }
 
     pub fn allows(&self, wanted: Perms, held: &[Identity]) -> bool {
@@ -39,14 +42,14 @@ impl Acl {
 }
 
 /// Checks the ACL that a client asks for, drops repeats, and replaces `auth` by the caller's identities.
-pub(crate) fn resolve(requested: Vec<AclEntry>, held: &[Identity]) -> Result<Vec<AclEntry>, ErrorCode> {
-    if requested == OPEN {
+pub(crate) fn resolve(requested: AclList, held: &[Identity]) -> Result<AclList, ErrorCode> {
+    if is_open(&requested) {
         return Ok(requested);
     }
     let mut seen = BTreeSet::new();
     let mut seen_for_caller = BTreeSet::new();
     let mut resolved = Vec::new();
-    for entry in &requested {
+    for entry in &*requested {
         if entry.identity.scheme == "auth" {
             let mut proofs = held.iter().filter(|identity| auth::is_proof(identity)).peekable();
             proofs.peek().ok_or(ErrorCode::INVALID_ACL)?;
@@ -61,7 +64,7 @@ pub(crate) fn resolve(requested: Vec<AclEntry>, held: &[Identity]) -> Result<Vec
             resolved.push(entry.clone());
         }
     }
-    if resolved.is_empty() { Err(ErrorCode::INVALID_ACL) } else { Ok(resolved) }
+    if resolved.is_empty() { Err(ErrorCode::INVALID_ACL) } else { Ok(resolved.into()) }
 }
 
 /// The ACLs in use other than the open one, and how many nodes carry each.

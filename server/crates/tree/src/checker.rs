@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use smol_str::SmolStr;
 use zabra_wire::client::{ANY_VERSION, Operation, SetAcl};
 use zabra_wire::txn::{Body, Create, Header, Lifetime};
-use zabra_wire::{AclEntry, ErrorCode, OpCode, Perms, Reader};
+use zabra_wire::{AclList, ErrorCode, OpCode, Perms, Reader};
 
 use crate::node::{ContentHash, Meta, Owner};
 use crate::overlay::{Overlay, Sketch};
@@ -114,7 +114,7 @@ impl<'w> Checker<'_, 'w> {
         &mut self,
         path: &'w str,
         data: Option<&'w [u8]>,
-        acl: Vec<AclEntry>,
+        acl: AclList,
         Mode { lifetime, sequential }: Mode,
     ) -> Result<Body<'w>, ErrorCode> {
         let parent_path = parent_of(path)?;
@@ -207,7 +207,7 @@ impl<'w> Checker<'_, 'w> {
         paths
     }
 
-    fn resolve(&mut self, requested: Vec<AclEntry>) -> Result<Vec<AclEntry>, ErrorCode> {
+    fn resolve(&mut self, requested: AclList) -> Result<AclList, ErrorCode> {
         let acl = acl::resolve(requested, self.write.identities)?;
         let length = acl.iter().map(|entry| 12 + entry.identity.scheme.len() + entry.identity.id.len()).sum();
         self.room_for_acls = self.room_for_acls.checked_sub(length).ok_or(ErrorCode::BAD_ARGUMENTS)?;

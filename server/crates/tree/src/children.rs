@@ -18,7 +18,7 @@ pub(crate) struct Children {
     root: Page,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) enum Page {
     Leaf(Sorted<Node>),
     /// The page for all names before the first fence, and the fences.
@@ -32,6 +32,25 @@ pub(crate) struct Fence(Arc<[u8]>, Arc<Page>);
 impl Named for Fence {
     fn name(&self) -> &[u8] {
         &self.0
+    }
+}
+
+impl Fence {
+    pub fn page(&self) -> &Page {
+        &self.1
+    }
+}
+
+impl Clone for Page {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Leaf(nodes) => {
+                // Counting a holder waits for memory, one node at a time.
+                nodes.items().iter().for_each(|node| node.prefetch(false));
+                Self::Leaf(nodes.clone())
+            }
+            Self::Branch(first, fences) => Self::Branch(first.clone(), fences.clone()),
+        }
     }
 }
 
@@ -54,16 +73,10 @@ impl Children {
 
     #[inline]
     pub fn get(&self, name: &[u8]) -> Option<&Node> {
-        let nodes = self.leaf_for(name);
-        nodes.find(name).ok().map(|index| &nodes.items()[index])
-    }
-
-    #[inline]
-    pub fn leaf_for(&self, name: &[u8]) -> &Sorted<Node> {
         let mut page = &self.root;
         loop {
             page = match page {
-                Page::Leaf(nodes) => return nodes,
+                Page::Leaf(nodes) => return nodes.find(name).ok().map(|index| &nodes.items()[index]),
                 Page::Branch(first, fences) => {
                     fence_before(fences, name).map_or(first, |index| &fences.items()[index].1)
                 }
@@ -196,7 +209,10 @@ impl Page {
     /// Last first, for a stack.
     pub fn for_each_part(&self, mut push: impl FnMut(Part)) {
         match self {
-            Self::Leaf(nodes) => nodes.items().iter().rev().for_each(|node| push(Part::Node(node.clone()))),
+            Self::Leaf(nodes) => {
+                nodes.items().iter().rev().for_each(|node| node.prefetch(true));
+                nodes.items().iter().rev().for_each(|node| push(Part::Node(node.clone())));
+            }
             Self::Branch(first, fences) => {
                 let pages = fences.items().iter().rev().map(|fence| &fence.1).chain([first]);
                 pages.for_each(|page| push(Part::Page(page.clone())));

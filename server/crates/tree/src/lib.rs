@@ -20,6 +20,7 @@ mod reply;
 mod sorted;
 mod tree;
 mod walk;
+mod warm;
 mod watches;
 
 pub use acl::Acl;

@@ -8,6 +8,7 @@ use zabra_wire::{Decode, DecodeError, Encode, Put, Reader, SessionId, Stat, Zxid
 
 use crate::children::Children;
 use crate::sorted::Named;
+use crate::warm::prefetch;
 use crate::{Acl, path};
 
 /// One allocation: the fields, the name, and the data.
@@ -104,12 +105,11 @@ impl Node {
         self.children.as_ref().map_or(0, |children| children.descendants)
     }
 
-    /// Reads something of each cache line that a small node has.
+    /// Asks for its memory: the fields and the start of the name, and `with_data` all that a small node has.
     #[inline]
-    pub fn touch(&self) -> u32 {
-        let bytes =
-            [0, 60, 120].map(|at| self.0.slice.get(at).or(self.0.slice.last()).map_or(0, |byte| u32::from(*byte)));
-        self.meta.czxid.0 as u32 ^ self.name_length ^ bytes[0] ^ bytes[1] ^ bytes[2]
+    pub fn prefetch(&self, with_data: bool) {
+        let bytes = self.0.slice.len().min(if with_data { 256 } else { 16 });
+        prefetch(self.0.heap_ptr(), size_of::<(usize, Fields)>() + bytes);
     }
 
     pub fn data_length(&self) -> usize {

@@ -1,9 +1,13 @@
 //! The tree as it will be once the transactions in flight commit.
 
-use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
+use std::collections::{VecDeque, hash_map};
+use std::hash::BuildHasher;
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 use zabra_wire::{SessionId, Zxid};
 
@@ -22,28 +26,39 @@ pub(crate) struct Sketch {
     pub children: usize,
 }
 
-/// A node's latest state, or its absence, and the transaction that made it so.
-type Latest = (Zxid, Option<Sketch>);
+/// A node's state, or its absence, after one transaction.
+#[derive(Debug)]
+struct Edit {
+    zxid: Zxid,
+    hash: u64,
+    path: SmallVec<[u8; 64]>,
+    sketch: Option<Sketch>,
+}
 
 #[derive(Debug)]
 pub(crate) struct Overlay {
-    nodes: HashMap<SmolStr, Latest>,
-    /// Every edit in flight, oldest first.
-    edits: VecDeque<(Zxid, SmolStr)>,
+    /// Every edit in flight, oldest first. Each has a serial number, which is `retired` for the first.
+    edits: VecDeque<Edit>,
+    retired: usize,
+    /// The serial number of each path's latest edit.
+    latest: HashTable<usize>,
+    hasher: RandomState,
     /// The ephemerals that each session has created in flight, oldest first.
     ephemerals: HashMap<SessionId, VecDeque<SmolStr>>,
     ephemeral_edits: VecDeque<(Zxid, SessionId)>,
     digest: u64,
-    /// How to take back the transaction being prepared.
-    undo: Vec<(SmolStr, Option<Latest>)>,
+    /// For each edit of the transaction being prepared, the one that it hides.
+    undo: Vec<Option<usize>>,
     digest_before: u64,
 }
 
 impl Overlay {
     pub fn over(tree: &Tree) -> Self {
         Self {
-            nodes: HashMap::default(),
             edits: VecDeque::new(),
+            retired: 0,
+            latest: HashTable::new(),
+            hasher: RandomState::default(),
             ephemerals: HashMap::default(),
             ephemeral_edits: VecDeque::new(),
             digest: tree.digest(),
@@ -57,8 +72,9 @@ impl Overlay {
     }
 
     pub fn get(&self, tree: &Tree, path: &str) -> Option<Sketch> {
-        match self.nodes.get(path) {
-            Some((_, sketch)) => sketch.clone(),
+        let edit = |serial: &usize| &self.edits[serial - self.retired];
+        match self.latest.find(self.hasher.hash_one(path), |serial| *edit(serial).path == *path.as_bytes()) {
+            Some(serial) => edit(serial).sketch.clone(),
             None => tree.node(path).map(|node| Sketch {
                 meta: node.meta,
                 acl: node.acl.clone(),
@@ -84,43 +100,48 @@ impl Overlay {
         }
         let digest = |sketch: Option<&Sketch>| sketch.map_or(0, |sketch| sketch.digest.into());
         self.digest = self.digest.wrapping_sub(digest(old)).wrapping_add(digest(new.as_ref()));
-        let path = SmolStr::new(path);
         if let (None, Some(session)) = (old, new.as_ref().and_then(|new| new.meta.owner.session())) {
-            self.ephemerals.entry(session).or_default().push_back(path.clone());
+            self.ephemerals.entry(session).or_default().push_back(path.into());
             self.ephemeral_edits.push_back((zxid, session));
         }
-        let previous = self.nodes.insert(path.clone(), (zxid, new));
-        self.undo.push((path, previous));
+        let (hash, path, serial) = (self.hasher.hash_one(path), path.as_bytes(), self.retired + self.edits.len());
+        let edit = |serial: &usize| &self.edits[serial - self.retired];
+        let entry = self.latest.entry(hash, |serial| *edit(serial).path == *path, |serial| edit(serial).hash);
+        self.undo.push(if let Entry::Occupied(hidden) = &entry { Some(*hidden.get()) } else { None });
+        entry.insert(serial);
+        self.edits.push_back(Edit { zxid, hash, path: SmallVec::from_slice(path), sketch: new });
     }
 
-    /// Makes the edits since the last call part of transaction `zxid`.
-    pub fn keep(&mut self, zxid: Zxid) {
-        self.edits.extend(self.undo.drain(..).map(|(path, _)| (zxid, path)));
+    /// Puts the edits since the last call beyond [`Self::discard`].
+    pub fn keep(&mut self) {
+        self.undo.clear();
         self.digest_before = self.digest;
     }
 
     /// Takes back the edits since the last [`Self::keep`].
     pub fn discard(&mut self) {
-        for (path, previous) in self.undo.drain(..).rev() {
-            match previous {
-                Some(previous) => self.nodes.insert(path, previous),
-                None => self.nodes.remove(&path),
-            };
+        for hidden in self.undo.drain(..).rev() {
+            let edit = self.edits.pop_back().expect("nothing retires while a transaction is prepared");
+            let serial = self.retired + self.edits.len();
+            let entry = self.latest.find_entry(edit.hash, |latest| *latest == serial).expect("the last is the latest");
+            match hidden {
+                Some(hidden) => *entry.into_mut() = hidden,
+                None => drop(entry.remove()),
+            }
         }
         self.digest = self.digest_before;
     }
 
     /// Forgets what the tree now holds.
     pub fn retire(&mut self, applied: Zxid) {
-        while let Some((_, path)) = self.edits.pop_front_if(|(zxid, _)| *zxid <= applied) {
-            if let Entry::Occupied(latest) = self.nodes.entry(path)
-                && latest.get().0 <= applied
-            {
-                latest.remove();
+        while let Some(edit) = self.edits.pop_front_if(|edit| edit.zxid <= applied) {
+            if let Ok(entry) = self.latest.find_entry(edit.hash, |latest| *latest == self.retired) {
+                entry.remove();
             }
+            self.retired += 1;
         }
         while let Some((_, session)) = self.ephemeral_edits.pop_front_if(|(zxid, _)| *zxid <= applied) {
-            if let Entry::Occupied(mut paths) = self.ephemerals.entry(session) {
+            if let hash_map::Entry::Occupied(mut paths) = self.ephemerals.entry(session) {
                 paths.get_mut().pop_front();
                 if paths.get().is_empty() {
                     paths.remove();

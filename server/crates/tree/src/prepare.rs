@@ -80,7 +80,7 @@ impl Pending {
             out.clear();
             out.put(Txn { header, op: OpCode::ERROR, body: Body::Error(code), digest: Some(self.overlay.digest()) });
         }
-        self.overlay.keep(header.zxid);
+        self.overlay.keep();
     }
 
     /// Whether the node is a container or has a TTL, and is due to be deleted at `time`.

@@ -3,6 +3,8 @@
 //! Siblings mostly differ only in a number at the end. So the list keeps the start that all its names share, and the
 //! next eight bytes of each as an integer.
 
+use crate::warm::prefetch;
+
 const MAX_PREFIX: usize = 31;
 
 pub(crate) trait Named {
@@ -63,10 +65,25 @@ impl<T: Named> Sorted<T> {
         found.map(|index| start + index).map_err(|index| start + index)
     }
 
-    /// The item with this name, if there is one, and else any or none. It reads no item.
     #[inline]
-    pub fn guess(&self, name: &[u8]) -> Option<&T> {
-        self.items.get(self.count_below(head(name.get(self.prefix_length.into()..)?)))
+    pub fn prefetch(&self) {
+        prefetch(self.heads.as_ptr(), size_of_val(&self.heads[..]));
+    }
+
+    /// Most likely where this name is or would be. It reads no item.
+    #[inline]
+    pub fn guess_place(&self, name: &[u8]) -> usize {
+        match name.split_at_checked(self.prefix_length.into()) {
+            Some((start, _)) if start > self.prefix() => self.items.len(),
+            Some((_, rest)) => self.count_below(head(rest)),
+            None => 0,
+        }
+    }
+
+    /// Most likely the last item that is not after this name.
+    #[inline]
+    pub fn guess_latest(&self, name: &[u8]) -> Option<&T> {
+        self.items.get(self.guess_place(name).checked_sub(1)?)
     }
 
     /// Two counts, over every eighth and then over eight: they have no branches, and their loads overlap.

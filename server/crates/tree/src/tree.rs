@@ -136,20 +136,6 @@ impl Tree {
         );
     }
 
-    /// How many paths one call of [`Self::warm`] takes.
-    pub const WARM_BATCH: usize = 32;
-
-    /// Brings nodes into the cache together. One at a time, each write would wait for memory twice.
-    pub fn warm<'a>(&self, paths: impl Iterator<Item = &'a str>) {
-        let guess = |path| {
-            let (parent, name) = path::split(path)?;
-            self.node(parent)?.children.as_ref()?.leaf_for(name.as_bytes()).guess(name.as_bytes())
-        };
-        let mut nodes = [None; Self::WARM_BATCH];
-        nodes.iter_mut().zip(paths).for_each(|(slot, path)| *slot = guess(path));
-        std::hint::black_box(nodes.into_iter().flatten().fold(0, |all, node| all ^ node.touch()));
-    }
-
     pub(crate) fn ephemerals(&self, session: SessionId) -> OrdSet<SmolStr> {
         self.ephemerals.get(&session).cloned().unwrap_or_default()
     }

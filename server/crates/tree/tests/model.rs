@@ -54,7 +54,7 @@ fn apply(tree: &mut Tree, bytes: &[u8]) -> Option<u64> {
 }
 
 fn create(path: &str, flags: i32) -> Operation<'_> {
-    Operation::Create { path, data: Some(b"x"), acl: vec![AclEntry::OPEN], flags }
+    Operation::Create { path, data: Some(b"x"), acl: vec![AclEntry::OPEN].into(), flags }
 }
 
 fn multi(operations: &[Operation]) -> Vec<u8> {
@@ -154,7 +154,10 @@ fn a_very_deep_tree_is_written_read_and_dropped() {
 fn a_write_in_flight_saves_a_node_that_had_perished() {
     let mut leader = Leader::new();
     let acl = vec![AclEntry::OPEN];
-    leader.operate(1, &Operation::CreateTtl { path: "/ttl", data: None, acl, flags: Operation::TTL, ttl_ms: 100 });
+    leader.operate(
+        1,
+        &Operation::CreateTtl { path: "/ttl", data: None, acl: acl.into(), flags: Operation::TTL, ttl_ms: 100 },
+    );
     leader.operate(1, &create("/box", Operation::CONTAINER));
     leader.commit(usize::MAX);
     let perished =
@@ -181,7 +184,7 @@ fn a_quota_holds_after_replay_over_a_snapshot_that_is_ahead() {
         &Operation::Create {
             path: "/zookeeper/quota/q/zookeeper_limits",
             data: limits,
-            acl: vec![AclEntry::OPEN],
+            acl: vec![AclEntry::OPEN].into(),
             flags: 0,
         },
     );
@@ -224,7 +227,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let acl = (28..32).prop_map(|perms| vec![AclEntry { perms: Perms(perms), identity: Identity::ANYONE }]);
     let operation = prop_oneof![
         3 => (path(), acl, prop::sample::select(&[0, 0, 0, 1, 2, 3, 4][..]))
-            .prop_map(|(path, acl, flags)| Operation::Create { path, data: None, acl, flags }),
+            .prop_map(|(path, acl, flags)| Operation::Create { path, data: None, acl: acl.into(), flags }),
         2 => (path(), -1..1).prop_map(|(path, version)| Operation::Delete { path, version }),
         1 => (path(), -1..2).prop_map(|(path, version)| Operation::SetData { path, data: Some(b"y"), version }),
     ];

@@ -1,6 +1,6 @@
 //! The client protocol. Every message is a frame; the types here are the frames' bodies.
 
-use crate::{AclEntry, Decode, DecodeError, Encode, ErrorCode, OpCode, Put, Reader, SessionId, Zxid};
+use crate::{AclList, Decode, DecodeError, Encode, ErrorCode, OpCode, Put, Reader, SessionId, Zxid};
 
 pub const PASSWORD_LENGTH: usize = 16;
 /// The version that matches any.
@@ -111,8 +111,8 @@ impl Decode<'_> for ReplyHeader {
 /// A request that a multi may hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Operation<'a> {
-    Create { path: &'a str, data: Option<&'a [u8]>, acl: Vec<AclEntry>, flags: i32 },
-    CreateTtl { path: &'a str, data: Option<&'a [u8]>, acl: Vec<AclEntry>, flags: i32, ttl_ms: i64 },
+    Create { path: &'a str, data: Option<&'a [u8]>, acl: AclList, flags: i32 },
+    CreateTtl { path: &'a str, data: Option<&'a [u8]>, acl: AclList, flags: i32, ttl_ms: i64 },
     Delete { path: &'a str, version: i32 },
     SetData { path: &'a str, data: Option<&'a [u8]>, version: i32 },
     Check { path: &'a str, version: i32 },
@@ -215,7 +215,7 @@ fn is_well_formed_multi(input: &mut Reader<'_>) -> Result<bool, DecodeError> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SetAcl<'a> {
     pub path: &'a str,
-    pub acl: Vec<AclEntry>,
+    pub acl: AclList,
     pub version: i32,
 }
 

@@ -112,9 +112,10 @@ impl OpCode {
         )
     }
 
-    /// Whether a write of this type begins with the path of a node that exists.
+    /// Whether a write of this type begins with the path of the one node that it is for.
     pub fn has_target(self) -> bool {
-        matches!(self, Self::SET_DATA | Self::DELETE)
+        let creates = matches!(self, Self::CREATE | Self::CREATE2 | Self::CREATE_CONTAINER | Self::CREATE_TTL);
+        creates || matches!(self, Self::SET_DATA | Self::DELETE)
     }
 
     /// Whether the tree alone can answer a request of this type, from one node.

@@ -17,4 +17,4 @@ pub use codes::{ErrorCode, OpCode};
 pub use dialect::Dialect;
 pub use ids::{Epoch, ServerId, SessionId, Zxid};
 pub use jute::{Decode, DecodeError, Encode, Fed, Put, Reader, Unframed, put_frame, split_frame};
-pub use records::{AclEntry, Identity, Perms, Stat};
+pub use records::{AclEntry, AclList, Identity, OPEN_ACL, Perms, Stat};

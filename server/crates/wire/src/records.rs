@@ -27,15 +27,9 @@ impl Encode for Identity {
 
 impl Decode<'_> for Identity {
     fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        Ok(match (input.get::<&[u8]>()?, input.get::<&[u8]>()?) {
-            // Nearly every create carries this one.
-            (b"world", b"anyone") => Self::ANYONE,
-            // Apache writes characters beyond U+FFFF as invalid UTF-8, and reads them back as this does.
-            (scheme, id) => {
-                let text = |bytes| Cow::Owned(String::from_utf8_lossy(bytes).into_owned());
-                Self { scheme: text(scheme), id: text(id) }
-            }
-        })
+        // Apache writes characters beyond U+FFFF as invalid UTF-8, and reads them back as this does.
+        let mut text = || input.get().map(|bytes| Cow::Owned(String::from_utf8_lossy(bytes).into_owned()));
+        Ok(Self { scheme: text()?, id: text()? })
     }
 }
 
@@ -75,6 +69,22 @@ impl Encode for AclEntry {
 impl Decode<'_> for AclEntry {
     fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
         Ok(Self { perms: Perms(input.get()?), identity: input.get()? })
+    }
+}
+
+/// An ACL as it travels. The open one, which nearly every create carries, needs no allocation.
+pub type AclList = Cow<'static, [AclEntry]>;
+
+pub static OPEN_ACL: [AclEntry; 1] = [AclEntry::OPEN];
+
+impl Decode<'_> for AclList {
+    #[inline]
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        const OPEN: &[u8] = b"\0\0\0\x01\0\0\0\x1f\0\0\0\x05world\0\0\0\x06anyone";
+        match input.rest().starts_with(OPEN) {
+            true => input.take(OPEN.len()).map(|_| Self::Borrowed(&OPEN_ACL)),
+            false => input.get().map(Self::Owned),
+        }
     }
 }
 

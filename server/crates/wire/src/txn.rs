@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use bytes::Bytes;
 
 use crate::slab::Slab;
-use crate::{AclEntry, Decode, DecodeError, Encode, ErrorCode, OpCode, Put, Reader, SessionId, Zxid, put_frame};
+use crate::{AclList, Decode, DecodeError, Encode, ErrorCode, OpCode, Put, Reader, SessionId, Zxid, put_frame};
 
 /// The version of Apache's tree digest that we compute.
 pub const DIGEST_VERSION: i32 = 2;
@@ -31,8 +31,8 @@ impl Record {
         Ok(Self::new(header.zxid, bytes))
     }
 
-    /// The path of the node that it updates or deletes, if that is all that it does.
-    pub fn target(&self) -> Option<&str> {
+    /// The path of the node that it creates, updates or deletes, if that is all that it does.
+    pub fn target(&self) -> Option<&[u8]> {
         let input = &mut Reader::new(&self.bytes);
         let (_header, op): (Header, OpCode) = (input.get().ok()?, input.get().ok()?);
         op.has_target().then(|| input.get().ok())?
@@ -134,7 +134,7 @@ pub struct Create<'a> {
     /// Owned when the leader added a sequence number.
     pub path: std::borrow::Cow<'a, str>,
     pub data: Option<&'a [u8]>,
-    pub acl: Vec<AclEntry>,
+    pub acl: AclList,
     pub lifetime: Lifetime,
     pub parent_cversion: i32,
 }
@@ -161,7 +161,7 @@ pub enum Body<'a> {
     },
     SetAcl {
         path: &'a str,
-        acl: Vec<AclEntry>,
+        acl: AclList,
         version: i32,
     },
     Check {

@@ -58,7 +58,13 @@ fn a_packet_reads_back_and_any_prefix_asks_for_more() {
 #[test]
 fn a_transaction_reads_back() {
     let create = |lifetime| {
-        Body::Create(Create { path: "/a".into(), data: None, acl: vec![AclEntry::OPEN], lifetime, parent_cversion: 4 })
+        Body::Create(Create {
+            path: "/a".into(),
+            data: None,
+            acl: vec![AclEntry::OPEN].into(),
+            lifetime,
+            parent_cversion: 4,
+        })
     };
     for (op, body) in [
         (OpCode::CREATE2, create(Lifetime::Ephemeral)),

@@ -39,6 +39,10 @@ impl History {
         self.committed
     }
 
+    pub fn uncommitted(&self) -> usize {
+        self.records.len() - self.count_through(self.committed)
+    }
+
     pub fn uncommitted_bytes(&self) -> usize {
         self.uncommitted_bytes
     }

@@ -171,7 +171,8 @@ impl Peer {
             context.history.trim(context.settings.history_bytes, Zxid::NONE);
         }
         context.close_batch();
-        actions.append(&mut context.actions);
+        debug_assert!(actions.is_empty());
+        std::mem::swap(actions, &mut context.actions);
     }
 
     pub fn poll_interval(&self) -> Duration {
@@ -406,6 +407,11 @@ impl Peer {
 
     pub fn committed(&self) -> Zxid {
         self.context.history.committed()
+    }
+
+    /// How many transactions are logged and not committed.
+    pub fn uncommitted(&self) -> usize {
+        self.context.history.uncommitted()
     }
 
     pub fn last_logged(&self) -> Zxid {

@@ -124,6 +124,11 @@ impl Core {
         self.zab.poll_interval()
     }
 
+    /// How many writes the next batch may have to send on or apply.
+    pub fn backlog(&self) -> usize {
+        self.board.submissions_waiting() + self.zab.uncommitted()
+    }
+
     pub fn begin(&mut self, now: Now) {
         self.now = now;
         self.zab.set_time(now.monotonic);

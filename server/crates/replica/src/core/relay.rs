@@ -32,7 +32,7 @@ pub(super) enum Work {
 
 impl Work {
     /// As [`zabra_wire::txn::Record::target`].
-    pub fn target(&self) -> Option<&str> {
+    pub fn target(&self) -> Option<&[u8]> {
         match self {
             Self::Write(request) if request.op.has_target() => Reader::new(&request.body).get().ok(),
             _ => None,

@@ -158,6 +158,11 @@ impl Shard {
         if is_busy { Duration::ZERO } else { self.sweep_due.saturating_sub(now) }
     }
 
+    /// How many of the core's notices the next step has to read.
+    pub fn backlog(&self) -> usize {
+        self.commons.board.notices_waiting(self.index)
+    }
+
     /// Connections that may have output, want input again, or be finished.
     pub fn take_changed(&mut self) -> Vec<ConnectionId> {
         std::mem::take(&mut self.changed)
