@@ -12,7 +12,7 @@ use crate::timings;
 
 pub type Batch = (Vec<Op>, Option<Ticket>);
 
-/// One sync covers all that arrived during the one before.
+/// One sync covers all that arrived during the one before. After a small one, this thread may take the core's turn.
 pub fn write_log(
     mut store: Store<OsDirectory>,
     batches: Receiver<Batch>,

@@ -21,13 +21,13 @@ pub trait Worker<T>: Send {
     /// Does what can be done now, and returns the uptime at which the next turn is due.
     fn take_turn(&mut self, turn: Turn<'_, T>) -> io::Result<Duration>;
 
-    /// Whether at most a [`FEW`] items wait for it.
+    /// Whether its next turn would be short enough for another thread to take.
     fn has_little_to_do(&self) -> bool;
 }
 
 pub struct Turn<'a, T> {
-    /// `None` on another thread than the worker's own.
-    pub events: Option<&'a Events>,
+    /// Empty on another thread than the worker's own.
+    pub events: &'a [Events],
     pub messages: &'a mpsc::Receiver<T>,
     pub registry: &'a Registry,
 }
@@ -43,7 +43,7 @@ struct Desk<T> {
 }
 
 impl<T> Desk<T> {
-    fn take_turn(&mut self, events: Option<&Events>) -> io::Result<Duration> {
+    fn take_turn(&mut self, events: &[Events]) -> io::Result<Duration> {
         match self.failure.take() {
             Some(failure) => Err(failure),
             None => self.worker.take_turn(Turn { events, messages: &self.messages, registry: &self.registry }),
@@ -56,10 +56,13 @@ impl<T> Desk<T> {
         if clock::uptime() >= self.due || !self.worker.has_little_to_do() {
             return false;
         }
-        match self.take_turn(None) {
-            Ok(due) => due >= self.due,
-            Err(failure) => self.failure.replace(failure).is_some(),
-        }
+        let due = self.take_turn(&[]).unwrap_or_else(|failure| {
+            self.failure = Some(failure);
+            Duration::ZERO
+        });
+        let may_sleep = due >= self.due;
+        self.due = self.due.min(due);
+        may_sleep
     }
 }
 
@@ -123,19 +126,121 @@ impl<T> Inbox<T> {
     /// Gives the worker its turns, until one fails.
     pub fn run(self, worker: impl Worker<T> + 'static) -> anyhow::Result<()> {
         let Self { mut poll, messages, shared } = self;
-        let (registry, mut due, mut events) =
-            (poll.registry().try_clone()?, Duration::ZERO, Events::with_capacity(1024));
+        let (registry, mut due) = (poll.registry().try_clone()?, Duration::ZERO);
+        let mut events = [(); 2].map(|()| Events::with_capacity(1024));
         *shared.desk.lock() = Some(Desk { worker: Box::new(worker), messages, registry, due, failure: None });
         loop {
-            match poll.poll(&mut events, Some(due.saturating_sub(clock::uptime()))) {
-                // As after SIGSTOP and SIGCONT.
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                result => result?,
-            }
-            let mut desk = shared.desk.lock();
+            wait(&mut poll, &mut events[0], due)?;
+            let (mut desk, polls) = match shared.desk.try_lock() {
+                Some(desk) => (desk, 1),
+                None => {
+                    // The other thread's turn may be long, and those who speak meanwhile must not seem silent.
+                    let desk = shared.desk.lock();
+                    wait(&mut poll, &mut events[1], Duration::ZERO)?;
+                    (desk, 2)
+                }
+            };
             let desk = desk.as_mut().expect("it was filled above");
-            due = desk.take_turn(Some(&events))?;
+            due = desk.take_turn(&events[..polls])?;
             desk.due = due;
         }
+    }
+}
+
+fn wait(poll: &mut Poll, events: &mut Events, until: Duration) -> io::Result<()> {
+    loop {
+        match poll.poll(events, Some(until.saturating_sub(clock::uptime()))) {
+            // As after SIGSTOP and SIGCONT.
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::thread;
+
+    use mio::Interest;
+    use mio::net::UnixStream;
+
+    use super::*;
+
+    const SOCKET: Token = Token(1);
+    const NEVER: Duration = Duration::from_secs(1 << 30);
+
+    /// What a turn is to do, and when the next is due.
+    type Job = Box<dyn FnOnce() -> io::Result<Duration> + Send>;
+
+    #[derive(Debug, PartialEq)]
+    enum Taken {
+        Own { has_input: bool },
+        ByAnother,
+    }
+
+    struct Recorder {
+        is_busy: bool,
+        turns: mpsc::Sender<Taken>,
+    }
+
+    impl Worker<Job> for Recorder {
+        fn take_turn(&mut self, turn: Turn<'_, Job>) -> io::Result<Duration> {
+            let has_input = turn.events.iter().flatten().any(|event| event.token() == SOCKET);
+            let _ = self.turns.send(if turn.events.is_empty() { Taken::ByAnother } else { Taken::Own { has_input } });
+            turn.messages.try_recv().map_or(Ok(NEVER), |job| job())
+        }
+
+        fn has_little_to_do(&self) -> bool {
+            !self.is_busy
+        }
+    }
+
+    /// A worker that has had its first turn.
+    fn asleep(is_busy: bool) -> (Mailbox<Job>, mpsc::Receiver<Taken>, thread::JoinHandle<anyhow::Result<()>>) {
+        let ((mailbox, inbox), (turns, taken)) = (mailbox().unwrap(), mpsc::channel());
+        let thread = thread::spawn(move || inbox.run(Recorder { is_busy, turns }));
+        taken.recv().unwrap();
+        drop(mailbox.shared.desk.lock());
+        (mailbox, taken, thread)
+    }
+
+    #[test]
+    fn only_a_short_turn_is_taken_by_another_thread() {
+        for (is_busy, expected) in [(false, Taken::ByAnother), (true, Taken::Own { has_input: false })] {
+            let (mailbox, taken, _) = asleep(is_busy);
+            mailbox.hurry();
+            assert_eq!(taken.recv().unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn work_that_is_left_over_goes_to_the_workers_own_thread() {
+        let (mailbox, taken, _) = asleep(false);
+        mailbox.post(Box::new(|| Ok(Duration::ZERO)));
+        mailbox.hurry();
+        assert_eq!(Vec::from_iter(taken.iter().take(2)), [Taken::ByAnother, Taken::Own { has_input: false }]);
+    }
+
+    #[test]
+    fn a_failure_on_another_thread_ends_the_workers_own() {
+        let (mailbox, _, thread) = asleep(false);
+        mailbox.post(Box::new(|| Err(io::Error::other("no room"))));
+        mailbox.hurry();
+        assert_eq!(thread.join().unwrap().unwrap_err().to_string(), "no room");
+    }
+
+    #[test]
+    fn what_arrives_while_another_thread_has_the_desk_is_seen_in_the_next_turn() {
+        let (mailbox, taken, _) = asleep(false);
+        let (mut ours, mut theirs) = UnixStream::pair().unwrap();
+        let desk = mailbox.shared.desk.lock();
+        desk.as_ref().unwrap().registry.register(&mut ours, SOCKET, Interest::READABLE).unwrap();
+        mailbox.wake();
+        // Time for it to reach the lock. If it is slower than that, the test is only weaker.
+        thread::sleep(Duration::from_millis(100));
+        theirs.write_all(b"heartbeat").unwrap();
+        drop(desk);
+        assert_eq!(taken.recv().unwrap(), Taken::Own { has_input: true });
     }
 }

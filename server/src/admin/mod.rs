@@ -60,7 +60,7 @@ impl Server {
         }
     }
 
-    /// Runs `call` on the core's thread. `None` while the data is loading.
+    /// Runs `call` in the core's next turn. `None` while the data is loading.
     pub async fn on_core<T: Send + 'static>(&self, call: impl FnOnce(&mut Core) -> T + Send + 'static) -> Option<T> {
         self.board.get()?;
         let (sender, result) = oneshot::channel();

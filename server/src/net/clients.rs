@@ -47,14 +47,17 @@ pub struct ShardWorker {
 impl Worker<ShardMessage> for ShardWorker {
     fn take_turn(&mut self, turn: Turn<'_, ShardMessage>) -> io::Result<Duration> {
         let now = clock::uptime();
-        while let Ok(message) = turn.messages.try_recv() {
+        // A call may be long, and its sender has woken the shard's own thread.
+        while !turn.events.is_empty()
+            && let Ok(message) = turn.messages.try_recv()
+        {
             match message {
                 ShardMessage::Accepted(stream, permit) => self.accept(stream, permit, turn.registry, now),
                 ShardMessage::Drain => self.shard.drain(now),
                 ShardMessage::Call(call) => call(&mut self.shard),
             }
         }
-        for event in turn.events.into_iter().flatten() {
+        for event in turn.events.iter().flatten() {
             let id = ConnectionId(event.token().0 as u64);
             if let Some(client) = self.clients.get_mut(&id) {
                 self.to_write.extend((!client.ready.writable).then_some(id));
@@ -65,16 +68,15 @@ impl Worker<ShardMessage> for ShardWorker {
         for id in std::mem::take(&mut self.to_read) {
             self.read(id, now);
         }
-        if self.shard.step(now) {
-            self.core.hurry();
-        }
+        let has_submitted = self.shard.step(now);
         for (id, word) in self.shard.take_commands() {
             self.runtime.spawn(self.server.clone().take_word(id, word));
         }
         self.to_write.append(&mut self.shard.take_changed());
-        // One change may have thousands of watchers, and the core has its own work.
-        if turn.events.is_none() && self.to_write.len() > FEW {
-            return Ok(Duration::ZERO);
+        // The core need not wait for many replies, and a few need not wait for the core.
+        let is_busy = self.to_write.len() > FEW;
+        if has_submitted && is_busy {
+            self.core.wake();
         }
         for id in std::mem::take(&mut self.to_write) {
             if self.write(id).is_err() || self.shard.is_finished(id) {
@@ -83,11 +85,14 @@ impl Worker<ShardMessage> for ShardWorker {
                 self.list_if_readable(id);
             }
         }
+        if has_submitted && !is_busy {
+            self.core.hurry();
+        }
         Ok(if self.to_read.is_empty() { now + self.shard.idle_time(now) } else { Duration::ZERO })
     }
 
     fn has_little_to_do(&self) -> bool {
-        self.shard.backlog() <= FEW
+        self.shard.has_only_replies(FEW)
     }
 }
 

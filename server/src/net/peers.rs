@@ -47,7 +47,7 @@ impl Worker<CoreMessage> for CoreWorker {
     fn take_turn(&mut self, turn: Turn<'_, CoreMessage>) -> io::Result<Duration> {
         let now = clock::now();
         self.core.begin(now);
-        for event in turn.events.into_iter().flatten() {
+        for event in turn.events.iter().flatten() {
             if let Some(link) = self.links.get_mut(&LinkId(event.token().0 as u64)) {
                 link.ready.note(event);
             }

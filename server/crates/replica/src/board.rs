@@ -215,8 +215,11 @@ impl Board {
         was_idle
     }
 
-    pub(crate) fn notices_waiting(&self, shard: usize) -> usize {
-        self.desks[shard].lock().bulletins.iter().map(|bulletin| bulletin.notices.len()).sum()
+    /// Whether at most `limit` notices wait for a shard, and each passes `test`.
+    pub(crate) fn all_waiting(&self, shard: usize, limit: usize, test: impl Fn(&Notice) -> bool) -> bool {
+        let desk = self.desks[shard].lock();
+        let mut notices = desk.bulletins.iter().flat_map(|bulletin| &bulletin.notices);
+        notices.by_ref().take(limit).all(test) && notices.next().is_none()
     }
 
     pub(crate) fn submissions_waiting(&self) -> usize {

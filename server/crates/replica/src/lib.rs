@@ -1,6 +1,6 @@
 //! One whole server without I/O: a [`Core`] that writes, and [`Shard`]s of client connections that read.
 //!
-//! Each is driven by one thread, in steps. They meet only at the [`Board`].
+//! Each is driven by one thread at a time, in steps. They meet only at the [`Board`].
 
 mod access;
 mod board;

@@ -26,7 +26,7 @@ pub(crate) struct Sketch {
     pub children: usize,
 }
 
-/// A node's state, or its absence, after one transaction.
+/// A node's state, or its absence, after one step of a transaction.
 #[derive(Debug)]
 struct Edit {
     zxid: Zxid,

@@ -80,7 +80,7 @@ impl<T: Named> Sorted<T> {
         }
     }
 
-    /// Most likely the last item that is not after this name.
+    /// Most likely the last item before this name.
     #[inline]
     pub fn guess_latest(&self, name: &[u8]) -> Option<&T> {
         self.items.get(self.guess_place(name).checked_sub(1)?)

@@ -158,9 +158,18 @@ impl Shard {
         if is_busy { Duration::ZERO } else { self.sweep_due.saturating_sub(now) }
     }
 
-    /// How many of the core's notices the next step has to read.
-    pub fn backlog(&self) -> usize {
-        self.commons.board.notices_waiting(self.index)
+    /// Whether the next step is sure to be short: it has up to `limit` replies or events to pass on, and no request.
+    pub fn has_only_replies(&self, limit: usize) -> bool {
+        let Commons { board, watches, stalled, .. } = &self.commons;
+        let is_short = |notice: &Notice| match notice {
+            Notice::Reply { connection, .. } => self.connections.get(connection).is_none_or(|to| to.input.is_empty()),
+            Notice::Changed { .. } => watches.count() <= limit,
+            _ => notice.shard() != Some(self.index),
+        };
+        let view = board.read();
+        (view.service, view.generation) == (self.service, self.generation)
+            && stalled.is_empty()
+            && board.all_waiting(self.index, limit, is_short)
     }
 
     /// Connections that may have output, want input again, or be finished.
