@@ -17,13 +17,18 @@ pub fn split(path: &str) -> Option<(&str, &str)> {
 #[inline]
 pub fn names(path: &str) -> Option<impl Iterator<Item = &str>> {
     let mut rest = if matches!(path, "" | "/") { None } else { Some(path.strip_prefix('/')?) };
-    // Names are too short to repay the set-up of `str::split`.
     Some(std::iter::from_fn(move || {
         let text = rest?;
-        let end = text.bytes().position(|byte| byte == b'/').unwrap_or(text.len());
+        let end = name_length(text.as_bytes());
         rest = text.get(end + 1..);
         Some(&text[..end])
     }))
+}
+
+/// The bytes before the first slash. Names are too short to repay the set-up of `str::split`.
+#[inline]
+pub(crate) fn name_length(text: &[u8]) -> usize {
+    text.iter().position(|byte| *byte == b'/').unwrap_or(text.len())
 }
 
 pub fn is_undeletable(path: &str) -> bool {

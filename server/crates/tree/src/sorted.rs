@@ -80,12 +80,6 @@ impl<T: Named> Sorted<T> {
         }
     }
 
-    /// Most likely the last item before this name.
-    #[inline]
-    pub fn guess_latest(&self, name: &[u8]) -> Option<&T> {
-        self.items.get(self.guess_place(name).checked_sub(1)?)
-    }
-
     /// Two counts, over every eighth and then over eight: they have no branches, and their loads overlap.
     #[inline]
     fn count_below(&self, wanted: u64) -> usize {

@@ -3,18 +3,21 @@
 //! A lookup is a chain of a dozen pointers, and waits for memory at each cold one. Here many lookups go in step, and
 //! each asks for what it needs next while the others move. It is only a hint, so it guesses and compares no name.
 
-use crate::Tree;
+use smallvec::SmallVec;
+
 use crate::children::{Fence, Page};
 use crate::node::Node;
+use crate::{Tree, path};
 
 const CACHE_LINE: usize = 64;
 
 /// Asks for the memory of `length` bytes from `start`, without waiting for it.
 #[inline]
 pub(crate) fn prefetch<T>(start: *const T, length: usize) {
-    let start = start.cast::<u8>();
-    for offset in (0..length + start.addr() % CACHE_LINE).step_by(CACHE_LINE) {
-        branches::prefetch_read_data::<_, 0>(start.wrapping_add(offset));
+    let (mut line, end) = (start.cast::<u8>().map_addr(|at| at & !(CACHE_LINE - 1)), start.addr() + length);
+    while line.addr() < end {
+        branches::prefetch_read_data::<_, 0>(line);
+        line = line.wrapping_add(CACHE_LINE);
     }
 }
 
@@ -24,57 +27,75 @@ fn fetched<T>(value: &T) -> &T {
     value
 }
 
-/// What a lookup has asked for, and reads next.
-#[derive(Clone, Copy)]
-enum Next<'a> {
-    Node(&'a Node),
-    Page(&'a Page),
-    Heads(&'a Page),
-    Fence(&'a Fence),
-    Child(&'a Node),
+/// The first name in a path, and the path below it.
+#[inline]
+fn split_first(path: &[u8]) -> (&[u8], &[u8]) {
+    let names = path.get(1..).unwrap_or_default();
+    names.split_at(path::name_length(names))
 }
 
-#[derive(Clone, Copy)]
+/// Each method reads what the one before has asked for. Those that return `None` end the lookup.
 struct Lookup<'a> {
-    next: Next<'a>,
+    page: &'a Page,
     name: &'a [u8],
-    /// The path below that name.
     rest: &'a [u8],
+    /// How many of the page's names come before `name`.
+    place: usize,
+    /// The node called `name`, when `rest` leads on.
+    parent: Option<&'a Node>,
 }
 
-impl Lookup<'_> {
+impl<'a> Lookup<'a> {
     #[inline]
-    fn step(&mut self) -> Option<()> {
-        self.next = match self.next {
-            Next::Node(node) => {
-                let path = self.rest.get(1..)?;
-                let end = path.iter().position(|byte| *byte == b'/').unwrap_or(path.len());
-                (self.name, self.rest) = path.split_at(end);
-                Next::Page(fetched(&**node.children.as_ref()?).root())
+    fn below(parent: &'a Node, path: &'a [u8]) -> Option<Self> {
+        let (name, rest) = split_first(path);
+        Some(Self { page: fetched(&**parent.children.as_ref()?).root(), name, rest, place: 0, parent: None })
+    }
+
+    #[inline]
+    fn open_page(&self) {
+        match self.page {
+            Page::Leaf(nodes) => nodes.prefetch(),
+            Page::Branch(_, fences) => fences.prefetch(),
+        }
+    }
+
+    #[inline]
+    fn search_page(&mut self) {
+        match self.page {
+            Page::Leaf(nodes) => {
+                self.place = nodes.guess_place(self.name);
+                // Even past the end, since a create writes there.
+                prefetch(nodes.items().as_ptr().wrapping_add(self.place), 1);
             }
-            Next::Page(page) => {
-                match page {
-                    Page::Leaf(nodes) => nodes.prefetch(),
-                    Page::Branch(_, fences) => fences.prefetch(),
-                }
-                Next::Heads(page)
+            Page::Branch(_, fences) => {
+                self.place = fences.guess_place(self.name);
+                prefetch(fences.items().as_ptr().wrapping_add(self.place.saturating_sub(1)), 1);
             }
-            Next::Heads(Page::Leaf(nodes)) => {
-                // A create writes where the name would be.
-                let place = nodes.items().get(nodes.guess_place(self.name)..)?;
-                prefetch(place.as_ptr(), 1);
-                Next::Child(place.first()?)
+        }
+    }
+
+    #[inline]
+    fn leave_page(&mut self) -> Option<()> {
+        match self.page {
+            Page::Leaf(nodes) => {
+                let (node, is_target) = (nodes.items().get(self.place)?, self.rest.is_empty());
+                node.prefetch(is_target);
+                self.parent = Some(node);
+                (!is_target).then_some(())
             }
-            Next::Heads(Page::Branch(first, fences)) => match fences.guess_latest(self.name) {
-                Some(fence) => Next::Fence(fetched(fence)),
-                None => Next::Page(fetched(&**first)),
-            },
-            Next::Fence(fence) => Next::Page(fetched(fence.page())),
-            Next::Child(node) => {
-                node.prefetch(self.rest.is_empty());
-                Next::Node(node)
+            Page::Branch(first, fences) => {
+                self.page = fetched(fences.items()[..self.place].last().map_or(&**first, Fence::page));
+                Some(())
             }
-        };
+        }
+    }
+
+    #[inline]
+    fn enter_parent(&mut self) -> Option<()> {
+        if let Some(parent) = self.parent {
+            *self = Self::below(parent, self.rest)?;
+        }
         Some(())
     }
 }
@@ -85,18 +106,46 @@ impl Tree {
 
     /// Makes the next lookups of these paths quicker. Any bytes will do.
     pub fn warm<'a>(&self, paths: impl Iterator<Item = &'a [u8]>) {
-        let mut lookups = [Lookup { next: Next::Node(&self.root), name: &[], rest: &[] }; Self::WARM_BATCH];
-        let mut count = lookups.iter_mut().zip(paths).map(|(lookup, path)| lookup.rest = path).count();
+        let paths: SmallVec<[_; Self::WARM_BATCH]> = paths.take(Self::WARM_BATCH).collect();
         // One alone has nothing to overlap with.
-        while count > 1 {
-            let mut index = 0;
-            while index < count {
-                if lookups[index].step().is_some() {
-                    index += 1;
-                } else {
-                    count -= 1;
-                    lookups[index] = lookups[count];
-                }
+        let Some((first, others @ [_, ..])) = paths.split_first() else { return };
+        // The way that all share is walked once.
+        let (mut top, mut shared) = (&self.root, 0);
+        while let (name, [_, ..]) = split_first(&first[shared..])
+            && others.iter().all(|path| path.starts_with(&first[..shared + name.len() + 2]))
+            && let Some(child) = top.children.as_ref().and_then(|children| children.get(name))
+        {
+            (top, shared) = (child, shared + name.len() + 1);
+        }
+        let mut lookups: SmallVec<[_; Self::WARM_BATCH]> =
+            paths.iter().filter_map(|path| Lookup::below(top, &path[shared..])).collect();
+        while !lookups.is_empty() {
+            lookups.iter().for_each(Lookup::open_page);
+            lookups.iter_mut().for_each(Lookup::search_page);
+            lookups.retain(|lookup| lookup.leave_page().is_some());
+            lookups.retain(|lookup| lookup.enter_parent().is_some());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Acl;
+    use crate::node::Meta;
+
+    proptest! {
+        #[test]
+        fn no_path_leads_out_of_bounds(paths in prop::collection::vec("(/a)?(/[a0-9]{0,2}){0,3}a?", 0..40)) {
+            let mut tree = Tree::default();
+            let below = |parent: &'static str| (0..99).map(move |name| format!("{parent}/{name}"));
+            for path in ["/a".into(), "/a/a".into()].into_iter().chain(below("")).chain(below("/a")).chain(below("/a/a")) {
+                tree.insert(&path, Node::new(&path, None, Acl::OPEN, Meta::default()));
+            }
+            for batch in paths.chunks(2).chain([&paths[..]]) {
+                tree.warm(batch.iter().map(String::as_bytes));
             }
         }
     }
