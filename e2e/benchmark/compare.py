@@ -13,14 +13,15 @@ from .rig import MILLION, ensemble, load, mebibytes, report_of, seconds_to_serve
 
 ROUNDS = 3
 BLOCKING = "--connections 256 --depth 1"
+MIX = "mix --seconds 3 --percent-reads"
 WORK = {
-    "reads": "mix --percent-reads 100",
-    "updates": "mix --percent-reads 0",
-    "90% reads": "mix --percent-reads 90",
-    "90% reads, 256 clients with one in flight": f"mix --percent-reads 90 {BLOCKING}",
-    "one client, one write at a time": "mix --percent-reads 0 --connections 1 --depth 1",
-    # Last, since it leaves the trees large.
-    "creates": "create --nodes 1000000000 --parents 1000 --root /new-{round}",
+    "reads": f"{MIX} 100",
+    "updates": f"{MIX} 0",
+    "90% reads": f"{MIX} 90",
+    "90% reads, 256 clients with one in flight": f"{MIX} 90 {BLOCKING}",
+    "one client, one write at a time": f"{MIX} 0 --connections 1 --depth 1",
+    # Last, since it leaves the trees large. By count, so that both have trees of one size.
+    "creates": "create --nodes 250000 --parents 1000 --root /new-{round}",
 }
 
 T = TypeVar("T")
@@ -37,7 +38,7 @@ def describe(report: dict[str, Any]) -> str:
 
 
 def rate_row(pair: Sequence[Ensemble], name: str, work: str) -> str:
-    rounds = in_turns(pair, lambda each, index: load(each.servers, f"{work.format(round=index)} --seconds 3"))
+    rounds = in_turns(pair, lambda each, index: load(each.servers, work.format(round=index)))
     ours, theirs = (sorted(own, key=lambda report: report["perSecond"])[ROUNDS // 2] for own in rounds)
     return f"| {name} | {describe(ours)} | {describe(theirs)} | {ours['perSecond'] / theirs['perSecond']:.1f} |"
 
