@@ -5,13 +5,14 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from servers.ensemble import HOST, PORTS, Ensemble
 
 from .rig import MILLION, ensemble, load, mebibytes, report_of, seconds_to_serve, start_load
 
-ROUNDS = 3
+ROUNDS = 5
 BLOCKING = "--connections 256 --depth 1"
 MIX = "mix --seconds 3 --percent-reads"
 WORK = {
@@ -99,7 +100,7 @@ def million_nodes() -> Iterator[str]:
         yield cost_row("p99 of 5,000 writes a second during snapshots, ms", waits)
 
 
-def floor() -> Iterator[str]:
+def milliseconds_to_sync() -> float:
     with tempfile.TemporaryFile() as file:
         os.write(file.fileno(), bytes(1 << 20))
         os.fsync(file.fileno())
@@ -109,7 +110,15 @@ def floor() -> Iterator[str]:
             os.pwrite(file.fileno(), bytes(200), index * 200)
             os.fdatasync(file.fileno())
             times.append(time.monotonic() - start)
-    yield f"A write of 200 bytes and its fdatasync: {statistics.median(times) * 1000:.2f} ms"
+    return statistics.median(times) * 1000
+
+
+def floor() -> Iterator[str]:
+    for files in (1, 3):
+        with ThreadPoolExecutor(files) as pool:
+            runs = [pool.submit(milliseconds_to_sync) for _ in range(files)]
+        each = statistics.median(run.result() for run in runs)
+        yield f"A write of 200 bytes and its fdatasync, {files} at once: {each:.2f} ms"
     address = f"{HOST}:{next(PORTS)}"
     with start_load(address, f"echo {address}") as echo:
         time.sleep(0.3)
