@@ -124,3 +124,15 @@ fn a_null_acl_in_a_multi_is_kept_from_apache() {
         assert_eq!(is_well_formed(OpCode::MULTI, body.put(MultiHeader::END)), expected);
     }
 }
+
+#[test]
+fn only_the_open_acl_is_read_without_an_allocation() {
+    let readable = AclEntry { perms: Perms::READ, ..AclEntry::OPEN };
+    for entries in [vec![AclEntry::OPEN], vec![readable.clone()], vec![AclEntry::OPEN, readable], vec![]] {
+        let mut bytes = encoded(&entries[..]);
+        let mut input = Reader::new(bytes.put(7));
+        let read: AclList = input.get().unwrap();
+        assert_eq!(matches!(read, AclList::Borrowed(_)), entries == OPEN_ACL);
+        assert_eq!((&read[..], input.get::<i32>().unwrap()), (&entries[..], 7));
+    }
+}
