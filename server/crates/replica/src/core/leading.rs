@@ -67,6 +67,10 @@ impl Leading {
         }
     }
 
+    pub fn backlog(&self) -> usize {
+        self.backlog.len()
+    }
+
     pub fn retire(&mut self, applied: Zxid) {
         self.pending.retire(applied);
     }

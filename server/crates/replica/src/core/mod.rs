@@ -126,7 +126,8 @@ impl Core {
 
     /// How many writes the next batch may have to send on or apply.
     pub fn backlog(&self) -> usize {
-        self.board.submissions_waiting() + self.zab.uncommitted()
+        let queued = self.relay.unsent() + self.leading.as_ref().map_or(0, Leading::backlog);
+        self.board.submissions_waiting() + queued + self.zab.uncommitted()
     }
 
     pub fn begin(&mut self, now: Now) {

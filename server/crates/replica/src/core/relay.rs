@@ -130,6 +130,10 @@ impl Relay {
         }
     }
 
+    pub fn unsent(&self) -> usize {
+        self.unsent.len()
+    }
+
     pub fn submit(&mut self, submission: Submission, bulletin: &mut Bulletin) {
         match submission {
             Submission::Connect { generation, .. } if generation != self.generation => {}
