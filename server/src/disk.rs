@@ -25,13 +25,12 @@ pub fn write_log(
             latest = ticket.or(latest);
         }
         let began = store.has_unflushed().then(Instant::now);
-        store.flush_and(|| {
-            began.inspect(|began| timings::LOG_SYNCS.note(began.elapsed()));
-            if let Some(ticket) = latest {
-                core.post(CoreMessage::Stored(ticket));
-                core.hurry();
-            }
-        })?;
+        store.flush()?;
+        began.inspect(|began| timings::LOG_SYNCS.note(began.elapsed()));
+        if let Some(ticket) = latest {
+            core.post(CoreMessage::Stored(ticket));
+            core.hurry();
+        }
     }
     Ok(())
 }

@@ -53,7 +53,7 @@ impl<F: File> Writer<F> {
         !self.buffer.is_empty()
     }
 
-    pub fn flush(&mut self, directory: &impl Directory, when_durable: impl FnOnce()) -> Result<(), Error> {
+    pub fn flush(&mut self, directory: &impl Directory) -> Result<(), Error> {
         let end = self.length + self.buffer.len() as u64;
         if end > self.padded_length && self.buffer.len() < SMALL_WRITE {
             self.buffer.extend_from_slice(&PADDING);
@@ -64,8 +64,7 @@ impl<F: File> Writer<F> {
         self.length = end;
         self.buffer.clear();
         self.buffer.shrink_to(4 << 20);
-        when_durable();
-        // Not synced: an older value is still true.
+        // Before any acknowledgement, so that it outlives a kill. Not synced: an older value is still true.
         let noted = write_note(&mut self.side_file, Note { length: end, committed: self.committed });
         noted.or_else(|cause| Err(cause).at(directory, &names::synced_length(self.first)))
     }

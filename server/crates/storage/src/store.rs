@@ -72,16 +72,10 @@ impl<D: Directory> Store<D> {
 
     /// Makes every append so far durable, with one sync.
     pub fn flush(&mut self) -> Result<(), Error> {
-        self.flush_and(|| ())
-    }
-
-    /// Calls `when_durable` as soon as that is so, ahead of the bookkeeping.
-    pub fn flush_and(&mut self, when_durable: impl FnOnce()) -> Result<(), Error> {
         match self.writer.as_mut().filter(|writer| writer.has_unflushed()) {
-            Some(writer) => writer.flush(&self.logs, when_durable)?,
-            None => when_durable(),
+            Some(writer) => writer.flush(&self.logs),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     fn append(&mut self, record: &Record) -> Result<(), Error> {
