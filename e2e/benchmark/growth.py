@@ -33,7 +33,7 @@ def watches() -> Iterator[str]:
             one[1].stop()
             one.start()
             before, work = mebibytes(one[1]), f"mix --percent-reads 100 --watch --nodes {per_connection}"
-            running = start_load(one.servers, f"{work} --connections 10 --seconds 6")
+            running = start_load(one.servers, f"{work} --connections 10 --seconds 20")
             eventually(functools.partial(has_watches, one[1], per_connection * 9.9))
             size = (mebibytes(one[1]) - before) * MIB / (per_connection * 10)
             rate = report_of(running)["perSecond"]

@@ -40,7 +40,7 @@ def eventually(probe: Callable[[], T | None], seconds: float = 60) -> T:
     deadline = time.monotonic() + seconds
     while not (result := probe()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"line {probe.__code__.co_firstlineno} of {probe.__code__.co_filename} never held")
+            raise TimeoutError(f"{probe} did not hold within {seconds} s")
         time.sleep(0.02)
     return result
 
