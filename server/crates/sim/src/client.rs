@@ -56,6 +56,7 @@ pub(crate) struct Client {
     acts_at: Duration,
     due: Duration,
     pub pinned_to: Option<u64>,
+    pub only_reads: bool,
     pub frozen_until: Duration,
     pub acknowledged: u32,
 }
@@ -79,6 +80,7 @@ impl Client {
             acts_at: Duration::ZERO,
             due: Duration::ZERO,
             pinned_to: None,
+            only_reads: false,
             frozen_until: Duration::ZERO,
             acknowledged: 0,
         }
@@ -159,8 +161,8 @@ impl Client {
                     outside.checker.closing(self.session());
                     return self.ask(OpCode::CLOSE_SESSION, &[], Asked::Close, outside);
                 }
-                0..100 => self.write(floor, outside),
-                100..135 => {
+                0..100 if !self.only_reads => self.write(floor, outside),
+                0..135 => {
                     self.ask(OpCode::SYNC, Vec::new().put("/"), Asked::Other, outside);
                     self.read(false, floor, outside);
                 }

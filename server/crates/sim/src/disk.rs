@@ -50,8 +50,9 @@ struct State {
     names: Names,
     /// What the directory was before each change since its last sync.
     earlier: Vec<Names>,
-    /// Every call fails once this many more have been made.
+    /// One call fails once this many more have been made. Later ones work, so that they hide no swallowed error.
     calls_left: Option<u32>,
+    has_failed: bool,
 }
 
 #[derive(Clone, Default)]
@@ -59,11 +60,13 @@ pub(crate) struct Disk(Rc<RefCell<State>>);
 
 impl Disk {
     pub fn fail_after(&self, calls: Option<u32>) {
-        self.0.borrow_mut().calls_left = calls;
+        let state = &mut *self.0.borrow_mut();
+        (state.calls_left, state.has_failed) = (calls, false);
     }
 
     pub fn has_failed(&self) -> bool {
-        self.0.borrow().calls_left == Some(0)
+        let state = self.0.borrow();
+        state.has_failed || state.calls_left == Some(0)
     }
 
     pub fn lose_power(&self, rng: &mut Rng) {
@@ -87,11 +90,12 @@ impl Disk {
     }
 
     fn call(&self) -> io::Result<()> {
-        match &mut self.0.borrow_mut().calls_left {
-            Some(0) => return Err(io::ErrorKind::StorageFull.into()),
-            Some(left) => *left -= 1,
-            None => {}
+        let state = &mut *self.0.borrow_mut();
+        if state.calls_left.take_if(|left| *left == 0).is_some() {
+            state.has_failed = true;
+            return Err(io::ErrorKind::StorageFull.into());
         }
+        state.calls_left = state.calls_left.map(|left| left - 1);
         Ok(())
     }
 

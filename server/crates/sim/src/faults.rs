@@ -69,7 +69,7 @@ impl World {
         self.forget_founder(id);
     }
 
-    /// Every call to the disk after this many fails, until the server has crashed of it.
+    /// The call to the disk after this many fails, and the server must not go on.
     pub fn fill_disk(&mut self, id: u64, calls: u32) {
         debug!(at = ?self.now(), "FAULT the disk of server {id} fails after {calls} calls");
         self.disks[&id].fail_after(Some(calls));
@@ -111,6 +111,11 @@ impl World {
     /// From its next connection on, a client uses only this server, or any.
     pub fn pin_client(&mut self, index: usize, server: Option<u64>) {
         self.clients[index].pinned_to = server;
+    }
+
+    /// A client that writes nothing has no write to wait behind on a server that is cut off.
+    pub fn only_read(&mut self, index: usize) {
+        self.clients[index].only_reads = true;
     }
 
     /// Every client loses its connection, and no server is told.
@@ -161,7 +166,7 @@ impl World {
         self.outside.network.cuts.clear();
         self.outside.network.slow.clear();
         self.disks.values().for_each(|disk| disk.fail_after(None));
-        self.clients.iter_mut().for_each(|client| client.pinned_to = None);
+        self.clients.iter_mut().for_each(|client| (client.pinned_to, client.only_reads) = (None, false));
         (1..=self.plan.servers()).for_each(|id| self.start(id));
     }
 

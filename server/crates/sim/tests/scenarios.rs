@@ -71,7 +71,10 @@ fn lose_power_during_sync(world: &mut World, Cast { leader, a, b }: Cast, step: 
 /// 3911, 4646, 4643, 335
 #[test]
 fn history_then_epoch_are_stored_before_a_new_leader_is_acknowledged() {
-    sweep(|seed| Plan { disk_ms: 40, ..three(seed) }, lose_power_during_sync);
+    // The power must fail between two calls of one batch, which few runs hit.
+    for round in 0..8 {
+        sweep(|step| Plan { disk_ms: 40, ..three(100 * round + step) }, lose_power_during_sync);
+    }
 }
 
 /// 4785, 3023
@@ -197,6 +200,11 @@ fn a_rotten_record_is_never_taken_for_the_end_of_the_log() {
 #[test]
 fn a_deposed_leader_answers_no_sync() {
     sweep(three, |world, Cast { leader, a, b }, _| {
+        [leader, leader, a, a].into_iter().enumerate().for_each(|(client, id)| world.pin_client(client, Some(id)));
+        world.reset_clients();
+        world.settle();
+        (0..2).for_each(|client| world.only_read(client));
+        world.run_for(ms(200));
         // The followers find out at once, and the leader only after its timeout.
         world.isolate(&[leader], ms(5000));
         [a, b].into_iter().for_each(|id| world.crash(id, Crash::Kill));
