@@ -87,6 +87,39 @@ pub struct Status {
     /// What new connections between servers use, if they have TLS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer_certificates: Option<Certificates>,
+    /// Why this server takes no part in the ensemble, while something other than a lack of peers keeps it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Obstacle {
+    pub reason: ObstacleReason,
+    /// What the server has found, in a sentence for people.
+    pub message: String,
+    /// What a person with a shell beside the server can do about it.
+    pub remedy: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ObstacleReason {
+    /// It has no data, or has lost some, and there is no leader to copy from.
+    NoLeaderToCopy,
+    /// Its files were not left by this server as they are, and the other voters have not yet confirmed them.
+    Unconfirmed,
+    /// Its history and the other servers' each hold what the other lacks. A person must choose.
+    HistoryConflict,
+    /// Another process answers at the address that is listed for its myid.
+    Duplicate,
+    /// The leader has not let it in, as happens when the leader cannot reach it at its listed address.
+    NotAdmitted,
+    /// Its tree does not match the digests in its transactions.
+    TreeDiffers,
+    /// Its member list was edited, and too few of the previous voters are here.
+    PreviousVotersMissing,
+    /// A reason that a later version has added.
+    #[serde(other)]
+    Other,
 }
 
 /// Each is the SHA-256 of a certificate's DER, in hexadecimal.
