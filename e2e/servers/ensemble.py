@@ -86,6 +86,8 @@ class Server:
         self.config = self.home / "zoo.cfg"
         self.log = self.home / "log"
         self.host = HOST
+        # Without this, `clientPort` names the port, and the other members' zoo.cfg says nothing of it.
+        self.lists_client_port = True
         self.launcher: list[str] = []
         self.jvm_options = QUICK_JVM
         self.process: subprocess.Popen[bytes] | None = None
@@ -100,16 +102,18 @@ class Server:
     @property
     def member(self) -> str:
         role = "observer" if self.observer else "participant"
-        return f"{self.host}:{self.quorum_port}:{self.election_port}:{role};{self.address}"
+        for_peers = f"{self.host}:{self.quorum_port}:{self.election_port}:{role}"
+        return f"{for_peers};{self.address}" if self.lists_client_port else for_peers
 
     def configure(self, members: Sequence["Server"], settings: Mapping[str, str]) -> None:
+        is_listed = members and self.lists_client_port
         lines = {
             **SETTINGS,
             "dataDir": self.data,
             "admin.serverAddress": HOST,
             "admin.serverPort": self.admin_port,
             "zabra.adminTokenFile": self.home / "token",
-            **({} if members else {"clientPort": self.client_port, "clientPortAddress": HOST}),
+            **({} if is_listed else {"clientPort": self.client_port, "clientPortAddress": self.host}),
             **{f"server.{server.myid}": server.member for server in members},
             **settings,
         }
@@ -171,7 +175,7 @@ class Server:
         """Status 0 means that nothing listens."""
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
         data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(f"http://{HOST}:{self.admin_port}{path}", data, headers)
+        request = urllib.request.Request(f"http://{self.host}:{self.admin_port}{path}", data, headers)
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=10) as response:
                 return response.status, response.read().decode()

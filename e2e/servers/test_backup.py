@@ -1,6 +1,7 @@
 """Backup, restore and rebuild."""
 
 import itertools
+import re
 import threading
 import urllib.request
 
@@ -230,3 +231,103 @@ def test_a_restored_ensemble_has_secret_passwords_whatever_its_source_had(make):
     zabra(copy[1], "restore", "--offline", stdin=zabra(source[1], "backup").stdout)
     session = Raw(copy.start())
     assert session.password != guessed(session).password
+
+
+def without_http(make, hosts):
+    """Three voters on the zoo.cfg of Apache's guide: one `clientPort` if each has its own host, and no HTTP port."""
+    ensemble = make("zabra", "zabra", "zabra")
+    for server, host in zip(ensemble.servers, hosts, strict=True):
+        server.host, server.lists_client_port = host, False
+        if host != ensemble[1].host:
+            server.client_port = ensemble[1].client_port
+    for server in ensemble.servers:
+        server.configure(ensemble.servers, {"admin.enableServer": "false"})
+    return ensemble
+
+
+OWN_HOSTS = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
+
+
+def test_a_serving_quorum_is_found_on_the_client_port_that_all_share(make, one):
+    backup = zabra(one[1], "backup").stdout
+    ensemble = without_http(make, OWN_HOSTS)
+    ensemble.start()
+    ensemble.client(ensemble[1]).create("/n")
+    ensemble[1].await_logged("/n")
+    ensemble[1].stop()
+    ensemble.leader()
+    assert b"has a quorum" in zabra(ensemble[1], "rebuild", "--offline", "--accept-data-loss", code=6).stderr
+    ensemble[1].wipe()
+    assert b"has a quorum" in zabra(ensemble[1], "restore", "--offline", stdin=backup, code=6).stderr
+
+
+def test_a_member_that_runs_and_cannot_be_asked_stops_a_restore(make, one):
+    backup = zabra(one[1], "backup").stdout
+    ensemble = without_http(make, [HOST] * 3)
+    ensemble.start()
+    ensemble[1].stop()
+    ensemble[1].wipe()
+    refusal = zabra(ensemble[1], "restore", "--offline", stdin=backup, code=6).stderr
+    assert b"Server 2 runs, and cannot be asked" in refusal and b"--accept-data-loss" in refusal
+    assert not any(ensemble[1].data.glob("version-2/snapshot.*"))
+    zabra(ensemble[1], "restore", "--offline", "--accept-data-loss", stdin=backup)
+
+
+def test_a_restore_goes_on_beside_voters_that_are_empty_or_not_started(make, one):
+    one.client().create("/n")
+    ensemble = without_http(make, OWN_HOSTS)
+    ensemble[2].start()
+    eventually(lambda: ensemble[2].word("ruok"))
+    notes = zabra(ensemble[1], "restore", "--offline", stdin=zabra(one[1], "backup").stdout).stderr
+    assert b"Server 2 does not serve" in notes and b"Server 3 does not answer" in notes
+    (ensemble[3].data / "initialize").touch()
+    ensemble.start()
+    assert "/n" in ensemble.assert_identical()
+
+
+def restored_epoch(server, backup, *options):
+    notes = zabra(server, "restore", *options, stdin=backup).stderr.decode()
+    return int(re.search(r"starts again at zxid (0x[0-9a-f]+)", notes)[1], 16) >> 32
+
+
+def test_restored_zxids_fit_a_double_and_go_forward_when_the_restore_is_repeated(make, one):
+    backup = zabra(one[1], "backup").stdout
+    copy = make("zabra")
+    seen = 0
+    for _ in range(2):
+        restored_epoch(copy[1], backup, "--offline")
+        # Each start takes an epoch, so the ensemble gets ahead of the clock.
+        for _ in range(3):
+            copy[1].stop()
+            copy.start()
+            zxid = Raw(copy[1]).ask(create(1, "/n", flags=2)).zxid
+            assert seen < zxid < 2**53
+            seen = zxid
+        copy[1].stop()
+        copy[1].wipe()
+
+
+@pytest.mark.parametrize("offline", [True, False])
+def test_a_restore_starts_past_the_zxid_that_it_is_given(make, one, offline):
+    backup, seen = zabra(one[1], "backup").stdout, 0x7000_0000_0000_0005
+    ensemble = make("zabra") if offline else waiting(make, 1)
+    options = ["--offline"] if offline else []
+    zabra(ensemble[1], "restore", *options, "--after-zxid", "soon", stdin=backup, code=2)
+    zabra(ensemble[1], "restore", *options, "--after-zxid", 2**63 - 1, stdin=backup, code=1 if offline else 6)
+    notes = zabra(ensemble[1], "restore", *options, "--after-zxid", hex(seen), stdin=backup).stderr
+    assert b"above 2^53" in notes
+    assert Raw(ensemble.start(), seen=seen).ask(create(1, "/n")).zxid > seen
+
+
+def test_a_restore_starts_past_the_epoch_that_another_member_reports(make, one):
+    backup = zabra(one[1], "backup").stdout
+    ensemble = make("zabra", "zabra", "zabra")
+    for server in ensemble.servers:
+        server.host, server.admin_port = OWN_HOSTS[server.myid - 1], ensemble[1].admin_port
+    for server in ensemble.servers:
+        server.configure(ensemble.servers, {"admin.serverAddress": server.host})
+    theirs = restored_epoch(ensemble[3], backup, "--offline", "--after-zxid", 2_000_000 << 32)
+    for server in (ensemble[1], ensemble[3]):
+        server.start()
+        eventually(lambda server=server: server.role() not in (None, "loading"))
+    assert theirs < restored_epoch(ensemble[1], backup, "--accept-data-loss") < 2**21

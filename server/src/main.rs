@@ -1,5 +1,8 @@
 //! `zabra`: the server's command line, configuration, sockets, threads and HTTP.
 
+// These macros panic when the write fails. `cli::output` and `tracing` do not.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod admin;
 mod cli;
 mod clock;
@@ -9,6 +12,7 @@ mod history;
 mod logs;
 mod mailbox;
 mod net;
+mod new_epoch;
 mod refound;
 mod serve;
 mod timings;

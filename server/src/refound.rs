@@ -19,18 +19,16 @@ use zabra_wire::txn::{Body, Header, Txn};
 use zabra_wire::{Epoch, OpCode, Zxid};
 use zabra_zab::{Member, Membership};
 
-use crate::clock;
 use crate::config::Config;
 use crate::history::{History, read_backup, snapshot_of};
 use crate::volume::Volume;
+use crate::{clock, new_epoch};
 
 /// Like every draft, it is removed at the next start.
 const UPLOAD: &str = "zabra.draft.backup";
 const ORDER_VARIABLE: &str = "ZABRA_REFOUND";
-/// The start of 2025, in seconds since 1970.
-const EPOCH_ORIGIN: i64 = 1_735_689_600;
-/// Covers an ensemble that was itself founded this way moments ago.
-pub const LEAST_EPOCH_JUMP: u32 = 100;
+/// This is no part of the order, because the program that restarts may be an earlier version, which does not set it.
+const AFTER_EPOCH_VARIABLE: &str = "ZABRA_REFOUND_AFTER_EPOCH";
 
 /// Each names the state that it is meant for, and is refused in any other.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -61,18 +59,28 @@ fn upload(volume: &Volume) -> PathBuf {
 }
 
 /// Starts this program again in the same process, which keeps a container alive. Returns only if it cannot.
-pub fn restart_with(order: Order) -> io::Error {
+pub fn restart_with(order: Order, after: Epoch) -> io::Error {
     let mut arguments = std::env::args_os();
     // After an upgrade the file may be gone.
     let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
     let order = serde_json::to_string(&order).expect("an order is plain data");
-    Command::new(program).arg0(arguments.next().unwrap_or_default()).args(arguments).env(ORDER_VARIABLE, order).exec()
+    Command::new(program)
+        .arg0(arguments.next().unwrap_or_default())
+        .args(arguments)
+        .env(ORDER_VARIABLE, order)
+        .env(AFTER_EPOCH_VARIABLE, after.0.to_string())
+        .exec()
 }
 
 /// Carries out what [`restart_with`] was given. If the state has changed meanwhile, the server starts as it is.
 pub fn obey_order(config: &Config, volume: &Volume) -> Result<()> {
     let Ok(order) = std::env::var(ORDER_VARIABLE) else { return Ok(()) };
-    match prepare(config, volume, serde_json::from_str(&order).context(ORDER_VARIABLE)?) {
+    let order = serde_json::from_str(&order).context(ORDER_VARIABLE)?;
+    let after = match std::env::var(AFTER_EPOCH_VARIABLE) {
+        Ok(epoch) => Epoch(epoch.parse().context(AFTER_EPOCH_VARIABLE)?),
+        Err(_) => Epoch(0),
+    };
+    match prepare(config, volume, order, after) {
         Ok(tree) => install(volume, tree),
         Err(cause) => {
             error!("not founding the ensemble again: {cause:#}");
@@ -81,8 +89,8 @@ pub fn obey_order(config: &Config, volume: &Volume) -> Result<()> {
     }
 }
 
-/// The first tree of the new ensemble. Changes no file.
-pub fn prepare(config: &Config, volume: &Volume, order: Order) -> Result<Tree> {
+/// The first tree of the new ensemble, in an epoch past `after`. It notes that epoch as used, and changes no history.
+pub fn prepare(config: &Config, volume: &Volume, order: Order, after: Epoch) -> Result<Tree> {
     let history = History::read(&volume.snapshots, &volume.logs)?;
     check(order, history.tree.zxid())?;
     let own = own_line(config, history.membership.as_ref())?;
@@ -97,7 +105,9 @@ pub fn prepare(config: &Config, volume: &Volume, order: Order) -> Result<Tree> {
         }
     };
     let now = clock::now().unix_ms;
-    let zxid = Zxid::new(next_epoch(tree.zxid().epoch().max(history.accepted_epoch), now / 1000)?, 1);
+    let known_here = tree.zxid().epoch().max(history.accepted_epoch).max(new_epoch::last_founded(&config.data_dir));
+    let zxid = Zxid::new(new_epoch::choose(known_here.max(after), now / 1000)?, 1);
+    new_epoch::note_founded(&config.data_dir, zxid.epoch());
     close_sessions(&mut tree, zxid, now);
     let (settings, zab) = (&config.replica, &config.replica.zab);
     match (settings.standalone, zab.reconfig) {
@@ -150,19 +160,6 @@ pub fn install(volume: &Volume, tree: Tree) -> Result<()> {
     Ok(())
 }
 
-/// Nothing here knows how far the lost ensemble got, or an earlier restore of the same backup. But elections come more
-/// slowly than seconds do, so the clock is ahead of both.
-fn next_epoch(known: Epoch, unix_seconds: i64) -> Result<Epoch> {
-    let by_clock = unix_seconds - EPOCH_ORIGIN;
-    ensure!(
-        (1..i64::from(i32::MAX)).contains(&by_clock),
-        "this machine's clock is wrong, and the new epoch comes from it"
-    );
-    let epoch = by_clock.max(i64::from(known.0) + i64::from(LEAST_EPOCH_JUMP));
-    ensure!(epoch < i64::from(i32::MAX), "there is no epoch left");
-    Ok(Epoch(epoch as u32))
-}
-
 /// A session that lived on would keep what it had read of writes that are gone, and get back locks that it had let go.
 fn close_sessions(tree: &mut Tree, zxid: Zxid, time: i64) {
     let owners = tree.ephemerals_by_session().map(|(session, _)| session);
@@ -171,19 +168,5 @@ fn close_sessions(tree: &mut Tree, zxid: Zxid, time: i64) {
     for session in sessions.into_iter().chain([zabra_wire::SessionId::NONE]) {
         let (header, body) = (Header { session, cxid: 0, zxid, time }, Body::CloseSession { ephemerals: Vec::new() });
         tree.apply(&Txn { header, op: OpCode::CLOSE_SESSION, body, digest: None }, &mut Vec::new(), |_| ());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_new_epoch_is_past_the_clock_and_the_data() {
-        assert_eq!(next_epoch(Epoch(7), EPOCH_ORIGIN + 5000).unwrap(), Epoch(5000));
-        assert_eq!(next_epoch(Epoch(4999), EPOCH_ORIGIN + 5000).unwrap(), Epoch(5099));
-        assert!(next_epoch(Epoch(7), 0).is_err());
-        assert!(next_epoch(Epoch(7), EPOCH_ORIGIN + (1 << 31)).is_err());
-        assert!(next_epoch(Epoch(u32::MAX), EPOCH_ORIGIN + 5000).is_err());
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::{Body, BodyDataStream, Bytes};
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
@@ -14,7 +14,8 @@ use tokio::runtime::Handle;
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
-use zabra_admin::Rebuild;
+use zabra_admin::{NewEpoch, Rebuild};
+use zabra_wire::Epoch;
 use zabra_zab::Activity;
 
 use super::Server;
@@ -23,6 +24,7 @@ use super::facts::NOT_SERVING;
 use super::http::Shared;
 use crate::history::snapshot_of;
 use crate::refound::{self, Order};
+use crate::{clock, new_epoch};
 
 type Refusal = (StatusCode, String);
 
@@ -44,7 +46,8 @@ pub async fn download(State(server): Shared) -> Result<Response, Refusal> {
     Ok((headers, Body::from_stream(chunks)).into_response())
 }
 
-pub async fn restore(State(server): Shared, body: Body) -> Outcome {
+pub async fn restore(State(server): Shared, Query(query): Query<NewEpoch>, body: Body) -> Outcome {
+    let after = epoch_to_pass(query)?;
     let turn = take_turn(&server)?;
     may_refound(&server, Order::Restore)?;
     let mut upload = Upload { chunks: body.into_data_stream(), chunk: Bytes::new(), runtime: Handle::current() };
@@ -55,18 +58,26 @@ pub async fn restore(State(server): Shared, body: Body) -> Outcome {
         let _ = io::copy(&mut upload, &mut io::sink());
         received.map_err(|cause| refuse(StatusCode::BAD_REQUEST, format!("{cause:#}")))?;
         may_refound(&server, Order::Restore).inspect_err(|_| refound::discard(&server.volume))?;
-        restart(Order::Restore, turn)
+        restart(Order::Restore, after, turn)
     });
     work.await.map_err(|cause| refuse(StatusCode::INTERNAL_SERVER_ERROR, cause))?
 }
 
-pub async fn rebuild(State(server): Shared, Json(call): Json<Rebuild>) -> Outcome {
+pub async fn rebuild(State(server): Shared, Query(query): Query<NewEpoch>, Json(call): Json<Rebuild>) -> Outcome {
+    let after = epoch_to_pass(query)?;
     if call.volume_id != server.volume.label.volume_id {
         return Err(conflict("this server has another volume"));
     }
     let (turn, order) = (take_turn(&server)?, Order::Rebuild { last_logged: call.last_logged });
     may_refound(&server, order)?;
-    restart(order, turn)
+    restart(order, after, turn)
+}
+
+/// Refuses now what would otherwise fail after the restart, when the caller can no longer be told.
+fn epoch_to_pass(query: NewEpoch) -> Result<Epoch, Refusal> {
+    let after = Epoch(query.after_epoch);
+    new_epoch::choose(after, clock::now().unix_ms / 1000).map_err(conflict)?;
+    Ok(after)
 }
 
 fn take_turn(server: &Server) -> Result<OwnedMutexGuard<()>, Refusal> {
@@ -85,11 +96,11 @@ fn may_refound(server: &Server, order: Order) -> Result<(), Refusal> {
     refound::own_line(&server.config, Some(&consensus.membership)).map(drop).map_err(conflict)
 }
 
-fn restart(order: Order, turn: OwnedMutexGuard<()>) -> Outcome {
+fn restart(order: Order, after: Epoch, turn: OwnedMutexGuard<()>) -> Outcome {
     warn!(?order, "restarting to found the ensemble again");
     tokio::spawn(async move {
         tokio::time::sleep(LAST_WORDS).await;
-        error!("cannot restart: {}", refound::restart_with(order));
+        error!("cannot restart: {}", refound::restart_with(order, after));
         drop(turn);
     });
     DONE

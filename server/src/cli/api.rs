@@ -7,9 +7,12 @@ use anyhow::{Context, Result};
 use ureq::http::{Request, StatusCode, header, request};
 use ureq::{Agent, AsSendBody, Body, SendBody};
 use zabra_admin::{BACKUP_PATH, REBUILD_PATH, RESTORE_PATH, Rebuild, STATUS_PATH, Status};
+use zabra_wire::Epoch;
 use zabra_zab::Address;
 
 use super::exit::Exit;
+use super::own_port::OwnPort;
+use crate::config::Config;
 
 /// How long a server may take to answer something small.
 pub const PATIENCE: Duration = Duration::from_secs(3);
@@ -19,11 +22,25 @@ const LONG_PATIENCE: Duration = Duration::from_secs(30);
 pub struct Api {
     pub address: Address,
     token: Option<String>,
+    /// Set if the address comes from zoo.cfg, where it says nothing of who listens there now.
+    own_port: Option<OwnPort>,
 }
 
 impl Api {
     pub fn new(address: Address, token: Option<String>) -> Self {
-        Self { address, token }
+        Self { address, token, own_port: None }
+    }
+
+    /// Fails if the port is not held by its server.
+    pub fn own(port: OwnPort, token: Option<String>) -> Result<Self> {
+        let api = Self { address: port.address(), token, own_port: Some(port) };
+        api.check_port()?;
+        Ok(api)
+    }
+
+    /// The server's zoo.cfg, if that is how it was found.
+    pub fn config(&self) -> Option<&Config> {
+        self.own_port.as_ref().map(OwnPort::config)
     }
 
     pub fn status(&self) -> Result<Status> {
@@ -33,28 +50,44 @@ impl Api {
     }
 
     pub fn backup(&self) -> Result<impl Read + use<>> {
-        self.send(self.with_token(Request::get(self.url(BACKUP_PATH))), (), None).map(Body::into_reader)
+        self.send(self.with_token(Request::get(self.url(BACKUP_PATH)))?, (), None).map(Body::into_reader)
     }
 
-    pub fn restore(&self, mut backup: impl Read) -> Result<()> {
+    pub fn restore(&self, mut backup: impl Read, after: Epoch) -> Result<()> {
         // A refusal then comes before the upload, and is not lost in a broken pipe.
-        let request = Request::post(self.url(RESTORE_PATH)).header(header::EXPECT, "100-continue");
-        self.send(self.with_token(request), SendBody::from_reader(&mut backup), None).map(drop)
+        let request = Request::post(self.url_after(RESTORE_PATH, after)).header(header::EXPECT, "100-continue");
+        self.send(self.with_token(request)?, SendBody::from_reader(&mut backup), None).map(drop)
     }
 
-    pub fn rebuild(&self, call: &Rebuild) -> Result<()> {
-        let request = Request::post(self.url(REBUILD_PATH)).header(header::CONTENT_TYPE, "application/json");
-        self.send(self.with_token(request), serde_json::to_vec(call)?, Some(LONG_PATIENCE)).map(drop)
+    pub fn rebuild(&self, call: &Rebuild, after: Epoch) -> Result<()> {
+        let request =
+            Request::post(self.url_after(REBUILD_PATH, after)).header(header::CONTENT_TYPE, "application/json");
+        self.send(self.with_token(request)?, serde_json::to_vec(call)?, Some(LONG_PATIENCE)).map(drop)
     }
 
     fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.address)
     }
 
-    fn with_token(&self, request: request::Builder) -> request::Builder {
-        self.token
-            .iter()
-            .fold(request, |request, token| request.header(header::AUTHORIZATION, format!("Bearer {token}")))
+    /// With the query that [`zabra_admin::NewEpoch`] describes.
+    fn url_after(&self, path: &str, after: Epoch) -> String {
+        format!("{}?afterEpoch={}", self.url(path), after.0)
+    }
+
+    fn with_token(&self, request: request::Builder) -> Result<request::Builder> {
+        // The port may have changed hands while the other members were asked.
+        self.check_port()?;
+        Ok(match &self.token {
+            Some(token) => request.header(header::AUTHORIZATION, format!("Bearer {token}")),
+            None => request,
+        })
+    }
+
+    fn check_port(&self) -> Result<()> {
+        match &self.own_port {
+            Some(port) => port.check(self.token.is_some(), || self.status()),
+            None => Ok(()),
+        }
     }
 
     fn send(&self, request: request::Builder, body: impl AsSendBody, limit: Option<Duration>) -> Result<Body> {

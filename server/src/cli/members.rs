@@ -18,19 +18,82 @@ pub fn listed_in(status: &Status) -> Members {
     status.members.iter().filter_map(|member| Some((ServerId(member.id), member.address.parse().ok()?))).collect()
 }
 
-/// The reports of those that answer. Members are taken to share one HTTP port, and else are asked as Apache would be.
+/// Ports that the `server.N` lines need not name. Members are taken to have the same as the server that asks.
+#[derive(Clone, Copy)]
+pub struct SharedPorts {
+    pub admin: Option<u16>,
+    pub client: Option<u16>,
+}
+
+/// What came of asking a member.
+pub enum Answer {
+    /// From its HTTP port.
+    Full(Box<Status>),
+    /// From its client port, where a member that does not serve says nothing of its data.
+    Brief(Box<Status>),
+    /// It takes calls from other servers, so it runs, and that is all that is known.
+    OnlyRuns,
+    Silent,
+}
+
+/// The reports of those that answer.
 pub fn survey(members: &Members, except: ServerId, admin_port: Option<u16>) -> BTreeMap<ServerId, Status> {
-    let ask = |id: ServerId, member: &Member| {
-        let host = &member.quorum.host;
-        let over_http = admin_port.and_then(|port| Api::new(Address { host: host.clone(), port }, None).status().ok());
-        let by_word = || read_srvr(id, &ask_srvr(&reach(member.client.clone()?, Some(host)))?);
-        Some((id, over_http.filter(|status| status.id == id.0).or_else(by_word)?))
-    };
-    thread::scope(|scope| {
-        let others = members.iter().filter(|(id, _)| **id != except);
-        let asking: Vec<_> = others.map(|(id, member)| scope.spawn(|| ask(*id, member))).collect();
-        asking.into_iter().filter_map(|thread| thread.join().ok()?).collect()
+    let ports = SharedPorts { admin: admin_port, client: None };
+    let reports = for_each_other(members, except, |id| match ask(members, id, ports) {
+        Answer::Full(status) | Answer::Brief(status) => Some(*status),
+        Answer::OnlyRuns | Answer::Silent => None,
+    });
+    reports.into_iter().filter_map(|(id, report)| Some((id, report?))).collect()
+}
+
+/// Tries every means, for work that must not overlook a member that runs.
+pub fn search(members: &Members, except: ServerId, ports: SharedPorts) -> BTreeMap<ServerId, Answer> {
+    for_each_other(members, except, |id| match ask(members, id, ports) {
+        Answer::Silent if takes_peers(&members[&id]) => Answer::OnlyRuns,
+        answer => answer,
     })
+}
+
+/// All at once, since each call to a host that is gone takes seconds.
+fn for_each_other<T: Send>(
+    members: &Members,
+    except: ServerId,
+    call: impl Fn(ServerId) -> T + Sync,
+) -> BTreeMap<ServerId, T> {
+    thread::scope(|scope| {
+        let others = members.keys().filter(|id| **id != except);
+        let calls: Vec<_> = others.map(|id| scope.spawn(|| (*id, call(*id)))).collect();
+        calls.into_iter().map(|thread| thread.join().expect("asking a member does not panic")).collect()
+    })
+}
+
+/// Over HTTP, and failing that as Apache would be asked.
+fn ask(members: &Members, id: ServerId, ports: SharedPorts) -> Answer {
+    let member = &members[&id];
+    let host = &member.quorum.host;
+    let on_its_host = |port| Address { host: host.clone(), port };
+    if let Some(port) = ports.admin
+        && let Ok(status) = Api::new(on_its_host(port), None).status()
+        && status.id == id.0
+    {
+        return Answer::Full(status.into());
+    }
+    // The answer to `srvr` names no server, so on a host that has several it could be another's.
+    let shares_its_host = members.values().filter(|other| other.quorum.host == *host).count() > 1;
+    let client = match &member.client {
+        Some(listed) => Some(reach(listed.clone(), Some(host))),
+        None if shares_its_host => None,
+        None => ports.client.map(on_its_host),
+    };
+    match client.and_then(|address| read_srvr(id, &ask_srvr(&address)?)) {
+        Some(status) => Answer::Brief(status.into()),
+        None => Answer::Silent,
+    }
+}
+
+/// Apache opens its quorum port only while it leads, so the election port comes first.
+fn takes_peers(member: &Member) -> bool {
+    connect(&member.election()).is_ok() || connect(&member.quorum).is_ok()
 }
 
 fn ask_srvr(address: &Address) -> Option<String> {

@@ -6,6 +6,7 @@ mod exit;
 mod inspect;
 mod members;
 mod output;
+mod own_port;
 mod progress;
 mod read;
 mod refound;

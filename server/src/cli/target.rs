@@ -8,6 +8,7 @@ use zabra_zab::Address;
 
 use super::api::Api;
 use super::exit::Exit;
+use super::own_port::OwnPort;
 use super::session::Session;
 use crate::config::{self, Config};
 
@@ -49,9 +50,12 @@ impl Admin {
         if let Some(address) = &self.admin {
             return Ok(Api::new(address.clone(), token));
         }
-        let admin = self.local.config()?.admin;
-        let address = admin.address.clone().ok_or_else(|| Exit::Usage.because("zoo.cfg turns the HTTP port off"))?;
-        Ok(Api::new(reach(address, None), token.or_else(|| admin.token())))
+        let config = self.local.config()?;
+        let Some(address) = config.admin.address.clone() else {
+            return Err(Exit::Usage.because("zoo.cfg turns the HTTP port off"));
+        };
+        let token = token.or_else(|| config.admin.token());
+        Api::own(OwnPort::new(&reach(address, None), config)?, token)
     }
 }
 

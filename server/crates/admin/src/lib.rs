@@ -199,6 +199,15 @@ pub struct Rebuild {
     pub last_logged: u64,
 }
 
+/// The query of a restore or a rebuild, which may be left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewEpoch {
+    /// The latest epoch that the caller knows of, from other members or from clients. The new one is well past it.
+    #[serde(default)]
+    pub after_epoch: u32,
+}
+
 /// Adds or removes one voter. It commits only if a majority of the new voters is in step with the leader.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
