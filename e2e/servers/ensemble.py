@@ -31,7 +31,7 @@ SETTINGS = {
     "DigestAuthenticationProvider.superDigest": "super:D/InIHSb7yEEbrWz8b9l71RjZJU=",
 }
 
-Kind = Literal["zabra", "apache", "apache-3.8"]
+Kind = Literal["zabra", "released", "apache", "apache-3.8"]
 T = TypeVar("T")
 
 
@@ -52,6 +52,16 @@ def zabra_binary() -> str:
     command = ["cargo", "build", "--quiet", "--package", "zabra", "--message-format", "json-render-diagnostics"]
     messages = subprocess.run(command, cwd=E2E, check=True, stdout=subprocess.PIPE).stdout.splitlines()
     return next(str(path) for line in messages if (path := json.loads(line).get("executable")))
+
+
+@functools.cache
+def released_binary() -> str | None:
+    """The last release of Zabra, unless this clone's history lacks it."""
+    result = subprocess.run([E2E / "released-zabra"], stdout=subprocess.PIPE, text=True)
+    if result.returncode == 3:
+        return None
+    result.check_returncode()
+    return result.stdout.strip()
 
 
 @functools.cache
@@ -123,6 +133,8 @@ class Server:
         self.kind = kind or self.kind
         if self.kind == "zabra":
             command = [zabra_binary(), "serve"]
+        elif self.kind == "released":
+            command = [str(released_binary()), "serve"]
         else:
             main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
             release = "3.8" if self.kind == "apache-3.8" else "3.9"
@@ -222,6 +234,10 @@ class Ensemble:
                 server.start()
         return self.leader()
 
+    def stop(self) -> None:
+        for server in self.servers:
+            server.stop()
+
     def leader(self, among: Sequence[Server] | None = None) -> Server:
         """Waits until all serve."""
 
@@ -267,8 +283,7 @@ class Ensemble:
         return first
 
     def close(self) -> None:
-        for server in self.servers:
-            server.stop()
+        self.stop()
         for client in self.clients:
             client.stop()
             client.close()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .ensemble import HOST, Server
 
 CREATE, EXISTS, GET_DATA, SET_DATA, GET_CHILDREN, PING, SET_WATCHES = 1, 3, 4, 5, 8, 11, 101
+SYNC, CLOSE_SESSION = 9, -11
 EVENT_XID = -1
 OPEN_ACL = struct.pack(">iii5si6s", 1, 31, 5, b"world", 6, b"anyone")
 

@@ -1,0 +1,423 @@
+"""Whatever happens to the files of one voter in three, the others keep every acknowledged write.
+
+Each mishap is a function that leaves one member, the odd one, stopped and in a bad state. It then comes back, to a
+sitting leader or into an election, and must either heal or stay out.
+"""
+
+import shutil
+import struct
+import zlib
+
+import pytest
+
+from .cli import zabra
+from .ensemble import eventually
+from .ledger import DATA, assert_kept, count_intact, write, write_everywhere
+from .raw import EXISTS, Raw, read
+from .test_admin import change
+
+WRITES = 1000
+
+
+class Scene:
+    """Three voters that serve, and have a little history."""
+
+    def __init__(self, make, **settings):
+        self.make, self.settings = make, settings
+        self.ensemble = make("zabra", "zabra", "zabra", **settings)
+        # No member can then ask another how it is, so nothing stops a mistaken restore.
+        for server in self.ensemble.servers:
+            server.lists_client_port = False
+        for server in self.ensemble.servers:
+            server.configure(self.ensemble.servers, settings)
+        self.ensemble.start()
+        self.odd = self.ensemble.followers()[-1]
+        self.others = [server for server in self.ensemble.servers if server is not self.odd]
+        self.history = self.odd.data / "version-2"
+        self.acknowledged = write_everywhere(self.ensemble.servers, "early", 10)
+
+    def write(self):
+        self.acknowledged += write_everywhere(self.ensemble.running(), "acknowledged", WRITES)
+
+    def write_without_the_odd_one(self):
+        self.odd.stop()
+        self.write()
+
+    def await_the_others(self):
+        """They serve, whoever leads them. A member that has let go of its history to stand by never will."""
+        eventually(lambda: all(server.mode() or server.role() == "standby" for server in self.others))
+        assert all(server.mode() for server in self.others), "the others have given way to the odd member"
+
+    def epochs(self):
+        return [server.status()["epoch"] for server in self.others]
+
+    def bring_back(self, arrival):
+        """Starts the odd member, and returns the epochs in which the others must stay."""
+        self.await_the_others()
+        if arrival == "to a sitting leader":
+            epochs = self.epochs()
+            self.odd.start()
+            return epochs
+        self.ensemble.stop()
+        self.odd.start()
+        await_loaded(self.odd)
+        for server in self.others:
+            server.start()
+        self.await_the_others()
+        return self.epochs()
+
+    def assert_the_others_are_unharmed(self, epochs):
+        self.await_the_others()
+        assert_kept(self.others, self.acknowledged)
+        assert self.epochs() == epochs, "the odd member has caused an election"
+
+    def restart_the_leader(self):
+        leader = self.ensemble.leader(self.others)
+        (follower,) = (server for server in self.others if server is not leader)
+        leader.stop()
+        eventually(lambda: not follower.mode())
+        leader.start()
+        self.await_the_others()
+
+    def assert_an_emptied_member_copies(self):
+        self.odd.stop()
+        self.odd.wipe()
+        self.odd.configure(self.ensemble.servers, self.settings)
+        self.ensemble.start()
+        assert_kept([self.odd], self.acknowledged)
+
+
+@pytest.fixture(params=["to a sitting leader", "into an election"])
+def arrival(request):
+    return request.param
+
+
+def await_loaded(server):
+    eventually(lambda: server.role() not in (None, "loading"))
+
+
+def obstacle(server):
+    return server.status().get("obstacle", {})
+
+
+def await_verdict(server, *reasons):
+    """Waits until the server stays out for one of the reasons, or serves. Returns its mode in that case."""
+    verdict = eventually(lambda: server.mode() or obstacle(server).get("reason") in reasons)
+    return None if verdict is True else verdict
+
+
+def restart(ensemble, times=1):
+    """Each time takes an epoch, and begins a new log on every server."""
+    for _ in range(times):
+        ensemble.stop()
+        ensemble.start()
+
+
+def stored_history(server):
+    """Without the zeros at the end of a log, which a start may cut off."""
+    paths = [*server.data.glob("version-2/log.*"), *server.data.glob("version-2/snapshot.*")]
+    return {path.name: path.read_bytes().rstrip(b"\0") for path in paths}
+
+
+def log_with(server, path):
+    (log,) = (log for log in server.data.glob("version-2/log.*") if path.encode() in log.read_bytes())
+    return log
+
+
+def run_alone(scene, writes):
+    scene.write_without_the_odd_one()
+    scene.odd.configure([], scene.settings)
+    scene.odd.start()
+    eventually(lambda: scene.odd.mode() == "standalone")
+    if writes:
+        write_everywhere([scene.odd], "alone", writes)
+    scene.odd.stop()
+    scene.odd.configure(scene.ensemble.servers, scene.settings)
+
+
+def flip_a_bit(file):
+    """The last digit of a small epoch rises by four."""
+    *start, last = file.read_bytes().strip()
+    file.write_bytes(bytes([*start, last ^ 4]))
+
+
+def lose_the_log_with(server, path, with_side_file):
+    log = log_with(server, path)
+    log.unlink()
+    if with_side_file:
+        log.with_name(f"zabra.synced{log.suffix}").unlink()
+
+
+def take_a_foreign_directory(scene, elections):
+    scene.write_without_the_odd_one()
+    foreign = scene.make("zabra", "zabra", "zabra")
+    foreign.start()
+    restart(foreign, elections)
+    write_everywhere(foreign.servers, "foreign", 100)
+    foreign.stop()
+    shutil.rmtree(scene.history)
+    shutil.copytree(foreign[scene.odd.myid].data / "version-2", scene.history)
+
+
+def started_alone(scene):
+    run_alone(scene, writes=0)
+
+
+def bit_flipped_in_current_epoch(scene):
+    scene.write_without_the_odd_one()
+    flip_a_bit(scene.history / "currentEpoch")
+
+
+def bit_flipped_in_accepted_epoch(scene):
+    scene.write_without_the_odd_one()
+    flip_a_bit(scene.history / "acceptedEpoch")
+
+
+def both_epochs_forged(scene):
+    scene.write_without_the_odd_one()
+    for name in ("currentEpoch", "acceptedEpoch"):
+        (scene.history / name).write_text("500")
+
+
+def middle_log_lost(scene):
+    """It holds one whole epoch, so the zxids on either side of the gap look as if they followed each other."""
+    restart(scene.ensemble)
+    scene.write()
+    restart(scene.ensemble)
+    scene.acknowledged += write_everywhere(scene.ensemble.servers, "late", 10)
+    scene.odd.stop()
+    scene.ensemble.leader()
+    lose_the_log_with(scene.odd, "/acknowledged-0000", with_side_file=True)
+
+
+def record_altered_under_a_good_checksum(scene):
+    scene.write()
+    scene.odd.stop()
+    path = "/acknowledged-0500"
+    log = log_with(scene.odd, path)
+    content = bytearray(log.read_bytes())
+    # After the file's header, each record has a checksum, a length, its bytes, and one byte that ends it.
+    offset = 16
+    while True:
+        _, length = struct.unpack_from(">qi", content, offset)
+        body = slice(offset + 12, offset + 12 + length)
+        if path.encode() in content[body]:
+            break
+        offset = body.stop + 1
+    content[body] = content[body].replace(DATA, DATA.upper())
+    struct.pack_into(">q", content, offset, zlib.adler32(content[body]))
+    log.write_bytes(content)
+
+
+def wrote_alone(scene):
+    run_alone(scene, writes=10)
+
+
+def foreign_directory_of_a_later_epoch(scene):
+    take_a_foreign_directory(scene, elections=2)
+
+
+def foreign_directory_of_the_same_epoch(scene):
+    take_a_foreign_directory(scene, elections=0)
+
+
+def restored_alone(scene):
+    backup = zabra(scene.odd, "backup").stdout
+    scene.write_without_the_odd_one()
+    scene.odd.wipe()
+    zabra(scene.odd, "restore", "--offline", "--accept-data-loss", stdin=backup)
+
+
+def left_out_of_a_new_founding(scene):
+    restart(scene.ensemble, 2)
+    write_everywhere(scene.ensemble.servers, "old", 10)
+    scene.ensemble.stop()
+    for server in scene.others:
+        server.wipe()
+        (server.data / "initialize").touch()
+        server.start()
+    scene.ensemble.leader()
+    scene.acknowledged = []
+    scene.write()
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        started_alone,
+        bit_flipped_in_current_epoch,
+        bit_flipped_in_accepted_epoch,
+        both_epochs_forged,
+        middle_log_lost,
+        record_altered_under_a_good_checksum,
+    ],
+)
+def test_a_member_with_nothing_of_its_own_heals(make, mishap, arrival):
+    scene = Scene(make)
+    mishap(scene)
+    digest = scene.ensemble.leader().status()["digest"]
+    epochs = scene.bring_back(arrival)
+
+    def status_once_serving():
+        status = scene.odd.status()
+        return status if status.get("role") in ("leader", "follower") else None
+
+    # No client has written since, so this is the tree that the first one would have read.
+    first_served = eventually(status_once_serving)
+    scene.assert_the_others_are_unharmed(epochs)
+    assert_kept([scene.odd], scene.acknowledged)
+    assert first_served["digest"] == digest and not obstacle(scene.odd)
+    if mishap is record_altered_under_a_good_checksum:
+        assert any(DATA.upper() in log.read_bytes() for log in scene.history.glob("damaged.*"))
+
+    # Two are left, so the next election needs the vote of the healed member.
+    scene.ensemble.leader().stop()
+    scene.ensemble.leader()
+    assert_kept(scene.ensemble.running(), scene.acknowledged)
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        wrote_alone,
+        foreign_directory_of_a_later_epoch,
+        foreign_directory_of_the_same_epoch,
+        restored_alone,
+        left_out_of_a_new_founding,
+    ],
+)
+def test_a_member_with_another_history_stays_out_and_keeps_it(make, mishap, arrival):
+    scene = Scene(make)
+    mishap(scene)
+    odd, its_history = scene.odd, stored_history(scene.odd)
+
+    def assert_stays_out(epochs):
+        served_as = await_verdict(odd, "HistoryConflict")
+        scene.assert_the_others_are_unharmed(epochs)
+        assert not served_as and not odd.mode(), "the odd member serves"
+        assert stored_history(odd) == its_history
+
+    assert_stays_out(scene.bring_back(arrival))
+    said = eventually(lambda: obstacle(odd))
+    assert said["message"] and said["remedy"]
+    eventually(lambda: said["message"] in odd.log.read_text() and said["remedy"] in odd.log.read_text())
+
+    scene.restart_the_leader()
+    assert_stays_out(scene.epochs())
+    scene.assert_an_emptied_member_copies()
+
+
+def test_with_reconfig_a_member_restored_alone_leads_alone_and_is_ignored(make, arrival):
+    scene = Scene(make, reconfigEnabled="true")
+    restored_alone(scene)
+    epochs = scene.bring_back(arrival)
+    eventually(lambda: scene.odd.mode() == "leader")
+    its_own = write(scene.odd, "alone", 10)
+    scene.assert_the_others_are_unharmed(epochs)
+
+    scene.restart_the_leader()
+    assert_kept(scene.others, scene.acknowledged)
+    assert_kept([scene.odd], its_own)
+    for server in scene.others:
+        assert server.status()["voters"] == [1, 2, 3] and count_intact(server, its_own) == 0
+    scene.assert_an_emptied_member_copies()
+
+
+@pytest.mark.parametrize("with_side_file", [False, True])
+def test_a_member_that_lost_its_newest_log_makes_no_majority_with_one_that_lags(make, with_side_file):
+    scene = Scene(make)
+    odd, third = scene.odd, scene.ensemble.leader()
+    (lagging,) = (server for server in scene.others if server is not third)
+
+    def write_to_a_new_log(name, absent=()):
+        """A start begins a new log. Without it, the older one looks like a whole history."""
+        odd.stop()
+        scene.ensemble.start()
+        for server in absent:
+            server.stop()
+        paths = write_everywhere([third, odd], name, WRITES)
+        scene.acknowledged += paths
+        return paths[0]
+
+    epochs = scene.epochs()
+    path = write_to_a_new_log("under-a-leader")
+    odd.stop()
+    lose_the_log_with(odd, path, with_side_file)
+    scene.ensemble.start()
+    scene.assert_the_others_are_unharmed(epochs)
+    assert_kept([odd], scene.acknowledged)
+
+    path = write_to_a_new_log("before-an-election", absent=[lagging])
+    scene.ensemble.stop()
+    lose_the_log_with(odd, path, with_side_file)
+    for server in (odd, lagging):
+        server.start()
+        await_loaded(server)
+    eventually(lambda: odd.mode() or obstacle(odd))
+    scene.ensemble.start()
+    assert_kept(scene.ensemble.servers, scene.acknowledged)
+
+
+def test_a_running_copy_of_a_member_never_serves_and_leaves_the_real_one_alone(three, make):
+    # Servers dial those with lower ids, so only a copy of the highest reaches all the others by itself.
+    real, copy = three[3], make("zabra", "zabra", "zabra")[3]
+    acknowledged = write_everywhere(three.servers, "acknowledged", WRITES)
+    real.stop()
+    leader = three.leader()
+    shutil.copytree(real.data, copy.data, dirs_exist_ok=True)
+    copy.configure([three[1], three[2], copy], {})
+    three.start()
+    epoch, session, logged = leader.status()["epoch"], Raw(real), len(real.log.read_text())
+
+    copy.start()
+    served_as = await_verdict(copy, "Duplicate", "NotAdmitted")
+    assert not served_as, "the copy serves"
+    acknowledged += write(real, "beside-the-copy", 100)
+    assert session.ask(read(1, EXISTS, acknowledged[0])).error == 0
+    assert "starting an election" not in real.log.read_text()[logged:]
+    assert three.leader() is leader and leader.status()["epoch"] == epoch
+
+    leader.stop()
+    three.leader()
+    acknowledged += write(real, "after-an-election", 100)
+    three.start()
+    assert_kept(three.servers, acknowledged)
+    assert not copy.mode() and not any(b"beside-the-copy" in file for file in stored_history(copy).values())
+
+
+def restore_on_a_majority(ensemble, backup):
+    """Servers 1 and 2 then serve the backup. Server 3 is stopped, and has all its data."""
+    ensemble.stop()
+    for server in ensemble.servers[:2]:
+        server.wipe()
+    zabra(ensemble[1], "restore", "--offline", stdin=backup)
+    ensemble[1].start()
+    if "reconfigEnabled" in ensemble.settings:
+        ensemble.leader()
+        ensemble[2].start()
+        eventually(lambda: ensemble[2].role() == "standby")
+        change(ensemble, {"add": {"id": 2, "address": ensemble[2].member}}, [1, 2])
+    else:
+        (ensemble[2].data / "initialize").touch()
+        ensemble[2].start()
+    ensemble.leader()
+
+
+@pytest.mark.parametrize("settings", [{}, {"reconfigEnabled": "true"}], ids=["static", "reconfig"])
+def test_a_member_follows_a_restore_that_a_majority_has_taken_and_sets_its_files_aside(make, settings):
+    ensemble = make("zabra", "zabra", "zabra", **settings)
+    ensemble.start()
+    backed_up = write_everywhere(ensemble.servers, "backed-up", 10)
+    backup = zabra(ensemble[1], "backup").stdout
+    given_up = write_everywhere(ensemble.servers, "given-up", WRITES)
+    restore_on_a_majority(ensemble, backup)
+
+    ensemble[3].start()
+    if settings:
+        eventually(lambda: ensemble[3].role() == "standby")
+        change(ensemble, {"add": {"id": 3, "address": ensemble[3].member}}, [1, 2, 3])
+    ensemble.leader()
+    assert_kept(ensemble.servers, backed_up)
+    assert count_intact(ensemble[3], given_up) == 0
+    set_aside = b"".join(file.read_bytes() for file in ensemble[3].data.glob("version-2/replaced.*"))
+    assert all(path.encode() in set_aside for path in given_up), "what the restore replaced is in no file"
