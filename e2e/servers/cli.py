@@ -11,8 +11,10 @@ def environment(server: Server) -> dict[str, str]:
     return inherited | {"ZABRA_CONFIG": str(server.config)}
 
 
-def zabra(server: Server, *arguments: object, stdin: bytes = b"", code: int = 0) -> subprocess.CompletedProcess[bytes]:
-    command = [zabra_binary(), *map(str, arguments)]
+def zabra(
+    server: Server, *arguments: object, stdin: bytes = b"", code: int = 0, binary: str | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    command = [binary or zabra_binary(), *map(str, arguments)]
     result = subprocess.run(command, input=stdin, capture_output=True, env=environment(server), timeout=120)
     assert result.returncode == code, result.stderr
     return result

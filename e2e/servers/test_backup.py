@@ -17,9 +17,9 @@ from .test_admin import change
 MANAGED = {"zabra.ensembleId": "new", "standaloneEnabled": "false", "reconfigEnabled": "true"}
 
 
-def waiting(make, voters=3):
+def waiting(make, voters=3, kind="zabra"):
     """Empty voters, as the operator starts them."""
-    ensemble = make(*["zabra"] * voters, **MANAGED)
+    ensemble = make(*[kind] * voters, **MANAGED)
     for server in ensemble.servers:
         server.start()
     eventually(lambda: all(server.role() == "empty" for server in ensemble.servers))
