@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from .ensemble import PORTS, eventually
-from .ledger import assert_kept, write, write_everywhere
+from .writes import assert_kept, write, write_everywhere
 
 DYNAMIC = {"reconfigEnabled": "true", "standaloneEnabled": "false"}
 

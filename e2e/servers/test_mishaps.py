@@ -12,9 +12,9 @@ import pytest
 
 from .cli import zabra
 from .ensemble import eventually
-from .ledger import DATA, assert_kept, count_intact, write, write_everywhere
 from .raw import EXISTS, Raw, read
 from .test_admin import change
+from .writes import DATA, assert_kept, count_intact, write, write_everywhere
 
 WRITES = 1000
 

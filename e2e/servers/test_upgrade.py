@@ -6,12 +6,12 @@ import pytest
 
 from .cli import zabra
 from .ensemble import eventually, released_binary
-from .ledger import assert_kept, write, write_everywhere
 from .load import write_one_of_everything, writing
 from .raw import Raw, create
 from .test_admin import change
 from .test_backup import waiting
 from .test_mishaps import log_with, restore_on_a_majority
+from .writes import assert_kept, write, write_everywhere
 
 # Small enough that every directory has several snapshots and logs.
 SNAPSHOTS = {"snapCount": "100"}

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use zabra_storage::{OsDirectory, ReadOnly, Seal, Snapshot, Store, read_snapshot};
-use zabra_tree::{ImageReader, ImageWriter, Tree};
+use zabra_replica::recorded_membership;
+use zabra_storage::{OsDirectory, ReadOnly, Seal, Store, read_snapshot};
+use zabra_tree::{ImageReader, Tree};
 use zabra_wire::{Epoch, Reader, Zxid};
 use zabra_zab::Membership;
 
@@ -25,7 +26,7 @@ impl History {
     /// Changes no file.
     pub fn read(snapshots: &Path, logs: &Path) -> Result<Self> {
         let [snapshots, logs] = [snapshots, logs].map(|path| ReadOnly(OsDirectory(path.into())));
-        let store = Store::new(snapshots, logs, None);
+        let mut store = Store::new(snapshots, logs, None);
         let recovered = store.recover(|zxid| ImageReader::new(zxid, usize::MAX))?;
         let state = recovered.state.and_then(|state| Some((state.image.tree()?.clone(), state.log)));
         let snapshot = state.as_ref().map(|(tree, _)| tree.zxid());
@@ -35,15 +36,14 @@ impl History {
             let txn = Reader::new(&record.bytes).get().with_context(|| format!("transaction {}", record.zxid))?;
             tree.apply(&txn, &mut stats, |_| ());
         }
-        let recorded = store.membership()?;
-        let known = [Some(tree.config()), recorded.as_deref()].into_iter().flatten();
+        let known = tree.config().parse::<Membership>().ok().into_iter().chain(recorded_membership(&store)?);
         Ok(Self {
-            membership: known.filter_map(|text| text.parse::<Membership>().ok()).max_by_key(|known| known.version),
+            membership: known.max_by_key(|known| known.version),
             tree,
             snapshot,
             transactions,
-            current_epoch: recovered.current_epoch,
-            accepted_epoch: recovered.accepted_epoch,
+            current_epoch: recovered.epochs.current,
+            accepted_epoch: recovered.epochs.accepted,
             recovering: recovered.recovering,
         })
     }
@@ -57,8 +57,4 @@ pub fn read_backup(path: &Path, seal: Seal) -> Result<Tree> {
     let tree = image.tree().context("the backup holds no tree")?;
     ensure!(seal.digest.is_none_or(|digest| digest == tree.digest()), "the backup's nodes do not match its digest");
     Ok(tree.clone())
-}
-
-pub fn snapshot_of(tree: Tree) -> Snapshot {
-    Snapshot { zxid: tree.zxid(), digest: tree.digest(), image: Box::new(ImageWriter::new(tree)) }
 }

@@ -1,7 +1,7 @@
 //! Founding an ensemble on a tree that it did not commit: a backup's, or one survivor's.
 //!
 //! One snapshot carries all of it: the data, a later epoch and the membership. So a crash leaves the old history or
-//! the new one. A running server restarts first, because its threads hold the old one.
+//! the new one, and the old one's files are set aside. A running server restarts first, because its threads hold the old one.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -13,14 +13,14 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tracing::{error, warn};
-use zabra_storage::{Op, OsDirectory, Store, copy_backup};
+use zabra_storage::{OsDirectory, Store, copy_backup};
 use zabra_tree::Tree;
 use zabra_wire::txn::{Body, Header, Txn};
 use zabra_wire::{Epoch, OpCode, Zxid};
 use zabra_zab::{Member, Membership};
 
 use crate::config::Config;
-use crate::history::{History, read_backup, snapshot_of};
+use crate::history::{History, read_backup};
 use crate::volume::Volume;
 use crate::{clock, new_epoch};
 
@@ -81,7 +81,7 @@ pub fn obey_order(config: &Config, volume: &Volume) -> Result<()> {
         Err(_) => Epoch(0),
     };
     match prepare(config, volume, order, after) {
-        Ok(tree) => install(volume, tree),
+        Ok(tree) => install(config, volume, &tree),
         Err(cause) => {
             error!("not founding the ensemble again: {cause:#}");
             Ok(())
@@ -109,8 +109,8 @@ pub fn prepare(config: &Config, volume: &Volume, order: Order, after: Epoch) -> 
     let zxid = Zxid::new(new_epoch::choose(known_here.max(after), now / 1000)?, 1);
     new_epoch::note_founded(&config.data_dir, zxid.epoch());
     close_sessions(&mut tree, zxid, now);
-    let (settings, zab) = (&config.replica, &config.replica.zab);
-    match (settings.standalone, zab.reconfig) {
+    let zab = &config.replica.zab;
+    match (zab.standalone, zab.reconfig) {
         (true, _) => tree.set_config("", Zxid::ZERO, now),
         (_, false) => tree.set_config(&zab.seed.to_string(), zab.seed.version, now),
         // Alone, so that no majority can form without this data. The others are then added like any new voter.
@@ -142,19 +142,10 @@ pub fn own_line(config: &Config, stored: Option<&Membership>) -> Result<Member> 
     own.cloned().context("this server is not listed as a voter: restore `zabra backup --offline` of it on one that is")
 }
 
-pub fn install(volume: &Volume, tree: Tree) -> Result<()> {
+pub fn install(config: &Config, volume: &Volume, tree: &Tree) -> Result<()> {
     let (zxid, nodes) = (tree.zxid(), tree.node_count());
-    let membership = tree.config().parse::<Membership>().ok().filter(|membership| membership.version == zxid);
-    let mut store = Store::new(OsDirectory(volume.snapshots.clone()), OsDirectory(volume.logs.clone()), Some(1));
-    let ops = [
-        Op::Install(snapshot_of(tree)),
-        Op::AcceptedEpoch(zxid.epoch()),
-        Op::CurrentEpoch(zxid.epoch()),
-        Op::Recovering(false),
-    ];
-    ops.into_iter()
-        .chain(membership.map(|alone| Op::Membership(alone.to_string())))
-        .try_for_each(|op| store.perform(op))?;
+    let mut store = Store::new(OsDirectory(volume.snapshots.clone()), OsDirectory(volume.logs.clone()), None);
+    zabra_replica::refound(&mut store, config.replica.zab.id, rand::random(), tree)?;
     discard(volume);
     warn!(%zxid, nodes, "founded the ensemble again, and ended all its sessions");
     Ok(())

@@ -86,12 +86,13 @@ async fn start(
     let settings = Arc::new(settings);
     let retain = config.autopurge.unwrap_or(!volume.label.from_apache).then_some(config.retained_snapshots);
     let snapshot_directory = OsDirectory(volume.snapshots.clone());
-    let store = Store::new(snapshot_directory.clone(), OsDirectory(volume.logs.clone()), retain);
+    let mut store = Store::new(snapshot_directory.clone(), OsDirectory(volume.logs.clone()), retain);
     let (store, booted) = tokio::task::spawn_blocking({
         let (settings, server) = (settings.clone(), server.clone());
         move || {
             refound::obey_order(&server.config, &server.volume)?;
-            anyhow::Ok(zabra_replica::boot(&store, &settings).map(|booted| (store, booted))?)
+            let booted = zabra_replica::boot(&mut store, &settings).map_err(with_the_way_out)?;
+            anyhow::Ok((store, booted))
         }
     })
     .await??;
@@ -140,6 +141,17 @@ async fn start(
     }
     tokio::spawn(server.clone().keep_dynamic_file());
     Ok(shards)
+}
+
+/// Damage stops the start only where there is no other voter to copy from.
+fn with_the_way_out(error: zabra_storage::Error) -> anyhow::Error {
+    match error {
+        zabra_storage::Error::Damaged { .. } => anyhow::anyhow!(
+            "{error}. There is no other voter to copy from: put the file back, or empty the directory and restore a \
+             backup. If files were removed on purpose, remove zabra.ledger and zabra.synced.* too"
+        ),
+        error => error.into(),
+    }
 }
 
 async fn serve_http(server: &Arc<Server>) -> Result<()> {

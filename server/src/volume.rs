@@ -31,9 +31,9 @@ impl Label {
     pub fn read(snapshots: &Path) -> Result<Option<Self>> {
         let path = snapshots.join(LABEL);
         match fs::read(&path) {
-            Ok(bytes) => {
-                serde_json::from_slice(&bytes).map(Some).with_context(|| format!("{} is unreadable", path.display()))
-            }
+            Ok(bytes) => serde_json::from_slice(&bytes).map(Some).with_context(|| {
+                format!("{} is damaged: put it back, or empty its directory to copy from the others", path.display())
+            }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error).with_context(|| path.display().to_string()),
         }

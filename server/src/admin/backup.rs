@@ -15,6 +15,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 use zabra_admin::{NewEpoch, Rebuild};
+use zabra_replica::snapshot_of;
 use zabra_wire::Epoch;
 use zabra_zab::Activity;
 
@@ -22,7 +23,6 @@ use super::Server;
 use super::calls::{DONE, Outcome, conflict, loading, refuse};
 use super::facts::NOT_SERVING;
 use super::http::Shared;
-use crate::history::snapshot_of;
 use crate::refound::{self, Order};
 use crate::{clock, new_epoch};
 
@@ -39,7 +39,7 @@ pub async fn download(State(server): Shared) -> Result<Response, Refusal> {
     let tree = board.ok_or_else(|| refuse(StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING))?.tree();
     let zxid = tree.zxid();
     info!(%zxid, "sending a backup");
-    let chunks = stream::unfold(snapshot_of(tree).into_chunks(), async |mut chunks| {
+    let chunks = stream::unfold(snapshot_of(&tree).into_chunks(), async |mut chunks| {
         spawn_blocking(|| chunks.next().map(|chunk| (Ok::<_, Infallible>(chunk), chunks))).await.ok()?
     });
     let headers = [("content-type", "application/octet-stream".into()), ("last_zxid", zxid.to_string())];

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::{info, warn};
+use zabra_wire::Zxid;
 
 use super::Server;
 use crate::config;
@@ -22,7 +23,9 @@ impl Server {
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
             let Some(membership) = self.consensus().map(|consensus| consensus.membership) else { continue };
-            let is_news = membership.version > recorded.version && membership.members != recorded.members;
+            // A file that has a version must have the current one, or a later edit of it would pass for an old list.
+            let is_outdated = membership.members != recorded.members || recorded.version != Zxid::ZERO;
+            let is_news = membership.version > recorded.version && is_outdated;
             // A server that has been removed keeps its line, which it needs in order to start and be added again.
             let Some(own) = membership.members.get(&zab.id).filter(|_| is_news).cloned() else { continue };
             recorded = membership.clone();

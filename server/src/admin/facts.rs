@@ -111,7 +111,7 @@ impl Facts {
     }
 
     pub fn is_standalone(&self) -> bool {
-        self.server.config.replica.standalone
+        self.server.config.replica.zab.standalone
     }
 
     pub fn is_leader(&self) -> bool {

@@ -15,10 +15,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use zabra_admin::{Learner, Member, Role, Status};
+use zabra_admin::{Learner, Member, ObstacleReason, Role, Status};
 use zabra_replica::{Board, Consensus, Core};
 use zabra_wire::ServerId;
-use zabra_zab::{Activity, Standing};
+use zabra_zab::{Activity, Obstacle, Standing};
 
 pub use self::http::{metrics_router, router};
 use crate::clock;
@@ -124,6 +124,7 @@ impl Server {
             connections: board.traffic().connections as u64,
             digest: tree.digest(),
             digest_mismatches: consensus.digest_mismatches,
+            obstacle: consensus.obstacle.as_ref().and_then(describe),
             ..loading
         }
     }
@@ -140,4 +141,19 @@ fn role_of(consensus: &Consensus) -> Role {
         (_, Activity::Observing) => Role::Observer,
         (_, Activity::StandingBy) => Role::Standby,
     }
+}
+
+fn describe(obstacle: &Obstacle) -> Option<zabra_admin::Obstacle> {
+    let reason = match obstacle {
+        Obstacle::Empty | Obstacle::Recovering => ObstacleReason::NoLeaderToCopy,
+        // Nothing is wrong with this server, and each of the others reports for itself.
+        Obstacle::OthersHaveNoData(_) => return None,
+        Obstacle::UnconfirmedEpoch(_) | Obstacle::Borrowed(_) => ObstacleReason::Unconfirmed,
+        Obstacle::ConflictWithLeader { .. } | Obstacle::ConflictWithVoters(_) => ObstacleReason::HistoryConflict,
+        Obstacle::Duplicate(_) => ObstacleReason::Duplicate,
+        Obstacle::NotAdmitted(_) => ObstacleReason::NotAdmitted,
+        Obstacle::TreeDiffers(_) => ObstacleReason::TreeDiffers,
+        Obstacle::PreviousVotersMissing(_) => ObstacleReason::PreviousVotersMissing,
+    };
+    Some(zabra_admin::Obstacle { reason, message: obstacle.to_string(), remedy: obstacle.remedy().into() })
 }

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use zabra_replica::snapshot_of;
 use zabra_storage::{Seal, copy_backup};
 use zabra_wire::Zxid;
 
 use super::exit::Exit;
 use super::progress::Progress;
 use super::{output, target};
-use crate::history::{History, snapshot_of};
+use crate::history::History;
 use crate::volume::HISTORY;
 
 #[derive(Args)]
@@ -51,7 +52,7 @@ impl Backup {
         if tree.zxid() == Zxid::ZERO {
             return Err(Exit::Conflict.because(format!("{} holds no data", config.data_dir.display())));
         }
-        Ok(Chunks(snapshot_of(tree).into_chunks(), Cursor::default()))
+        Ok(Chunks(snapshot_of(&tree).into_chunks(), Cursor::default()))
     }
 }
 

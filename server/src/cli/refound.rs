@@ -171,7 +171,7 @@ impl Subject {
                     .inspect_err(|_| refound::discard(&volume))?;
                 let voters = tree.config().parse::<Membership>().map_or(1, |members| members.voters().count());
                 let zxid = tree.zxid();
-                refound::install(&volume, tree)?;
+                refound::install(&config, &volume, &tree)?;
                 (zxid, voters)
             }
         };

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
-use zabra_admin::{Learner, Role};
+use zabra_admin::{Learner, Obstacle, Role};
 use zabra_wire::{ServerId, Zxid};
 
 use super::exit::Exit;
@@ -33,6 +33,8 @@ struct Row {
     /// In transactions behind the leader.
     lag: Option<u64>,
     connections: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    obstacle: Option<Obstacle>,
 }
 
 impl Status {
@@ -59,6 +61,7 @@ impl Status {
                 zxid: report.map(|report| Zxid(report.last_logged)).filter(|z| *z != Zxid::ZERO).map(|z| z.to_string()),
                 lag: learner.map(|learner| learner.lag).or_else(behind),
                 connections: report.map(|report| report.connections),
+                obstacle: report.and_then(|report| report.obstacle.clone()),
             }
         };
         let rows: Vec<_> = ids.into_iter().map(row).collect();
@@ -66,6 +69,11 @@ impl Status {
         match self.json {
             true => output::json(&json!({ "leader": leader.map(|leader| leader.id).or(named), "members": rows }))?,
             false => print_table(&rows)?,
+        }
+        for row in &rows {
+            if let Some(Obstacle { message, remedy, .. }) = &row.obstacle {
+                output::note(format_args!("Server {} says: {message}. {remedy}.", row.id));
+            }
         }
         let serves = |row: &Row| row.role.is_some_and(Role::is_serving);
         match rows.iter().find(|row| row.host.is_some() && !serves(row)) {

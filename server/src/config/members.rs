@@ -37,7 +37,7 @@ pub fn read(properties: &mut Properties, data_dir: &Path, ordinal: Option<u32>) 
         super::leftovers::settle(&mut dynamic)?;
         // Apache keeps the version in the file's name.
         if let Some(version) = path.rsplit_once(".dynamic.").and_then(|(_, hex)| u64::from_str_radix(hex, 16).ok()) {
-            seed.version.0 = version;
+            seed.version.0 = seed.version.0.max(version);
         }
     }
     let may_stand_alone = properties.flag("standaloneEnabled")?.unwrap_or(true);

@@ -25,7 +25,7 @@ fn without_a_file_one_server_listens_on_loopback() {
     let config = load(None, None).unwrap();
     assert_eq!(config.client.unwrap().address.to_string(), "127.0.0.1:2181");
     assert_eq!(config.admin.address.unwrap().to_string(), "127.0.0.1:8080");
-    assert!(config.replica.standalone && config.peer.is_none());
+    assert!(config.replica.zab.standalone && config.peer.is_none());
     assert_eq!(config.replica.session_bounds, SessionBounds { min_ms: 6000, max_ms: 60000 });
 }
 

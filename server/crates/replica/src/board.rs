@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use zabra_tree::Tree;
 use zabra_wire::{Epoch, ServerId, Zxid};
-use zabra_zab::{Activity, Lag, Membership, Standing};
+use zabra_zab::{Activity, Lag, Membership, Obstacle, Standing};
 
 use crate::Settings;
 use crate::messages::{Bulletin, ConnectionId, Notice, Submission};
@@ -45,6 +45,7 @@ pub struct SessionBounds {
 pub struct Consensus {
     pub activity: Activity,
     pub standing: Standing,
+    pub obstacle: Option<Obstacle>,
     pub leader: Option<ServerId>,
     pub epoch: Epoch,
     pub last_logged: Zxid,

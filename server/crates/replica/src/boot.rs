@@ -1,14 +1,14 @@
 //! From a data directory to the state that a core starts with.
 
 use tracing::{error, info};
-use zabra_storage::{Directory, Error, Recovered, Replay, State, Store};
+use zabra_storage::{Aside, Directory, Error, Op, Recovered, Replay, State, Store};
 use zabra_tree::{ImageReader, Tree};
 use zabra_wire::txn::Record;
-use zabra_wire::{DecodeError, Fed, Stat, Unframed, Zxid};
-use zabra_zab::{Membership, Standing, Stored};
+use zabra_wire::{DecodeError, Fed, Reader, Stat, Unframed, Zxid};
+use zabra_zab::{Affiliation, Membership, Standing, Stored};
 
 use crate::Settings;
-use crate::core::{Backlog, transaction_of};
+use crate::core::{Backlog, Digests, transaction_of};
 
 #[derive(Debug)]
 pub struct Booted {
@@ -22,6 +22,7 @@ pub struct Booted {
 struct Loader {
     image: ImageReader,
     replayed: Backlog,
+    digests: Digests,
     stats: Vec<Stat>,
 }
 
@@ -34,32 +35,36 @@ impl Unframed for Loader {
 impl Loader {
     fn apply(&mut self, record: &Record) {
         let tree = self.image.tree_mut().expect("the log follows a whole snapshot");
-        tree.apply(&transaction_of(record), &mut self.stats, |_| ());
+        let txn = transaction_of(record);
+        tree.apply(&txn, &mut self.stats, |_| ());
+        self.digests.compare(&txn, tree);
         self.replayed.note(record);
     }
 }
 
 /// A damaged history is set aside where there are peers to copy from. Alone, the damage is the error.
-pub fn boot<D: Directory>(store: &Store<D>, settings: &Settings) -> Result<Booted, Error> {
-    let recorded =
-        store.membership()?.and_then(|text| text.parse::<Membership>().ok()).filter(|_| settings.zab.reconfig);
-    let has_peers = recorded.as_ref().unwrap_or(&settings.zab.seed).voters().any(|id| id != settings.zab.id);
-    let loader =
-        |zxid| Loader { image: ImageReader::new(zxid, usize::MAX), replayed: Backlog::default(), stats: Vec::new() };
+pub fn boot<D: Directory>(store: &mut Store<D>, settings: &Settings) -> Result<Booted, Error> {
+    let loader = |zxid| Loader {
+        image: ImageReader::new(zxid, usize::MAX),
+        replayed: Backlog::default(),
+        digests: Digests::default(),
+        stats: Vec::new(),
+    };
     // What is held is what a peer that is only a little behind will need.
-    let recover =
-        || store.recover_with(loader, &Replay { held_bytes: settings.zab.history_bytes / 2, apply: Loader::apply });
-    let Recovered { state, recovering, accepted_epoch, current_epoch } = match recover() {
-        Err(damage @ Error::Damaged { .. }) if has_peers => {
+    let replay = Replay { held_bytes: settings.zab.history_bytes / 2, apply: Loader::apply };
+    let Recovered { state, recovering, epochs, committed } = match store.recover_with(loader, &replay) {
+        Err(damage @ Error::Damaged { .. }) if has_peers(store, settings)? => {
             error!("{damage}; setting the files aside as damaged.*, and copying from the other servers");
-            store.set_aside().and_then(|()| recover())?
+            store.perform(Op::SetAside(Aside::Damaged))?;
+            store.recover_with(loader, &replay)?
         }
         recovered => recovered?,
     };
     let has_snapshot = state.is_some();
-    let loaded =
-        state.and_then(|State { image, log }| Some((image.image.tree()?.clone(), image.replayed, Vec::from(log))));
-    let (tree, replayed, log) = loaded.unwrap_or_default();
+    let loaded = state.and_then(|State { image: Loader { image, replayed, digests, .. }, log }| {
+        Some((image.tree()?.clone(), replayed, digests, Vec::from(log)))
+    });
+    let (tree, replayed, digests, log) = loaded.unwrap_or_default();
     let standing = match (recovering, has_snapshot) {
         (true, _) => Standing::Recovering,
         (false, true) => Standing::Whole,
@@ -67,8 +72,52 @@ pub fn boot<D: Directory>(store: &Store<D>, settings: &Settings) -> Result<Boote
     };
     // The tree is the later of the two after Apache has used the directory.
     let in_tree = tree.config().parse::<Membership>().ok().filter(|membership| membership.version > Zxid::ZERO);
-    let membership = in_tree.into_iter().chain(recorded).max_by_key(|membership| membership.version);
-    info!(zxid = %tree.zxid(), nodes = tree.node_count(), unapplied = log.len(), epoch = %current_epoch, "data loaded");
-    let stored = Stored { standing, accepted_epoch, current_epoch, snapshot: tree.zxid(), log, membership };
+    let membership = in_tree.into_iter().chain(bare_membership(store)?).max_by_key(|membership| membership.version);
+    info!(zxid = %tree.zxid(), nodes = tree.node_count(), unapplied = log.len(), epoch = %epochs.current, "data loaded");
+    let stored = Stored {
+        standing,
+        accepted_epoch: epochs.accepted,
+        current_epoch: epochs.current,
+        epochs_are_confirmed: epochs.are_confirmed,
+        snapshot: tree.zxid(),
+        lineage: tree.lineage().clone(),
+        tree_differs_at: try_out(&tree, digests, &log),
+        log,
+        committed,
+        membership,
+        affiliation: affiliation(store),
+    };
     Ok(Booted { tree, stored, has_snapshot, replayed })
+}
+
+/// Applies the rest of the log to a copy of the tree, and returns the transaction since which the digests differ.
+///
+/// Only the end counts, since a fuzzy snapshot of Apache's is ahead of the first transactions that follow it.
+fn try_out(tree: &Tree, mut digests: Digests, log: &[Record]) -> Option<Zxid> {
+    let (mut tree, mut stats) = (tree.clone(), Vec::new());
+    // What cannot be read may never be committed, so it is no reason to stop yet.
+    for txn in log.iter().map_while(|record| Reader::new(&record.bytes).get().ok()) {
+        tree.apply(&txn, &mut stats, |_| ());
+        digests.compare(&txn, &tree);
+    }
+    digests.differ_since()
+}
+
+fn has_peers<D: Directory>(store: &Store<D>, settings: &Settings) -> Result<bool, Error> {
+    let recorded = if settings.zab.reconfig { recorded_membership(store)? } else { None };
+    Ok(recorded.as_ref().unwrap_or(&settings.zab.seed).voters().any(|id| id != settings.zab.id))
+}
+
+/// The latest membership that is stored beside the history. Call after a recovery.
+pub fn recorded_membership<D: Directory>(store: &Store<D>) -> Result<Option<Membership>, Error> {
+    let in_ledger = affiliation(store).and_then(|affiliation| affiliation.membership);
+    Ok(bare_membership(store)?.into_iter().chain(in_ledger).max_by_key(|membership| membership.version))
+}
+
+fn affiliation<D: Directory>(store: &Store<D>) -> Option<Affiliation> {
+    Reader::new(store.affiliation()).get().ok()
+}
+
+fn bare_membership<D: Directory>(store: &Store<D>) -> Result<Option<Membership>, Error> {
+    Ok(store.bare_membership()?.and_then(|text| text.parse().ok()))
 }

@@ -7,14 +7,16 @@ mod board;
 mod boot;
 mod core;
 mod messages;
+mod refound;
 mod settings;
 mod shard;
 
 pub use self::access::{Access, SaslUsers, SessionPasswords};
 pub use self::board::{Board, Consensus, SessionBounds, Totals, Traffic};
-pub use self::boot::{Booted, boot};
-pub use self::core::{Certified, Core, LinkOp, Now, Output};
+pub use self::boot::{Booted, boot, recorded_membership};
+pub use self::core::{Certified, Core, LinkOp, Now, Output, snapshot_of};
 pub use self::messages::ConnectionId;
+pub use self::refound::refound;
 pub use self::settings::{Features, Settings, SnapshotPolicy};
 pub use self::shard::digest_md5::respond as respond_to_sasl;
 pub use self::shard::{Client, Shard};

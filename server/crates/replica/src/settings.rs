@@ -8,8 +8,6 @@ use crate::{Access, SessionBounds};
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub zab: zabra_zab::Settings,
-    /// A standalone server shows no membership in `/zookeeper/config`.
-    pub standalone: bool,
     pub session_bounds: SessionBounds,
     /// The longest request: `jute.maxbuffer`.
     pub max_request: usize,

@@ -26,6 +26,7 @@ pub struct Tally {
     pub reconfigs: u64,
     pub crashes: u64,
     pub disks_lost: u64,
+    pub mishaps: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -41,6 +42,7 @@ impl std::ops::AddAssign for Tally {
         self.reconfigs += other.reconfigs;
         self.crashes += other.crashes;
         self.disks_lost += other.disks_lost;
+        self.mishaps += other.mishaps;
     }
 }
 

@@ -1,5 +1,6 @@
 //! A directory that keeps only what it must: in a power cut, unsynced writes are lost, kept or torn, each by
-//! itself, and unsynced changes to the directory are lost from some point on.
+//! itself, and unsynced changes to the directory are lost from some point on. As on Linux, the writes of a failed sync
+//! can still be read until then, and no later sync stores them.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -9,7 +10,10 @@ use std::rc::Rc;
 
 use rand::RngExt;
 use rand::seq::IteratorRandom;
-use zabra_storage::{Directory, File};
+use tracing::debug;
+use zabra_storage::{Directory, File, ReadOnly, Store};
+use zabra_tree::ImageReader;
+use zabra_wire::{Epoch, Zxid};
 
 use crate::Rng;
 
@@ -17,6 +21,8 @@ use crate::Rng;
 struct Inode {
     durable: Vec<u8>,
     unsynced: Vec<(usize, Vec<u8>)>,
+    /// What reads return, once a sync has failed.
+    cached: Option<Vec<u8>>,
 }
 
 fn overwrite(content: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
@@ -27,11 +33,30 @@ fn overwrite(content: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
 }
 
 impl Inode {
+    fn holding(durable: Vec<u8>) -> Rc<RefCell<Self>> {
+        Rc::new(RefCell::new(Self { durable, ..Self::default() }))
+    }
+
+    fn read(&self) -> Vec<u8> {
+        let mut content = self.cached.as_ref().unwrap_or(&self.durable).clone();
+        self.unsynced.iter().for_each(|(offset, bytes)| overwrite(&mut content, *offset, bytes));
+        content
+    }
+
+    fn fail_to_sync(&mut self) {
+        self.cached = Some(self.read());
+        self.unsynced.clear();
+    }
+
     fn sync(&mut self) {
+        if self.cached.is_some() {
+            self.cached = Some(self.read());
+        }
         self.unsynced.drain(..).for_each(|(offset, bytes)| overwrite(&mut self.durable, offset, &bytes));
     }
 
     fn lose_power(&mut self, rng: &mut Rng) {
+        self.cached = None;
         for (offset, bytes) in self.unsynced.drain(..) {
             // Padding makes most of a write zeros, so aim at the start.
             let cut = rng.random_range(0..=bytes.len().min(600));
@@ -78,17 +103,6 @@ impl Disk {
         state.names.values().for_each(|inode| inode.borrow_mut().lose_power(rng));
     }
 
-    /// Flips a bit in a log or a snapshot.
-    pub fn rot(&self, rng: &mut Rng) {
-        let state = self.0.borrow();
-        let files = state.names.iter().filter(|(name, _)| name.starts_with("log.") || name.starts_with("snapshot."));
-        let Some((_, inode)) = files.choose(rng) else { return };
-        let content = &mut inode.borrow_mut().durable;
-        if let Some(used) = content.iter().rposition(|byte| *byte != 0) {
-            content[rng.random_range(0..=used)] ^= 1 << rng.random_range(0..8);
-        }
-    }
-
     fn call(&self) -> io::Result<()> {
         let state = &mut *self.0.borrow_mut();
         if state.calls_left.take_if(|left| *left == 0).is_some() {
@@ -112,6 +126,87 @@ impl Disk {
     }
 }
 
+/// Some files, whatever they may be renamed to.
+pub(crate) struct Keepsake(Vec<Rc<RefCell<Inode>>>);
+
+/// What people and checkers do to the files, behind the server's back.
+impl Disk {
+    /// The files as they read now, all durable.
+    pub fn copy(&self) -> Self {
+        self.copy_of(Inode::read)
+    }
+
+    fn copy_of(&self, content: impl Fn(&Inode) -> Vec<u8>) -> Self {
+        let state = self.0.borrow();
+        let names = state.names.iter().map(|(name, inode)| (name.clone(), Inode::holding(content(&inode.borrow()))));
+        Self(Rc::new(RefCell::new(State { names: names.collect(), ..State::default() })))
+    }
+
+    fn choose(&self, rng: &mut Rng, fits: impl Fn(&str) -> bool) -> Option<(String, Rc<RefCell<Inode>>)> {
+        let state = self.0.borrow();
+        let in_use = |name: &str| !name.starts_with("damaged.") && !name.starts_with("replaced.");
+        let (name, inode) = state.names.iter().filter(|(name, _)| in_use(name) && fits(name)).choose(rng)?;
+        debug!("the file is {name}");
+        Some((name.clone(), inode.clone()))
+    }
+
+    /// Changes a file, at a place before any padding.
+    fn edit(&self, rng: &mut Rng, fits: impl Fn(&str) -> bool, edit: impl FnOnce(&mut Vec<u8>, usize)) {
+        let Some((_, inode)) = self.choose(rng, fits) else { return };
+        let content = &mut inode.borrow_mut().durable;
+        if let Some(used) = content.iter().rposition(|byte| *byte != 0) {
+            edit(content, rng.random_range(0..=used));
+        }
+    }
+
+    pub fn flip_a_bit(&self, rng: &mut Rng, fits: impl Fn(&str) -> bool) {
+        let bit = 1 << rng.random_range(0..8);
+        self.edit(rng, fits, |content, offset| content[offset] ^= bit);
+    }
+
+    pub fn cut_a_file(&self, rng: &mut Rng) {
+        self.edit(rng, |_| true, Vec::truncate);
+    }
+
+    pub fn lose_a_file(&self, rng: &mut Rng) {
+        if let Some((name, _)) = self.choose(rng, |_| true) {
+            self.0.borrow_mut().names.remove(&name);
+        }
+    }
+
+    pub fn put_back_a_file(&self, older: &Self, rng: &mut Rng) {
+        let content = |disk: &Self, name: &str| disk.inode(name).ok().map(|inode| inode.borrow().read());
+        if let Some((name, inode)) = older.choose(rng, |name| content(older, name) != content(self, name)) {
+            self.0.borrow_mut().names.insert(name, Inode::holding(inode.borrow().read()));
+        }
+    }
+
+    pub fn history_files(&self) -> Vec<String> {
+        let is_history = |name: &&String| name.starts_with("log.") || name.starts_with("snapshot.");
+        self.0.borrow().names.keys().filter(is_history).cloned().collect()
+    }
+
+    pub fn keepsake(&self) -> Keepsake {
+        Keepsake(self.history_files().iter().flat_map(|name| self.inode(name)).collect())
+    }
+
+    pub fn still_holds(&self, files: &Keepsake) -> bool {
+        files.0.iter().all(|file| self.0.borrow().names.values().any(|inode| Rc::ptr_eq(inode, file)))
+    }
+
+    pub fn accepted_epoch(&self) -> Epoch {
+        let text = self.inode("acceptedEpoch").map(|inode| inode.borrow().durable.clone()).unwrap_or_default();
+        Epoch(String::from_utf8_lossy(&text).parse().unwrap_or(0))
+    }
+
+    /// Whether the server would know of some commit after a power cut.
+    pub fn has_durable_commit(&self) -> bool {
+        let durable = ReadOnly(self.copy_of(|inode| inode.durable.clone()));
+        let recovered = Store::new(durable.clone(), durable, None).recover(|zxid| ImageReader::new(zxid, usize::MAX));
+        recovered.is_ok_and(|recovered| recovered.committed > Zxid::ZERO)
+    }
+}
+
 pub(crate) struct Handle(Disk, Rc<RefCell<Inode>>);
 
 impl File for Handle {
@@ -120,7 +215,7 @@ impl File for Handle {
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.0.call().map(|()| self.1.borrow_mut().sync())
+        self.0.call().map(|()| self.1.borrow_mut().sync()).inspect_err(|_| self.1.borrow_mut().fail_to_sync())
     }
 }
 
@@ -132,10 +227,7 @@ impl Directory for Disk {
     }
 
     fn open(&self, name: &str) -> io::Result<impl Read> {
-        let inode = self.inode(name)?;
-        let mut content = inode.borrow().durable.clone();
-        inode.borrow().unsynced.iter().for_each(|(offset, bytes)| overwrite(&mut content, *offset, bytes));
-        Ok(Cursor::new(content))
+        Ok(Cursor::new(self.inode(name)?.borrow().read()))
     }
 
     fn create(&self, name: &str) -> io::Result<Handle> {
@@ -144,10 +236,18 @@ impl Directory for Disk {
         Ok(Handle(self.clone(), inode))
     }
 
+    fn reopen(&self, name: &str) -> io::Result<Handle> {
+        Ok(Handle(self.clone(), self.inode(name)?))
+    }
+
     fn truncate(&self, name: &str, length: u64) -> io::Result<()> {
         let inode = self.call().and_then(|()| self.inode(name))?;
-        inode.borrow_mut().sync();
-        inode.borrow_mut().durable.truncate(length as usize);
+        let inode = &mut *inode.borrow_mut();
+        inode.sync();
+        [&mut inode.durable]
+            .into_iter()
+            .chain(&mut inode.cached)
+            .for_each(|content| content.resize(length as usize, 0));
         Ok(())
     }
 

@@ -50,6 +50,7 @@ impl World {
         debug!(at = ?self.now(), "FAULT wipe of server {id}");
         self.crash(id, Crash::PowerCut);
         self.disks.insert(id, Disk::default());
+        self.older_copies.remove(&id);
         self.note_lost_disk(id);
     }
 
@@ -59,11 +60,12 @@ impl World {
         self.stall_disk(id, Duration::from_secs(1));
         self.crash(id, Crash::Kill);
         self.rotten.insert(id);
-        self.disks[&id].rot(&mut self.outside.timeline.rng);
+        let is_history = |name: &str| name.starts_with("log.") || name.starts_with("snapshot.");
+        self.disks[&id].flip_a_bit(&mut self.outside.timeline.rng, is_history);
         self.note_lost_disk(id);
     }
 
-    fn note_lost_disk(&mut self, id: u64) {
+    pub(crate) fn note_lost_disk(&mut self, id: u64) {
         self.outside.checker.tally.disks_lost += 1;
         self.unproven.insert(id);
         self.forget_founder(id);
@@ -199,7 +201,9 @@ impl World {
         let victim = leader.filter(|_| rng.random_bool(0.4)).unwrap_or_else(|| rng.random_range(1..=servers));
         let (client, time) = (rng.random_range(0..self.clients.len()), between(rng, 0..5000));
         let how = if rng.random() { Crash::Kill } else { Crash::PowerCut };
-        match rng.random_range(0..26) {
+        match rng.random_range(0..if self.plan.has_mishaps { 42 } else { 26 }) {
+            26..=38 => self.strike_one_member(victim),
+            39.. => (1..=servers).for_each(|id| self.copy_files(id)),
             0..=3 => self.crash_for_a_while(victim, how),
             4 => self.black_out(victim, time / 10),
             5 | 6 => self.isolate(&[victim], time),
@@ -234,7 +238,11 @@ impl World {
             18..=20 => self.ambush(victim, how),
             23 => self.reset_peers_of(victim),
             21 | 22 if self.plan.loses_disks => self.lose_a_disk(victim, how),
-            _ if self.plan.reconfig => self.change_members(),
+            _ if self.is_yet_to_grow => self.grow_once_founded(),
+            _ if self.odd.is_none() && !self.lists.is_empty() => {
+                self.lists.keys().next().copied().into_iter().for_each(|id| self.edit_list(id))
+            }
+            _ if self.plan.reconfig && !self.has_an_odd_member() => self.change_members(),
             _ => {}
         }
     }
@@ -271,9 +279,10 @@ impl World {
 
     /// No protocol survives the loss of a majority of disks, so a second goes only once the first is made good.
     fn lose_a_disk(&mut self, id: u64, how: Crash) {
-        // A voter is in step only after a round to its disk, which follows the note that it is whole.
-        self.unproven = self.unproven.iter().copied().filter(|id| !self.is_in_step(*id)).collect();
-        if self.unproven.iter().all(|unproven| *unproven == id) && self.processes.contains_key(&id) {
+        self.forget_the_healed();
+        let is_safe =
+            self.unproven.iter().all(|unproven| *unproven == id) && !self.has_an_odd_member() && self.lists.is_empty();
+        if is_safe && self.processes.contains_key(&id) {
             if how == Crash::Kill {
                 self.rot(id)
             } else {
@@ -281,6 +290,36 @@ impl World {
             }
             self.restart_soon(id);
         }
+    }
+
+    /// A voter is in step only after a round to its disk, which follows the note that it is whole.
+    pub(crate) fn forget_the_healed(&mut self) {
+        if self.lists.is_empty() {
+            self.unproven = self.unproven.iter().copied().filter(|id| !self.is_in_step(*id)).collect();
+        }
+    }
+
+    fn grow_once_founded(&mut self) {
+        if (1..=self.plan.first_voters).all(|id| self.is_in_step(id)) {
+            self.grow();
+        }
+    }
+
+    /// Starts the other servers. Either all member lists are edited at once, or they follow one by one.
+    pub(crate) fn grow(&mut self) {
+        debug!(at = ?self.now(), "ADMIN the ensemble grows");
+        self.is_yet_to_grow = false;
+        if self.outside.timeline.rng.random() {
+            (1..=self.plan.first_voters).for_each(|id| self.edit_list(id));
+        }
+        (1..=self.plan.servers()).for_each(|id| self.restart_soon(id));
+    }
+
+    /// Restarts a server with the plan's whole member list.
+    pub(crate) fn edit_list(&mut self, id: u64) {
+        debug!(at = ?self.now(), "ADMIN server {id} gets the whole member list");
+        self.lists.remove(&id);
+        self.crash_for_a_while(id, Crash::Kill);
     }
 
     fn change_members(&mut self) {

@@ -6,6 +6,7 @@ mod checker;
 mod client;
 mod disk;
 mod faults;
+mod mishaps;
 mod network;
 mod plan;
 mod server;
@@ -13,6 +14,7 @@ mod world;
 
 pub use checker::Tally;
 pub use faults::Crash;
+pub use mishaps::Mishap;
 pub use plan::Plan;
 pub use world::World;
 

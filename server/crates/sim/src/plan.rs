@@ -16,6 +16,8 @@ pub struct Plan {
     pub seed: u64,
     /// Servers are numbered from 1: the founding voters, then the spares, then the observers.
     pub voters: u64,
+    /// How many of the voters start out. The other servers are added by editing every server's member list.
+    pub first_voters: u64,
     /// Servers that a reconfig may add.
     pub spares: u64,
     pub observers: u64,
@@ -25,6 +27,9 @@ pub struct Plan {
     pub founding: Founding,
     /// Whether a disk may be wiped or rot, one at a time.
     pub loses_disks: bool,
+    /// Whether a [`crate::Mishap`] may take the place of such a loss.
+    pub has_mishaps: bool,
+    pub standalone: bool,
     pub clients: usize,
     pub shards: usize,
     pub snap_count: u64,
@@ -47,12 +52,15 @@ impl Plan {
         Self {
             seed,
             voters,
+            first_voters: voters,
             spares: 0,
             observers: 0,
             reconfig: false,
             apache: Vec::new(),
             founding: Founding::Unanimous,
             loses_disks: false,
+            has_mishaps: false,
+            standalone: false,
             clients: 4,
             shards: 2,
             snap_count: 100_000,
@@ -77,13 +85,19 @@ impl Plan {
         let observers = pick(rng, &[0, 0, 1, 2]);
         // One voter has nobody to copy from.
         let may_lose_disks = if reconfig { voters >= 3 } else { voters >= 2 };
+        let grows = !is_mixed && voters >= 2 && rng.random_bool(0.15);
+        // An edit that has not reached the leader is undone if reconfig is on, and few voters may then be left.
+        let loses_disks = may_lose_disks && !(grows && reconfig) && rng.random_bool(0.7);
+        let has_mishaps = loses_disks && !is_mixed && voters >= 3 && rng.random_bool(0.7);
         Self {
+            first_voters: if grows { rng.random_range(1..voters) } else { voters },
+            has_mishaps,
             spares: if reconfig { rng.random_range(0..=2).min(7 - voters) } else { 0 },
             observers,
             reconfig,
             apache: (1..=voters + observers).filter(|_| is_mixed && rng.random_bool(0.5)).collect(),
-            founding: if is_mixed || rng.random() { Founding::Unanimous } else { Founding::OnCall },
-            loses_disks: may_lose_disks && rng.random_bool(0.5),
+            founding: if is_mixed || grows || rng.random() { Founding::Unanimous } else { Founding::OnCall },
+            loses_disks,
             clients: rng.random_range(1..=4),
             shards: rng.random_range(1..=2),
             snap_count: pick(rng, &[10, 60, 100_000]),
@@ -112,12 +126,18 @@ impl Plan {
     }
 
     pub fn settings(&self, id: u64) -> Settings {
-        let lines: Vec<_> = (1..=self.voters).chain([id]).map(|id| self.line(id)).collect();
+        self.settings_listing(id, &Vec::from_iter(1..=self.voters))
+    }
+
+    pub(crate) fn settings_listing(&self, id: u64, voters: &[u64]) -> Settings {
+        let lines: Vec<_> = voters.iter().copied().chain([id]).map(|id| self.line(id)).collect();
         Settings {
             zab: zabra_zab::Settings {
                 id: ServerId(id),
                 seed: lines.join("\n").parse::<Membership>().expect("the plan's lines are valid"),
                 reconfig: self.reconfig,
+                standalone: self.standalone,
+                is_managed: false,
                 observer: self.is_observer(id),
                 founding: if id > self.voters { Founding::OnCall } else { self.founding },
                 dialect: if self.apache.contains(&id) { Dialect::Apache } else { Dialect::Zabra },
@@ -128,7 +148,6 @@ impl Plan {
                 history_bytes: self.history_bytes,
                 last_counter: self.last_counter,
             },
-            standalone: false,
             session_bounds: Self::SESSION_BOUNDS,
             max_request: 1 << 20,
             txn_extra: None,

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rand::RngExt;
-use zabra_replica::{ConnectionId, Core, LinkOp, Now, Output, Shard, boot};
+use zabra_replica::{ConnectionId, Core, LinkOp, Now, Output, Settings, Shard, boot};
 use zabra_storage::{Error, Op, Snapshot, Store};
+use zabra_wire::Epoch;
 use zabra_zab::{LinkId, Port, Ticket};
 
+use crate::between;
 use crate::disk::Disk;
 use crate::network::{Host, Segment, Socket};
 use crate::world::{Event, Outside};
-use crate::{Plan, between};
 
 const EPOCH_MS: i64 = 1_700_000_000_000;
 
@@ -55,20 +56,25 @@ pub(crate) struct Process {
     pub paused_until: Duration,
     pub disk_stalled_until: Duration,
     pub clock_error_ms: i64,
+    /// Its tree may be of another history, so the checker sees it only while it serves our clients.
+    pub is_odd: bool,
+    is_standalone: bool,
+    /// The latest epoch that it has shown itself to have promised.
+    promised: Epoch,
 }
 
 impl Process {
-    pub fn start(id: u64, disk: &Disk, plan: &Plan, outside: &mut Outside) -> Result<Self, Error> {
-        let settings = Arc::new(plan.settings(id));
-        let store = Store::new(disk.clone(), disk.clone(), Some(3));
+    pub fn start(id: u64, disk: &Disk, settings: Settings, outside: &mut Outside) -> Result<Self, Error> {
+        let settings = Arc::new(settings);
+        let mut store = Store::new(disk.clone(), disk.clone(), Some(3));
         let clock_error_ms = outside.timeline.rng.random_range(-100_000..100_000);
         let core = Core::new(
             settings.clone(),
-            boot(&store, &settings)?,
+            boot(&mut store, &settings)?,
             outside.timeline.rng.random(),
             now(outside, clock_error_ms),
         );
-        let shards = (0..plan.shards).map(|index| ShardThread {
+        let shards = (0..settings.shards).map(|index| ShardThread {
             shard: Shard::new(settings.clone(), core.board().clone(), index),
             inbox: Vec::new(),
             connections: BTreeMap::new(),
@@ -89,6 +95,9 @@ impl Process {
             paused_until: Duration::ZERO,
             disk_stalled_until: Duration::ZERO,
             clock_error_ms,
+            is_odd: false,
+            is_standalone: settings.zab.standalone,
+            promised: Epoch(0),
         };
         process.wake(Thread::Core, outside);
         Ok(process)
@@ -197,7 +206,24 @@ impl Process {
         }
         wake.into_iter().for_each(|shard| self.wake(Thread::Shard(shard), outside));
         self.wake_after(self.core.idle_time(), Thread::Core, outside);
-        outside.checker.saw_tree(self.id, &self.core.board().tree(), outside.timeline.now);
+        if !self.is_odd || !self.shard_of.is_empty() && self.core.is_serving() {
+            outside.checker.saw_tree(self.id, &self.core.board().tree(), outside.timeline.now);
+        }
+        self.check_promise();
+    }
+
+    /// A server that forgot a promise could help two leaders to the same epoch, in a race that few runs would stage.
+    fn check_promise(&mut self) {
+        if self.core.is_serving() && self.core.epoch() > self.promised && !self.is_standalone {
+            self.promised = self.core.epoch();
+            let stored = self.disk.accepted_epoch();
+            assert!(
+                stored >= self.promised,
+                "server {} serves in epoch {}, and stored {stored}",
+                self.id,
+                self.promised
+            );
+        }
     }
 
     fn perform(&mut self, op: LinkOp, outside: &mut Outside) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rand::SeedableRng;
 use tracing::{debug, info_span};
-use zabra_replica::Consensus;
+use zabra_replica::{Consensus, Settings};
 use zabra_storage::Error;
 use zabra_tree::Tree;
 use zabra_wire::ServerId;
@@ -15,6 +15,7 @@ use zabra_zab::{Activity, Founding, Standing};
 use crate::checker::Checker;
 use crate::client::Client;
 use crate::disk::Disk;
+use crate::mishaps::{COPY_HOST, Odd};
 use crate::network::{Host, Network, Segment, Socket};
 use crate::server::{CoreEvent, Process, Thread};
 use crate::{Crash, Plan, Rng, Tally};
@@ -67,10 +68,23 @@ pub struct World {
     pub(crate) rotten: BTreeSet<u64>,
     /// Founders that the operator has yet to see founded.
     uncalled: BTreeSet<u64>,
+    /// The voters that a server's zoo.cfg lists, where that is not all of the plan's.
+    pub(crate) lists: BTreeMap<u64, Vec<u64>>,
+    /// Whether only the plan's first voters exist yet.
+    pub(crate) is_yet_to_grow: bool,
+    pub(crate) odd: Option<Odd>,
+    pub(crate) older_copies: BTreeMap<u64, Disk>,
 }
 
 impl World {
     pub fn new(plan: Plan) -> Self {
+        let disks = (1..=plan.servers()).map(|id| (id, Disk::default())).collect();
+        Self::on_disks(plan, disks)
+    }
+
+    pub(crate) fn on_disks(plan: Plan, disks: BTreeMap<u64, Disk>) -> Self {
+        let is_yet_to_grow = plan.first_voters < plan.voters;
+        let first_voters = if is_yet_to_grow { Vec::from_iter(1..=plan.first_voters) } else { Vec::new() };
         let timeline = Timeline {
             now: Duration::ZERO,
             rng: Rng::seed_from_u64(plan.seed),
@@ -81,7 +95,11 @@ impl World {
         let mut outside =
             Outside { timeline, network, checker: Checker::default(), disk_ms: plan.disk_ms, is_stormy: false };
         let mut world = Self {
-            disks: (1..=plan.servers()).map(|id| (id, Disk::default())).collect(),
+            disks,
+            lists: first_voters.iter().map(|id| (*id, first_voters.clone())).collect(),
+            is_yet_to_grow,
+            odd: None,
+            older_copies: BTreeMap::new(),
             processes: BTreeMap::new(),
             clients: (0..plan.clients).map(|index| Client::new(index, &plan, &mut outside)).collect(),
             unproven: (1..=plan.servers()).collect(),
@@ -102,15 +120,22 @@ impl World {
         self.outside.checker.tally
     }
 
-    /// Does nothing to a server that runs.
+    pub(crate) fn settings(&self, host: u64) -> Settings {
+        let id = host % COPY_HOST;
+        self.lists.get(&id).map_or_else(|| self.plan.settings(id), |voters| self.plan.settings_listing(id, voters))
+    }
+
+    /// Does nothing to a server that runs, or that does not exist.
     pub fn start(&mut self, id: u64) {
-        if self.processes.contains_key(&id) {
+        let exists = self.disks.contains_key(&id) && !(self.is_yet_to_grow && id > self.plan.first_voters);
+        if self.processes.contains_key(&id) || !exists {
             return;
         }
         let _span = info_span!("", at = ?self.now(), server = id).entered();
         self.outside.network.unpowered.remove(&Host::Server(id));
-        match Process::start(id, &self.disks[&id], &self.plan, &mut self.outside) {
+        match Process::start(id, &self.disks[&id], self.settings(id), &mut self.outside) {
             Ok(mut process) => {
+                process.is_odd = self.odd.as_ref().is_some_and(|odd| odd.id == id);
                 if self.uncalled.contains(&id) {
                     process.tell_core(CoreEvent::Call(Box::new(|core| core.found())), &mut self.outside);
                 }
@@ -152,9 +177,21 @@ impl World {
     pub fn run_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
         let deadline = self.now() + PATIENCE;
         while !holds(self) {
-            assert!(self.now() < deadline, "no progress: still waiting until {what}");
+            assert!(self.now() < deadline, "no progress: still waiting until {what}{}", self.describe());
             self.run_for(Duration::from_millis(20));
         }
+    }
+
+    /// A line for each server that runs.
+    fn describe(&self) -> String {
+        let line = |id: &u64| {
+            let Consensus { activity, standing, epoch, last_logged, membership, obstacle, .. } = self.consensus(*id)?;
+            let voters: Vec<_> = membership.voters().map(|id| id.0).collect();
+            Some(format!(
+                "\nserver {id}: {activity:?}, {standing:?}, epoch {epoch}, {last_logged}, {voters:?}, {obstacle:?}"
+            ))
+        };
+        self.processes.keys().filter_map(line).collect()
     }
 
     fn handle(&mut self, event: Event) {
@@ -188,6 +225,12 @@ impl World {
         let outside = &mut self.outside;
         match host {
             Host::Client(index) => self.clients[index].deliver(socket, segment, outside),
+            Host::Server(id)
+                if matches!(segment, Segment::Open(None))
+                    && self.odd.as_ref().is_some_and(|odd| odd.id == id && odd.leads_alone) =>
+            {
+                outside.network.close(&mut outside.timeline, socket, true)
+            }
             Host::Server(id) => match self.processes.get_mut(&id) {
                 Some(process) => process.deliver(socket, segment, outside),
                 None => outside.network.close(&mut outside.timeline, socket, true),
@@ -205,7 +248,9 @@ impl World {
 
     /// The server that leads the latest epoch.
     pub fn leader(&self) -> Option<u64> {
-        let reports = self.processes.keys().filter_map(|id| Some((self.consensus(*id)?, *id)));
+        let leads_alone = |id: &&u64| self.odd.as_ref().is_some_and(|odd| odd.id == **id && odd.leads_alone);
+        let reports =
+            self.processes.keys().filter(|id| !leads_alone(id)).filter_map(|id| Some((self.consensus(*id)?, *id)));
         reports
             .filter(|(report, _)| report.activity == Activity::Leading)
             .max_by_key(|(report, _)| report.epoch)
@@ -239,6 +284,14 @@ impl World {
 
     /// Ends all faults, waits for all to come right, and checks the whole run.
     pub fn finish(mut self) -> Tally {
+        self.heal();
+        self.run_until("the odd member says what is wrong", Self::has_the_odd_member_spoken);
+        self.send_a_person();
+        if self.is_yet_to_grow {
+            self.settle();
+            self.grow();
+        }
+        self.lists.clone().into_keys().for_each(|id| self.edit_list(id));
         self.heal();
         self.settle();
         for client in &mut self.clients {

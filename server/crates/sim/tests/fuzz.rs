@@ -17,7 +17,7 @@ use zabra_storage::{Op, OsDirectory, Snapshot, Store};
 use zabra_tree::{ImageWriter, Tree};
 use zabra_wire::client::{ConnectRequest, MultiHeader, Operation};
 use zabra_wire::election::{Notification, Opening, PeerState, Vote};
-use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet, SNAPSHOT_SIGNATURE, Touch};
+use zabra_wire::quorum::{Evidence, Forwarded, LearnerInfo, Packet, SNAPSHOT_SIGNATURE, Touch};
 use zabra_wire::txn::{Body, Create, Header, Lifetime, Record, Txn};
 use zabra_wire::*;
 use zabra_zab::{Activity, LinkId, Port};
@@ -62,7 +62,7 @@ impl Server {
     fn start(voters: u64, id: u64) -> Self {
         thread_local!(static EMPTY: TempDir = TempDir::new().unwrap());
         let settings = Arc::new(Plan { reconfig: true, shards: 1, ..Plan::plain(0, voters) }.settings(id));
-        let booted = EMPTY.with(|directory| boot(&store(directory), &settings)).unwrap();
+        let booted = EMPTY.with(|directory| boot(&mut store(directory), &settings)).unwrap();
         let mut core = Core::new(settings.clone(), booted, 0, Now { monotonic: Duration::ZERO, unix_ms: 0 });
         core.found();
         let shard = Shard::new(settings, core.board().clone(), 0);
@@ -99,6 +99,10 @@ impl Server {
     fn hear(&mut self, bytes: &[u8]) {
         let link = self.core.accept(Port::Election);
         self.receive(link, bytes, &[]);
+        // The server calls back to see who is at that address.
+        if let Some((link, _)) = self.dialled.last().copied() {
+            self.receive(link, Vec::new().put(notification()), &[]);
+        }
     }
 
     fn activity(&self) -> Activity {
@@ -149,9 +153,12 @@ fn records() -> Vec<Record> {
         (OpCode::RECONFIG, Body::SetData { path: "/zookeeper/config", data: Some(members), version: -1 }),
         (OpCode::CLOSE_SESSION, Body::CloseSession { ephemerals: vec!["/a/e"] }),
     ];
+    let mut tree = Tree::default();
     let record = |(counter, (op, body))| {
         let header = Header { session: SessionId(9), cxid: 1, zxid: Zxid::new(Epoch(1), counter), time: 1 };
-        Record::copy_from(&bytes(Txn { header, op, body, digest: Some(1) })).unwrap()
+        let txn = Txn { header, op, body, digest: None };
+        tree.apply(&txn, &mut Vec::new(), |_| ());
+        Record::copy_from(&bytes(Txn { digest: Some(tree.digest()), ..txn })).unwrap()
     };
     (1..).zip(bodies).map(record).collect()
 }
@@ -165,17 +172,27 @@ fn tree() -> Tree {
     tree
 }
 
+fn provenance() -> Provenance {
+    let (tree, incarnation, previous_voters) = (tree(), Incarnation(7), vec![ServerId(2)]);
+    let (last, lineage) = (tree.zxid(), tree.lineage().clone());
+    Provenance { incarnation, branch: Branch::default(), epoch: Epoch(1), last, lineage, previous_voters }
+}
+
 /// Server 2 calls, and says that it leads.
 fn election() -> Vec<u8> {
-    let notification = Notification {
+    [bytes(Opening { caller: ServerId(2), address: "2:3888".into() }), bytes(notification())].concat()
+}
+
+fn notification() -> Notification {
+    Notification {
         state: PeerState::Leading,
         vote: Vote { epoch: 1, zxid: 5, leader: ServerId(2) },
         round: 1,
         config: "server.1=1:2888:3888\nserver.2=2:2888:3888;[::]:2181\nversion=100000000".into(),
         dialect: Dialect::Zabra,
         pending_config: "server.2=2:2888:3888\nserver.3=3:2888:3888\nversion=100000009".into(),
-    };
-    [bytes(Opening { caller: ServerId(2), address: "2:3888".into() }), bytes(notification)].concat()
+        provenance: Some(provenance()),
+    }
 }
 
 #[test]
@@ -247,6 +264,7 @@ fn the_quorum_port_of_a_leader() {
             accepted_epoch: Epoch(0),
             config_version: Zxid::ZERO,
             dialect,
+            challenge: None,
         }),
         Packet::AckEpoch { current_epoch: Some(Epoch(0)), last: Zxid::ZERO },
         Packet::Ack(Zxid::new(epoch, 0)),
@@ -270,8 +288,9 @@ fn the_quorum_port_of_a_leader() {
 #[test]
 fn the_link_to_a_leader() {
     let (epoch, records) = (Epoch(1), records());
+    let evidence = Evidence { provenance: provenance(), fingerprint: Some(Fingerprint(1)) };
     let script = [
-        bytes(Packet::LeaderInfo { epoch, dialect: Dialect::Zabra }),
+        bytes(Packet::LeaderInfo { epoch, dialect: Dialect::Zabra, evidence: Some(evidence.into()) }),
         [bytes(Packet::Snap(records[2].zxid)), ImageWriter::new(tree()).flatten().collect(), bytes(SNAPSHOT_SIGNATURE)]
             .concat(),
         bytes(Packet::Proposal(records[3].clone())),
@@ -304,9 +323,13 @@ fn fuzz_file(name: &str) {
     records().into_iter().skip(3).for_each(|record| writer.perform(Op::Append(record)).unwrap());
     writer.flush().unwrap();
     let (path, settings) = (directory.path().join(name), Plan::plain(0, 1).settings(1));
-    fuzz(&std::fs::read(&path).unwrap().into_iter().take(700).collect::<Vec<_>>(), |bytes| {
+    // A start notes what it has found, and would hold the next input against that.
+    let paths = std::fs::read_dir(directory.path()).unwrap().map(|entry| entry.unwrap().path());
+    let files: Vec<_> = paths.map(|path| (std::fs::read(&path).unwrap(), path)).collect();
+    fuzz(&std::fs::read(&path).unwrap().into_iter().take(900).collect::<Vec<_>>(), |bytes| {
+        files.iter().for_each(|(content, path)| std::fs::write(path, content).unwrap());
         std::fs::write(&path, bytes).unwrap();
-        boot(&store(&directory), &settings).is_ok()
+        boot(&mut store(&directory), &settings).is_ok()
     });
 }
 
@@ -318,4 +341,14 @@ fn a_log() {
 #[test]
 fn a_snapshot() {
     fuzz_file("snapshot.100000003");
+}
+
+#[test]
+fn a_side_file() {
+    fuzz_file("zabra.synced.100000004");
+}
+
+#[test]
+fn a_ledger() {
+    fuzz_file("zabra.ledger");
 }

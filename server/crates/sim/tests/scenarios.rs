@@ -61,7 +61,7 @@ fn lose_power_during_sync(world: &mut World, Cast { leader, a, b }: Cast, step: 
     world.run_for(ms(500));
     world.crash(leader, Crash::PowerCut);
     world.start(a);
-    world.run_until("a synchronises", |world| world.consensus(a).is_some_and(|a| a.activity == Activity::Syncing));
+    world.run_until("a synchronises", |world| world.consensus(a).is_some_and(|a| a.activity != Activity::Electing));
     world.run_for(ms(12 * step));
     [a, b].into_iter().for_each(|id| world.crash(id, Crash::PowerCut));
     [a, leader].into_iter().for_each(|id| world.start(id));

@@ -13,6 +13,8 @@ pub trait Directory {
     fn open(&self, name: &str) -> io::Result<impl Read>;
     /// An empty file, in place of any namesake.
     fn create(&self, name: &str) -> io::Result<Self::File>;
+    /// An existing file as it is, for writing.
+    fn reopen(&self, name: &str) -> io::Result<Self::File>;
     /// Cuts a file to `length`, and makes what is left durable.
     fn truncate(&self, name: &str, length: u64) -> io::Result<()>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
@@ -46,8 +48,12 @@ impl Directory for OsDirectory {
         fs::File::create(self.path_of(name))
     }
 
+    fn reopen(&self, name: &str) -> io::Result<fs::File> {
+        fs::File::options().write(true).open(self.path_of(name))
+    }
+
     fn truncate(&self, name: &str, length: u64) -> io::Result<()> {
-        let file = fs::File::options().write(true).open(self.path_of(name))?;
+        let file = self.reopen(name)?;
         file.set_len(length)?;
         file.sync_all()
     }

@@ -6,18 +6,24 @@
 mod backup;
 mod compression;
 mod directory;
+mod epochs;
 mod error;
+mod ledger;
 mod log;
 mod names;
 mod read_only;
 mod recovery;
+mod set_aside;
+mod side_file;
 mod snapshot;
 mod store;
 
 pub use backup::{Seal, copy_backup};
 pub use directory::{Directory, File, OsDirectory};
+pub use epochs::Epochs;
 pub use error::Error;
 pub use read_only::ReadOnly;
 pub use recovery::{Recovered, Replay, State};
+pub use set_aside::Aside;
 pub use snapshot::{Snapshot, read as read_snapshot};
 pub use store::{Op, Store};

@@ -1,15 +1,13 @@
 //! The transaction log: a header, then for each transaction an Adler-32, a length, the bytes and `B`.
-//!
-//! That format cannot tell a write that a crash tore from a record that has rotted. So beside each log a side
-//! file holds a length that was once durable: a bad record below it is damage, and above it the end.
-//! It also holds a zxid that was once committed, up to which a restart need not wait for a leader's word.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
 
 use zabra_wire::txn::{Header, Record};
 use zabra_wire::{Put, Reader, Zxid};
 
 use crate::error::At;
+use crate::side_file::Note;
 use crate::{Directory, Error, File, names};
 
 const HEADER: [u8; 16] = *b"ZKLG\0\0\0\x02\0\0\0\0\0\0\0\0";
@@ -24,29 +22,38 @@ fn checksum(bytes: &[u8]) -> u64 {
 }
 
 pub(crate) struct Writer<F> {
-    first: Zxid,
+    pub first: Zxid,
     file: F,
     side_file: F,
-    length: u64,
     padded_length: u64,
     buffer: Vec<u8>,
-    pub committed: Zxid,
+    /// What the side file will say after the next flush, but for the length of what is in `buffer`.
+    note: Note,
+    is_noted: bool,
 }
 
 impl<F: File> Writer<F> {
-    pub fn create(directory: &impl Directory<File = F>, first: Zxid) -> Result<Self, Error> {
+    pub fn create(directory: &impl Directory<File = F>, first: Zxid, previous: Option<Zxid>) -> Result<Self, Error> {
         let create = |name: &str| {
             let mut file = directory.create(name).at(directory, name)?;
             file.sync().and_then(|()| directory.sync()).at(directory, name)?;
             Ok(file)
         };
         // In this order, because a log without a side file is taken for Apache's.
-        let (side_file, file) = (create(&names::synced_length(first))?, create(&names::log(first))?);
-        Ok(Self { first, file, side_file, length: 0, padded_length: 0, buffer: HEADER.to_vec(), committed: Zxid::ZERO })
+        let (side_file, file) = (create(&names::side_file(first))?, create(&names::log(first))?);
+        let note = Note { previous, ..Note::default() };
+        Ok(Self { first, file, side_file, padded_length: 0, buffer: HEADER.to_vec(), note, is_noted: false })
     }
 
     pub fn append(&mut self, record: &Record) {
         self.buffer.put(checksum(&record.bytes)).put(Some(&record.bytes[..])).put(END_OF_RECORD);
+        (self.note.last, self.is_noted) = (record.zxid, false);
+    }
+
+    pub fn note_committed(&mut self, zxid: Zxid) {
+        if zxid > self.note.committed {
+            (self.note.committed, self.is_noted) = (zxid, false);
+        }
     }
 
     pub fn has_unflushed(&self) -> bool {
@@ -54,52 +61,44 @@ impl<F: File> Writer<F> {
     }
 
     pub fn flush(&mut self, directory: &impl Directory) -> Result<(), Error> {
-        let end = self.length + self.buffer.len() as u64;
+        if self.has_unflushed() {
+            self.write_and_sync().or_else(|cause| Err(cause).at(directory, &names::log(self.first)))?;
+        }
+        // Before any acknowledgement, so that it outlives a kill. Not synced: an older value is still true.
+        if !std::mem::replace(&mut self.is_noted, true) {
+            self.note
+                .write(&mut self.side_file)
+                .or_else(|cause| Err(cause).at(directory, &names::side_file(self.first)))?;
+        }
+        Ok(())
+    }
+
+    fn write_and_sync(&mut self) -> io::Result<()> {
+        let end = self.note.length + self.buffer.len() as u64;
         if end > self.padded_length && self.buffer.len() < SMALL_WRITE {
             self.buffer.extend_from_slice(&PADDING);
             self.padded_length = end + PADDING.len() as u64;
         }
-        let written = self.file.write_at(self.length, &self.buffer).and_then(|()| self.file.sync());
-        written.or_else(|cause| Err(cause).at(directory, &names::log(self.first)))?;
-        self.length = end;
+        self.file.write_at(self.note.length, &self.buffer)?;
+        self.file.sync()?;
+        self.note.length = end;
         self.buffer.clear();
         self.buffer.shrink_to(4 << 20);
-        // Before any acknowledgement, so that it outlives a kill. Not synced: an older value is still true.
-        let noted = write_note(&mut self.side_file, Note { length: end, committed: self.committed });
-        noted.or_else(|cause| Err(cause).at(directory, &names::synced_length(self.first)))
+        Ok(())
     }
 
     /// Call after a flush.
     pub fn close(mut self, directory: &impl Directory) -> Result<(), Error> {
-        self.side_file.sync().at(directory, &names::synced_length(self.first))
+        self.side_file.sync().at(directory, &names::side_file(self.first))
     }
 }
 
-/// What a side file holds: each field as eight bytes and their CRC-32.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Note {
-    length: u64,
-    pub committed: Zxid,
-}
-
-fn write_note(side_file: &mut impl File, note: Note) -> io::Result<()> {
-    let mut bytes = Vec::with_capacity(24);
-    for field in [note.length, note.committed.0] {
-        bytes.put(field).put(crc32fast::hash(&field.to_be_bytes()));
-    }
-    side_file.write_at(0, &bytes)
-}
-
-/// `None` for a log of Apache's.
-pub(crate) fn read_note(directory: &impl Directory, first: Zxid) -> Result<Option<Note>, Error> {
-    Ok(names::read(directory, &names::synced_length(first))?.map(|bytes| {
-        let mut input = Reader::new(&bytes);
-        let mut field = || match (input.get::<u64>(), input.get()) {
-            (Ok(value), Ok::<u32, _>(crc)) if crc == crc32fast::hash(&value.to_be_bytes()) => value,
-            _ => 0,
-        };
-        Note { length: field(), committed: Zxid(field()) }
-    }))
+/// Where a scan of a log stopped.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct End {
+    pub length: u64,
+    /// The last record within `length`.
+    pub last: Zxid,
 }
 
 enum Found {
@@ -114,34 +113,34 @@ enum Found {
 pub(crate) fn scan(
     directory: &impl Directory,
     first: Zxid,
+    note: Option<Note>,
     mut visit: impl FnMut(Record, u64) -> Result<bool, Error>,
-) -> Result<u64, Error> {
+) -> Result<End, Error> {
     let name = &names::log(first);
-    let synced = read_note(directory, first)?.map(|note| note.length);
+    let synced = note.map(|note| note.length);
     let mut input = BufReader::with_capacity(256 << 10, directory.open(name).at(directory, name)?);
     let header = read_up_to(&mut input, HEADER.len()).at(directory, name)?;
     if !header.starts_with(&HEADER[..8]) || header.len() < HEADER.len() {
         let never_written =
             synced.map_or(HEADER.starts_with(&header) || header.iter().all(|byte| *byte == 0), |synced| synced == 0);
-        return if never_written { Ok(0) } else { Err(Error::damaged(directory, name, 0, "bad header")) };
+        return if never_written { Ok(End::default()) } else { Err(Error::damaged(directory, name, 0, "bad header")) };
     }
-    let mut offset = HEADER.len() as u64;
+    let mut end = End { length: HEADER.len() as u64, last: Zxid::ZERO };
     loop {
         match (read_record(&mut input).at(directory, name)?, synced) {
             (Found::Record(record), _) => {
-                let length = (FRAMING + record.bytes.len()) as u64;
-                if !visit(record, offset)? {
-                    return Ok(offset);
+                let after = End { length: end.length + (FRAMING + record.bytes.len()) as u64, last: record.zxid };
+                if !visit(record, end.length)? {
+                    return Ok(end);
                 }
-                offset += length;
+                end = after;
             }
-            // A log that ends between two records was cut on a leader's orders, by us or by Apache.
-            (Found::EndOfFile, _) => return Ok(offset),
-            (Found::Unfinished, None) if !has_record_after(directory, name, offset).at(directory, name)? => {
-                return Ok(offset);
+            (Found::EndOfFile, _) => return Ok(end),
+            (Found::Unfinished, None) if !has_record_after(directory, name, end.length).at(directory, name)? => {
+                return Ok(end);
             }
-            (_, Some(synced)) if offset >= synced => return Ok(offset),
-            _ => return Err(Error::damaged(directory, name, offset, "a record that was stored cannot be read")),
+            (_, Some(synced)) if end.length >= synced => return Ok(end),
+            _ => return Err(Error::damaged(directory, name, end.length, "a record that was stored cannot be read")),
         }
     }
 }
@@ -194,22 +193,50 @@ fn read_up_to(input: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Keeps the first `length` bytes of a log, or removes it if they hold no record.
-pub(crate) fn cut(directory: &impl Directory, first: Zxid, length: u64) -> Result<(), Error> {
-    if length <= HEADER.len() as u64 {
-        return remove(directory, first);
-    }
-    let (name, side_name) = (&names::log(first), &names::synced_length(first));
-    directory.truncate(name, length).at(directory, name)?;
-    let note = Note { length, ..read_note(directory, first)?.unwrap_or_default() };
-    let mut side_file = directory.create(side_name).at(directory, side_name)?;
-    write_note(&mut side_file, note)
-        .and_then(|()| side_file.sync())
-        .and_then(|()| directory.sync())
-        .at(directory, side_name)
+/// Writes a stretch of a log over itself, for the next sync to store.
+///
+/// When a sync fails, Linux keeps the pages in its cache and marks them clean. They can still be read, and a second
+/// sync succeeds, but the disk does not have them. Only a new write makes the kernel store them.
+pub(crate) fn write_again(directory: &impl Directory, first: Zxid, stretch: Range<u64>) -> Result<(), Error> {
+    const CHUNK: u64 = 1 << 20;
+    let name = &names::log(first);
+    let copy = || {
+        let (mut input, mut output) = (directory.open(name)?, directory.reopen(name)?);
+        io::copy(&mut input.by_ref().take(stretch.start), &mut io::sink())?;
+        for offset in stretch.clone().step_by(CHUNK as usize) {
+            output.write_at(offset, &read_up_to(&mut input, CHUNK.min(stretch.end - offset) as usize)?)?;
+        }
+        output.sync()
+    };
+    if stretch.is_empty() { Ok(()) } else { copy().at(directory, name) }
 }
 
+/// Makes a log end at `end` for good, or removes it if that leaves no record.
+///
+/// The side file never claims more than the log holds, nor that a longer log is wrong until the log has been cut.
+pub(crate) fn cut(directory: &impl Directory, first: Zxid, end: End) -> Result<(), Error> {
+    if end.length <= HEADER.len() as u64 {
+        return remove(directory, first);
+    }
+    let old = Note::read(directory, first)?.unwrap_or_default();
+    let new =
+        Note { length: end.length, last: end.last, committed: old.committed.min(end.last), is_final: true, ..old };
+    if new.length < old.length {
+        Note { is_final: false, ..new }.write_durably(directory, first)?;
+    }
+    let name = &names::log(first);
+    directory.truncate(name, end.length).at(directory, name)?;
+    if new != old {
+        new.write_durably(directory, first)?;
+    }
+    Ok(())
+}
+
+/// The side file goes blank first, or a crash in between would look like the loss of the log.
 pub(crate) fn remove(directory: &impl Directory, first: Zxid) -> Result<(), Error> {
+    if Note::read(directory, first)?.is_some_and(|note| note != Note::default()) {
+        Note::default().write_durably(directory, first)?;
+    }
     names::remove(directory, &names::log(first))?;
-    names::remove(directory, &names::synced_length(first))
+    names::remove(directory, &names::side_file(first))
 }

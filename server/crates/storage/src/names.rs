@@ -1,4 +1,4 @@
-//! The files of a data directory. Apache ignores those that start with `zabra.` or `damaged.`.
+//! The files of a data directory. Apache ignores those that start with `zabra.`, `damaged.` or `replaced.`.
 
 use std::io::{self, Read};
 
@@ -9,13 +9,14 @@ use crate::{Directory, Error};
 
 pub const ACCEPTED_EPOCH: &str = "acceptedEpoch";
 pub const CURRENT_EPOCH: &str = "currentEpoch";
+pub const LEDGER: &str = "zabra.ledger";
+/// Holds the membership in a directory whose ledger does not yet.
 pub const MEMBERSHIP: &str = "zabra.members";
 /// Present while the server must not vote.
 pub const RECOVERING: &str = "zabra.recovering";
 /// The file that the store is writing, and the start of the name of any other unfinished file.
 pub const DRAFT: &str = "zabra.draft";
-/// Put before the name of a file that is set aside.
-pub const DAMAGED: &str = "damaged.";
+pub const SIDE_FILE: &str = "zabra.synced.";
 
 const LOG: &str = "log.";
 const SNAPSHOT: &str = "snapshot.";
@@ -25,9 +26,8 @@ pub fn log(first: Zxid) -> String {
     format!("{LOG}{:x}", first.0)
 }
 
-/// Says how much of a log is known to have been durable.
-pub fn synced_length(first: Zxid) -> String {
-    format!("zabra.synced.{:x}", first.0)
+pub fn side_file(first: Zxid) -> String {
+    format!("{SIDE_FILE}{:x}", first.0)
 }
 
 pub fn snapshot(zxid: Zxid) -> String {
@@ -43,6 +43,12 @@ pub fn snapshot_draft(zxid: Zxid) -> String {
 pub fn logs(directory: &impl Directory) -> Result<Vec<Zxid>, Error> {
     let logs = numbered(directory, LOG)?.into_iter().filter(|(first, name)| *name == log(*first));
     Ok(logs.map(|(first, _)| first).collect())
+}
+
+/// The zxid of each side file, in order.
+pub fn side_files(directory: &impl Directory) -> Result<Vec<Zxid>, Error> {
+    let files = numbered(directory, SIDE_FILE)?.into_iter().filter(|(first, name)| *name == side_file(*first));
+    Ok(files.map(|(first, _)| first).collect())
 }
 
 /// Each snapshot's zxid and name, in order.

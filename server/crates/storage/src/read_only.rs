@@ -24,6 +24,10 @@ impl<D: Directory> Directory for ReadOnly<D> {
         Ok(io::sink())
     }
 
+    fn reopen(&self, _: &str) -> io::Result<io::Sink> {
+        Ok(io::sink())
+    }
+
     fn truncate(&self, _: &str, _: u64) -> io::Result<()> {
         Ok(())
     }

@@ -1,14 +1,20 @@
 //! Reading a data directory, whether we or Apache wrote it, and however the writer stopped.
+//!
+//! A history that has lost its end or its middle looks whole, and a server that voted on it would help to lose
+//! acknowledged writes. So each log is held against its side file, and the whole against the ledger.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use tracing::warn;
 use zabra_wire::txn::Record;
 use zabra_wire::{Epoch, Unframed, Zxid};
 
 use crate::error::At;
+use crate::ledger::Ledger;
+use crate::log::End;
+use crate::side_file::Note;
 use crate::store::first_needed;
-use crate::{Directory, Error, Store, log, names, snapshot};
+use crate::{Directory, Epochs, Error, Store, log, names, snapshot};
 
 /// All that is returned is durable.
 #[derive(Debug)]
@@ -16,8 +22,9 @@ pub struct Recovered<I> {
     /// `None` in a directory that holds no history.
     pub state: Option<State<I>>,
     pub recovering: bool,
-    pub accepted_epoch: Epoch,
-    pub current_epoch: Epoch,
+    pub epochs: Epochs,
+    /// The history is known to be committed up to here.
+    pub committed: Zxid,
 }
 
 #[derive(Debug)]
@@ -35,69 +42,90 @@ pub struct Replay<I> {
     pub apply: fn(&mut I, &Record),
 }
 
-impl<D: Directory> Store<D> {
-    pub fn recover<I: Unframed>(&self, new_image: impl Fn(Zxid) -> I) -> Result<Recovered<I>, Error> {
-        self.recover_with(new_image, &Replay { held_bytes: usize::MAX, apply: |_, _| () })
+/// The logs of a directory, and all its side files, with or without their logs.
+struct Logs {
+    firsts: Vec<Zxid>,
+    notes: BTreeMap<Zxid, Note>,
+}
+
+impl Logs {
+    fn list(directory: &impl Directory) -> Result<Self, Error> {
+        let mut notes = BTreeMap::new();
+        for first in names::side_files(directory)? {
+            notes.extend(Note::read(directory, first)?.map(|note| (first, note)));
+        }
+        Ok(Self { firsts: names::logs(directory)?, notes })
     }
 
-    pub fn recover_with<I: Unframed>(
-        &self,
-        new_image: impl Fn(Zxid) -> I,
-        replay: &Replay<I>,
-    ) -> Result<Recovered<I>, Error> {
+    /// Apache may have cut our logs back on its leader's orders, and tells neither side files nor ledger.
+    fn has_apache_written_since(&self) -> bool {
+        self.firsts.last().is_some_and(|newest| !self.notes.contains_key(newest))
+    }
+
+    /// The side files whose logs are gone.
+    fn orphans(&self) -> impl Iterator<Item = (Zxid, Note)> {
+        self.notes.iter().filter(|(first, _)| !self.firsts.contains(first)).map(|(first, note)| (*first, *note))
+    }
+}
+
+impl<D: Directory> Store<D> {
+    /// The first step of a recovery, which is enough for a caller that will replace the history without reading it.
+    pub fn open(&mut self) -> Result<(), Error> {
         // A process that was killed may have left changes that only the page cache holds.
         self.snapshots.sync().at(&self.snapshots, "")?;
         self.logs.sync().at(&self.logs, "")?;
         names::remove_all(&self.snapshots, names::DRAFT)?;
-        let recovering = names::read(&self.snapshots, names::RECOVERING)?.is_some();
-        let (last, state) = self.read_state(new_image, replay)?.unzip();
-        // History is stored before its epoch. Holding one of an epoch's transactions means holding all it inherited.
-        let current_epoch = self.epoch_at_least(names::CURRENT_EPOCH, last.unwrap_or_default().epoch())?;
-        let accepted_epoch = self.epoch_at_least(names::ACCEPTED_EPOCH, current_epoch)?;
-        // Epochs without a history are what is left of one.
-        let recovering = recovering || (state.is_none() && accepted_epoch > Epoch(0));
-        Ok(Recovered { state, recovering, accepted_epoch, current_epoch })
-    }
-
-    /// The text of the last [`crate::Op::Membership`].
-    pub fn membership(&self) -> Result<Option<String>, Error> {
-        Ok(names::read(&self.snapshots, names::MEMBERSHIP)?.map(|bytes| String::from_utf8_lossy(&bytes).into()))
-    }
-
-    /// Renames a damaged history out of the way, in place of any earlier one, and marks the server as recovering.
-    pub fn set_aside(&self) -> Result<(), Error> {
-        if names::read(&self.snapshots, names::RECOVERING)?.is_none() {
-            names::remove_all(&self.snapshots, names::DAMAGED)?;
-            names::remove_all(&self.logs, names::DAMAGED)?;
-        }
-        self.replace(names::RECOVERING, "")?;
-        let set_aside = |directory: &D, name: &str| {
-            directory
-                .rename(name, &format!("{}{name}", names::DAMAGED))
-                .and_then(|()| directory.sync())
-                .at(directory, name)
-        };
-        for first in names::logs(&self.logs)? {
-            set_aside(&self.logs, &names::log(first))?;
-            names::remove(&self.logs, &names::synced_length(first))?;
-        }
-        for (_, name) in names::snapshots(&self.snapshots)? {
-            set_aside(&self.snapshots, &name)?;
-        }
-        for name in [names::ACCEPTED_EPOCH, names::CURRENT_EPOCH] {
-            if let Err(Error::Damaged { .. }) = self.epoch_at_least(name, Epoch(0)) {
-                set_aside(&self.snapshots, name)?;
-            }
+        self.ledger = Ledger::read(&self.snapshots)?;
+        if !self.ledger.setting_aside.is_empty() {
+            self.finish_setting_aside()?;
         }
         Ok(())
     }
 
+    pub fn recover<I: Unframed>(&mut self, new_image: impl Fn(Zxid) -> I) -> Result<Recovered<I>, Error> {
+        self.recover_with(new_image, &Replay { held_bytes: usize::MAX, apply: |_, _| () })
+    }
+
+    pub fn recover_with<I: Unframed>(
+        &mut self,
+        new_image: impl Fn(Zxid) -> I,
+        replay: &Replay<I>,
+    ) -> Result<Recovered<I>, Error> {
+        self.open()?;
+        self.ledger.recovering |= names::read(&self.snapshots, names::RECOVERING)?.is_some();
+        let logs = Logs::list(&self.logs)?;
+        let committed = logs.notes.values().map(|note| note.committed).fold(self.ledger.committed, Zxid::max);
+        let (last, state) = self.read_state(&logs, committed, new_image, replay)?.unzip();
+        let epochs = self.recover_epochs(last.unwrap_or_default().epoch())?;
+        // Epochs without a history are what is left of one.
+        let has_lost_all = state.is_none() && (epochs.accepted > Epoch(0) || self.ledger.reaches > Zxid::ZERO);
+        self.ledger.recovering |= has_lost_all;
+        self.last = last;
+        let last = last.unwrap_or_default();
+        let committed = committed.min(last);
+        self.edit_ledger(|ledger| (ledger.reaches, ledger.committed) = (last, committed))?;
+        logs.orphans().try_for_each(|(first, _)| log::remove(&self.logs, first))?;
+        Ok(Recovered { state, recovering: self.ledger.recovering, epochs, committed })
+    }
+
+    /// The bytes of the last [`crate::Op::Affiliation`], as recovery found them, or none.
+    pub fn affiliation(&self) -> &[u8] {
+        &self.ledger.affiliation
+    }
+
+    /// The membership in a directory that has not yet had an [`crate::Op::Affiliation`], which takes its place.
+    pub fn bare_membership(&self) -> Result<Option<String>, Error> {
+        Ok(names::read(&self.snapshots, names::MEMBERSHIP)?.map(|bytes| String::from_utf8_lossy(&bytes).into()))
+    }
+
+    /// Returns the history's last zxid too.
     fn read_state<I: Unframed>(
         &self,
+        logs: &Logs,
+        committed: Zxid,
         new_image: impl Fn(Zxid) -> I,
         replay: &Replay<I>,
     ) -> Result<Option<(Zxid, State<I>)>, Error> {
-        let logs = names::logs(&self.logs)?;
         let mut skipped: Vec<(Zxid, Error)> = Vec::new();
         for (zxid, name) in names::snapshots(&self.snapshots)?.into_iter().rev() {
             let mut image = new_image(zxid);
@@ -105,10 +133,6 @@ impl<D: Directory> Store<D> {
                 Err(damage @ Error::Damaged { .. }) => skipped.push((zxid, damage)),
                 Err(error) => return Err(error),
                 Ok(()) => {
-                    let mut committed = Zxid::ZERO;
-                    for first in &logs[first_needed(&logs, zxid)..] {
-                        committed = committed.max(log::read_note(&self.logs, *first)?.unwrap_or_default().committed);
-                    }
                     let (mut log, mut bytes) = (VecDeque::new(), 0);
                     let mut cover = |zxid| {
                         for (_, damage) in skipped.extract_if(.., |(skipped, _)| *skipped == zxid) {
@@ -116,7 +140,7 @@ impl<D: Directory> Store<D> {
                         }
                     };
                     cover(zxid);
-                    let last = self.read_log(&logs, zxid, |record| {
+                    let read = self.read_logs(logs, zxid, |record| {
                         cover(record.zxid);
                         bytes += record.bytes.len();
                         log.push_back(record);
@@ -126,15 +150,19 @@ impl<D: Directory> Store<D> {
                             bytes -= oldest.bytes.len();
                             (replay.apply)(&mut image, &oldest);
                         }
-                    })?;
-                    return match skipped.into_iter().next() {
-                        Some((_, damage)) => Err(damage),
-                        None => Ok(Some((last, State { image, log }))),
+                    });
+                    // A snapshot that the log does not lead up to is the cause of whatever else is amiss.
+                    let (last, ends) = match (read, skipped.into_iter().next()) {
+                        (Ok(_) | Err(Error::Damaged { .. }), Some((_, damage))) => return Err(damage),
+                        (read, _) => read?,
                     };
+                    self.check_nothing_is_missing(logs, zxid, last, committed)?;
+                    self.close_logs(logs, &ends)?;
+                    return Ok(Some((last, State { image, log })));
                 }
             }
         }
-        match (skipped.into_iter().next(), logs.first()) {
+        match (skipped.into_iter().next(), logs.firsts.first()) {
             (Some((_, damage)), _) => Err(damage),
             (None, Some(first)) => {
                 Err(Error::damaged(&self.logs, &names::log(*first), 0, "no snapshot precedes this log"))
@@ -143,39 +171,73 @@ impl<D: Directory> Store<D> {
         }
     }
 
-    /// Returns the history's last zxid.
-    fn read_log(&self, logs: &[Zxid], snapshot: Zxid, mut take: impl FnMut(Record)) -> Result<Zxid, Error> {
-        let mut last = snapshot;
-        for &first in &logs[first_needed(logs, snapshot)..] {
-            let length = log::scan(&self.logs, first, |record, offset| {
+    /// Returns the history's last zxid, and where each log that was read ends. Changes no file.
+    fn read_logs(
+        &self,
+        logs: &Logs,
+        snapshot: Zxid,
+        mut take: impl FnMut(Record),
+    ) -> Result<(Zxid, BTreeMap<Zxid, End>), Error> {
+        let (mut last, mut ends) = (snapshot, BTreeMap::new());
+        for &first in &logs.firsts[first_needed(&logs.firsts, snapshot)..] {
+            let damaged = |offset, cause: String| Error::damaged(&self.logs, &names::log(first), offset, cause);
+            let (note, before) = (logs.notes.get(&first).copied(), last);
+            let end = log::scan(&self.logs, first, note, |record, offset| {
                 if record.zxid.follows(last) {
                     last = record.zxid;
                     take(record);
                 } else if record.zxid > last {
-                    return Err(Error::damaged(
-                        &self.logs,
-                        &names::log(first),
-                        offset,
-                        format!("{} follows {last}", record.zxid),
-                    ));
+                    return Err(damaged(offset, format!("{} follows {last}", record.zxid)));
                 }
                 Ok(true)
             })?;
-            if logs.last() == Some(&first) {
-                log::cut(&self.logs, first, length)?;
+            let note = note.unwrap_or_default();
+            if let Some(previous) = note.previous
+                && first > snapshot
+                && previous.max(snapshot) != before
+            {
+                return Err(damaged(
+                    0,
+                    format!("it continues from {previous}, and the files before it end at {before}"),
+                ));
             }
+            let is_cut_short = end.length < note.length && !logs.has_apache_written_since();
+            if is_cut_short || (note.is_final && end.length > note.length) {
+                return Err(damaged(end.length, format!("it was {} bytes long", note.length)));
+            }
+            ends.insert(first, end);
         }
-        Ok(last)
+        Ok((last, ends))
     }
 
-    fn epoch_at_least(&self, name: &str, floor: Epoch) -> Result<Epoch, Error> {
-        let stored =
-            names::read(&self.snapshots, name)?.map(|bytes| String::from_utf8_lossy(&bytes).trim().parse().map(Epoch));
-        let stored =
-            stored.transpose().map_err(|cause| Error::damaged(&self.snapshots, name, 0, cause))?.unwrap_or_default();
-        if stored < floor {
-            self.replace(name, &floor.to_string())?;
+    fn check_nothing_is_missing(&self, logs: &Logs, snapshot: Zxid, last: Zxid, committed: Zxid) -> Result<(), Error> {
+        let mut reached = committed;
+        if !logs.has_apache_written_since() {
+            let mut lost = logs.orphans().filter(|(first, note)| note.length > 0 && note.last.max(*first) > snapshot);
+            if let Some((first, _)) = lost.next() {
+                return Err(Error::damaged(&self.logs, &names::log(first), 0, "the file is gone"));
+            }
+            reached = reached.max(self.ledger.reaches);
         }
-        Ok(stored.max(floor))
+        if last < reached {
+            let cause = format!("the history ends at {last} and once reached {reached}, so a log or snapshot is gone");
+            return Err(Error::damaged(&self.logs, "", 0, cause));
+        }
+        Ok(())
+    }
+
+    /// Makes the newest log durable as it was read, and brings the side files of those that Apache cut up to date.
+    fn close_logs(&self, logs: &Logs, ends: &BTreeMap<Zxid, End>) -> Result<(), Error> {
+        for (&first, &end) in ends {
+            let noted_length = logs.notes.get(&first).map_or(0, |note| note.length);
+            let is_newest = logs.firsts.last() == Some(&first);
+            if is_newest {
+                log::write_again(&self.logs, first, noted_length..end.length)?;
+            }
+            if is_newest || end.length < noted_length {
+                log::cut(&self.logs, first, end)?;
+            }
+        }
+        Ok(())
     }
 }

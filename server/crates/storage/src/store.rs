@@ -4,7 +4,9 @@ use zabra_wire::txn::Record;
 use zabra_wire::{Epoch, Zxid};
 
 use crate::error::At;
-use crate::{Directory, Error, File, Snapshot, log, names};
+use crate::ledger::Ledger;
+use crate::side_file::Note;
+use crate::{Aside, Directory, Error, File, Snapshot, log, names};
 
 pub enum Op {
     Append(Record),
@@ -21,23 +23,32 @@ pub enum Op {
     Install(Snapshot),
     AcceptedEpoch(Epoch),
     CurrentEpoch(Epoch),
-    Membership(String),
+    /// Keep these bytes, which say what ensemble the server belongs to, under the ledger's checksum.
+    Affiliation(Vec<u8>),
     Recovering(bool),
+    /// Rename the whole history out of the way, and mark the server as recovering.
+    SetAside(Aside),
+    /// Make this snapshot the whole history, and set the old one aside. A crash leaves one or the other.
+    Replace(Snapshot),
 }
 
-/// After any error the store must be dropped: what a failed sync has kept is unknown.
+/// Call [`Store::recover`] first. After any error the store must be dropped: what a failed sync has kept is unknown.
 pub struct Store<D: Directory> {
     pub(crate) snapshots: D,
     pub(crate) logs: D,
     /// How many snapshots to keep, with the logs that follow them. `None` keeps all.
     retain: Option<usize>,
     writer: Option<log::Writer<D::File>>,
+    /// As it is on disk.
+    pub(crate) ledger: Ledger,
+    /// The end of the history, where that is known.
+    pub(crate) last: Option<Zxid>,
 }
 
 impl<D: Directory> Store<D> {
     /// The two directories may be the same.
     pub fn new(snapshots: D, logs: D, retain: Option<usize>) -> Self {
-        Self { snapshots, logs, retain, writer: None }
+        Self { snapshots, logs, retain, writer: None, ledger: Ledger::default(), last: None }
     }
 
     pub fn perform(&mut self, op: Op) -> Result<(), Error> {
@@ -46,23 +57,35 @@ impl<D: Directory> Store<D> {
         }
         match op {
             Op::Append(record) => self.append(&record),
-            Op::Committed(zxid) => {
-                self.writer.iter_mut().for_each(|writer| writer.committed = zxid);
-                Ok(())
-            }
+            Op::Committed(zxid) => self.note_committed(zxid),
             Op::Truncate(after) => self.truncate(after),
             Op::Roll => self.close_log(),
-            Op::Publish(zxid) => {
-                self.put_in_place(&names::snapshot_draft(zxid), &names::snapshot(zxid))?;
-                self.retain.map_or(Ok(()), |count| self.purge(count))
-            }
+            Op::Publish(zxid) => self.publish(zxid),
             Op::Discard(zxid) => names::remove(&self.snapshots, &names::snapshot_draft(zxid)),
             Op::Install(snapshot) => self.install(snapshot),
-            Op::AcceptedEpoch(epoch) => self.replace(names::ACCEPTED_EPOCH, &epoch.to_string()),
-            Op::CurrentEpoch(epoch) => self.replace(names::CURRENT_EPOCH, &epoch.to_string()),
-            Op::Membership(text) => self.replace(names::MEMBERSHIP, &text),
-            Op::Recovering(true) => self.replace(names::RECOVERING, ""),
-            Op::Recovering(false) => names::remove(&self.snapshots, names::RECOVERING),
+            Op::AcceptedEpoch(epoch) => {
+                self.ledger.accepted_epoch = epoch;
+                self.replace_with_ledger(names::ACCEPTED_EPOCH, &epoch.to_string())
+            }
+            Op::CurrentEpoch(epoch) => {
+                self.ledger.current_epoch = epoch;
+                self.replace_with_ledger(names::CURRENT_EPOCH, &epoch.to_string())
+            }
+            Op::Affiliation(bytes) => {
+                self.edit_ledger(|ledger| ledger.affiliation = bytes)?;
+                names::remove(&self.snapshots, names::MEMBERSHIP)
+            }
+            // Either file is enough to keep the server from voting, so that losing one does no harm.
+            Op::Recovering(true) => {
+                self.ledger.recovering = true;
+                self.replace_with_ledger(names::RECOVERING, "")
+            }
+            Op::Recovering(false) => {
+                self.edit_ledger(|ledger| ledger.recovering = false)?;
+                names::remove(&self.snapshots, names::RECOVERING)
+            }
+            Op::SetAside(why) => self.set_aside(why),
+            Op::Replace(snapshot) => self.replace_history(snapshot),
         }
     }
 
@@ -72,42 +95,76 @@ impl<D: Directory> Store<D> {
 
     /// Makes every append so far durable, with one sync.
     pub fn flush(&mut self) -> Result<(), Error> {
-        match self.writer.as_mut().filter(|writer| writer.has_unflushed()) {
-            Some(writer) => writer.flush(&self.logs),
-            None => Ok(()),
-        }
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        writer.flush(&self.logs)?;
+        // Before a new log's first acknowledgement, so that losing the log with its side file does not go unnoticed.
+        let first = writer.first;
+        if self.ledger.reaches < first { self.edit_ledger(|ledger| ledger.reaches = first) } else { Ok(()) }
     }
 
     fn append(&mut self, record: &Record) -> Result<(), Error> {
         let writer = match &mut self.writer {
             Some(writer) => writer,
-            none => none.insert(log::Writer::create(&self.logs, record.zxid)?),
+            none => none.insert(log::Writer::create(&self.logs, record.zxid, self.last)?),
         };
         writer.append(record);
+        self.last = Some(record.zxid);
         Ok(())
     }
 
-    fn close_log(&mut self) -> Result<(), Error> {
+    fn note_committed(&mut self, zxid: Zxid) -> Result<(), Error> {
+        match &mut self.writer {
+            Some(writer) => writer.note_committed(zxid),
+            None if zxid > self.ledger.committed => self.edit_ledger(|ledger| ledger.committed = zxid)?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn close_log(&mut self) -> Result<(), Error> {
         self.writer.take().map_or(Ok(()), |writer| writer.close(&self.logs))
     }
 
     /// Newest first, so that a crash leaves no hole.
     fn truncate(&mut self, after: Zxid) -> Result<(), Error> {
         self.close_log()?;
+        self.claim_no_more_than(after)?;
+        self.last = None;
         for first in names::logs(&self.logs)?.into_iter().rev() {
             if first <= after {
-                let length = log::scan(&self.logs, first, |record, _| Ok(record.zxid <= after))?;
-                return log::cut(&self.logs, first, length);
+                let note = Note::read(&self.logs, first)?;
+                let end = log::scan(&self.logs, first, note, |record, _| Ok(record.zxid <= after))?;
+                self.last = (end.last == after).then_some(after);
+                return log::cut(&self.logs, first, end);
             }
             log::remove(&self.logs, first)?;
         }
         Ok(())
     }
 
+    /// Comes before the history is cut back on purpose, which would otherwise look like a loss.
+    fn claim_no_more_than(&mut self, zxid: Zxid) -> Result<(), Error> {
+        self.edit_ledger(|ledger| {
+            ledger.reaches = ledger.reaches.min(zxid);
+            ledger.committed = ledger.committed.min(zxid);
+        })
+    }
+
+    /// A server takes snapshots only of what is committed.
+    fn publish(&mut self, zxid: Zxid) -> Result<(), Error> {
+        self.put_in_place(&names::snapshot_draft(zxid), &names::snapshot(zxid))?;
+        self.edit_ledger(|ledger| {
+            ledger.reaches = ledger.reaches.max(zxid);
+            ledger.committed = ledger.committed.max(zxid);
+        })?;
+        self.retain.map_or(Ok(()), |count| self.purge(count))
+    }
+
     /// Until the last step, a crash leaves the old history or a later part of it on top of the snapshot.
     /// That is sound, because a history that goes past the snapshot's zxid passes through it.
     fn install(&mut self, snapshot: Snapshot) -> Result<(), Error> {
         let (zxid, name) = (snapshot.zxid, names::snapshot(snapshot.zxid));
+        self.claim_no_more_than(zxid)?;
         snapshot.write(&self.snapshots, names::DRAFT)?;
         self.put_in_place(names::DRAFT, &name)?;
         for (other, other_name) in names::snapshots(&self.snapshots)?.into_iter().rev() {
@@ -116,7 +173,21 @@ impl<D: Directory> Store<D> {
                 names::remove(&self.snapshots, &other_name)?;
             }
         }
-        self.truncate(if self.retain.is_some() { Zxid::ZERO } else { zxid })
+        let committed = self.ledger.committed;
+        self.truncate(if self.retain.is_some() { Zxid::ZERO } else { zxid })?;
+        self.last = Some(zxid);
+        self.edit_ledger(|ledger| (ledger.reaches, ledger.committed) = (zxid, committed))
+    }
+
+    /// The snapshot is later than all in the old history, so recovery takes it as soon as it is in place.
+    fn replace_history(&mut self, snapshot: Snapshot) -> Result<(), Error> {
+        let zxid = snapshot.zxid;
+        self.close_log()?;
+        snapshot.write(&self.snapshots, names::DRAFT)?;
+        self.put_in_place(names::DRAFT, &names::snapshot(zxid))?;
+        self.rename_history(&self.unused_prefix(Aside::Replaced)?, Some(zxid))?;
+        self.last = Some(zxid);
+        self.edit_ledger(|ledger| (ledger.reaches, ledger.committed) = (zxid, zxid))
     }
 
     fn purge(&self, retain: usize) -> Result<(), Error> {
@@ -128,10 +199,27 @@ impl<D: Directory> Store<D> {
         logs[..needed_from].iter().try_for_each(|first| log::remove(&self.logs, *first))
     }
 
-    pub(crate) fn replace(&self, name: &str, text: &str) -> Result<(), Error> {
-        let mut draft = self.snapshots.create(names::DRAFT).at(&self.snapshots, names::DRAFT)?;
-        draft.write_at(0, text.as_bytes()).and_then(|()| draft.sync()).at(&self.snapshots, names::DRAFT)?;
-        self.put_in_place(names::DRAFT, name)
+    /// Writes the ledger if `edit` changes it.
+    pub(crate) fn edit_ledger(&mut self, edit: impl FnOnce(&mut Ledger)) -> Result<(), Error> {
+        let before = self.ledger.clone();
+        edit(&mut self.ledger);
+        if self.ledger == before { Ok(()) } else { self.replace(&[(names::LEDGER, &self.ledger.to_bytes())]) }
+    }
+
+    /// The ledger goes first, since a file that is behind it is simply mended.
+    fn replace_with_ledger(&self, name: &str, text: &str) -> Result<(), Error> {
+        self.replace(&[(names::LEDGER, &self.ledger.to_bytes()), (name, text.as_bytes())])
+    }
+
+    /// Replaces small files, each whole or not at all.
+    pub(crate) fn replace(&self, files: &[(&str, &[u8])]) -> Result<(), Error> {
+        let directory = &self.snapshots;
+        for (name, bytes) in files {
+            let mut draft = directory.create(names::DRAFT).at(directory, names::DRAFT)?;
+            draft.write_at(0, bytes).and_then(|()| draft.sync()).at(directory, names::DRAFT)?;
+            directory.rename(names::DRAFT, name).at(directory, name)?;
+        }
+        directory.sync().at(directory, "")
     }
 
     fn put_in_place(&self, draft: &str, name: &str) -> Result<(), Error> {

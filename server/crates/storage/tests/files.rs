@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 
 use tempfile::TempDir;
-use zabra_storage::{Error, Op, OsDirectory, Recovered, Snapshot, Store};
+use zabra_storage::{Aside, Epochs, Error, Op, OsDirectory, Recovered, Snapshot, Store};
 use zabra_wire::txn::{Header, Record};
 use zabra_wire::{DecodeError, Epoch, Fed, Put, SessionId, Unframed, Zxid};
 
@@ -66,7 +66,27 @@ impl Disk {
     }
 
     fn recover(&self) -> Result<Recovered<Image>, Error> {
-        self.1.recover(Image)
+        let directory = OsDirectory(self.0.path().into());
+        Store::new(directory.clone(), directory, None).recover(Image)
+    }
+
+    fn restart(&mut self) {
+        let directory = OsDirectory(self.0.path().into());
+        self.1 = Store::new(directory.clone(), directory, Some(2));
+        self.1.recover(Image).unwrap();
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.0.path().join(name)).unwrap()
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(name), bytes).unwrap();
+    }
+
+    fn epochs(&self) -> (u32, u32, bool) {
+        let Epochs { accepted, current, are_confirmed } = self.recover().unwrap().epochs;
+        (accepted.0, current.0, are_confirmed)
     }
 
     fn history(&self) -> (u64, Vec<u64>) {
@@ -160,8 +180,7 @@ fn truncation_reaches_across_files() {
     disk.perform(Op::Truncate(Zxid(2)));
     disk.append([1 << 32 | 1]);
     assert_eq!(disk.history(), (0, vec![1, 2, 1 << 32 | 1]));
-    let recovered = disk.recover().unwrap();
-    assert_eq!((recovered.accepted_epoch, recovered.current_epoch), (Epoch(1), Epoch(1)));
+    assert_eq!(disk.epochs(), (1, 1, false));
 }
 
 #[test]
@@ -190,11 +209,15 @@ fn an_installed_snapshot_replaces_even_a_later_history() {
 fn damaged_files_are_kept_and_the_server_is_marked_as_recovering() {
     let mut disk = Disk::with_log(3);
     disk.perform(Op::AcceptedEpoch(Epoch(7)));
-    disk.1.set_aside().unwrap();
+    disk.perform(Op::SetAside(Aside::Damaged));
     let recovered = disk.recover().unwrap();
     assert!(recovered.recovering && recovered.state.is_none());
-    assert_eq!(recovered.accepted_epoch, Epoch(7));
+    assert_eq!(recovered.epochs.accepted, Epoch(7));
     assert_eq!(disk.files("damaged."), ["damaged.log.1", "damaged.snapshot.0"]);
+
+    disk.perform(Op::Install(snapshot(5)));
+    disk.perform(Op::SetAside(Aside::Damaged));
+    assert_eq!(disk.files("damaged."), ["damaged.2.snapshot.5", "damaged.log.1", "damaged.snapshot.0"]);
 }
 
 #[test]
@@ -219,4 +242,123 @@ fn an_earlier_snapshot_does_not_stand_in_for_one_that_no_log_leads_up_to() {
     disk.append([(2 << 32) + 1]);
     disk.edit("snapshot.200000000", |bytes| bytes.truncate(20));
     assert_eq!(disk.damage().0, "snapshot.200000000");
+}
+
+const EPOCH: u64 = 1 << 32;
+
+/// Three logs of two records, each in an epoch of its own, so that the zxids show no gap when one is missing.
+fn three_logs() -> Disk {
+    let mut disk = Disk::with_log(2);
+    for epoch in [EPOCH, 2 * EPOCH] {
+        disk.perform(Op::Roll);
+        disk.append([epoch + 1, epoch + 2]);
+    }
+    disk
+}
+
+#[test]
+fn the_loss_of_any_log_is_damage_with_or_without_its_side_file() {
+    for number in ["1", "100000001", "200000001"] {
+        let disk = three_logs();
+        disk.remove(&format!("log.{number}"));
+        disk.damage();
+        disk.remove(&format!("zabra.synced.{number}"));
+        disk.damage();
+    }
+}
+
+#[test]
+fn any_log_that_is_cut_between_two_records_is_damage() {
+    for name in ["log.1", "log.100000001", "log.200000001"] {
+        let disk = three_logs();
+        disk.edit(name, |bytes| bytes.truncate(LOG_HEADER + RECORD));
+        assert_eq!(disk.damage(), (name.into(), LOG_HEADER + RECORD));
+    }
+}
+
+#[test]
+fn a_log_put_back_from_before_a_truncation_is_damage() {
+    let mut disk = Disk::with_log(3);
+    let before = disk.read("log.1");
+    disk.perform(Op::Truncate(Zxid(2)));
+    disk.write("log.1", before);
+    assert_eq!(disk.damage().0, "log.1");
+}
+
+#[test]
+fn a_lost_snapshot_that_no_log_covers_is_damage() {
+    let mut disk = Disk::with_log(3);
+    let first = disk.read("snapshot.0");
+    disk.perform(Op::Install(snapshot(9)));
+    disk.remove("snapshot.9");
+    disk.write("snapshot.0", first);
+    disk.damage();
+}
+
+#[test]
+fn apache_may_cut_and_remove_our_logs() {
+    let mut disk = three_logs();
+    disk.perform(Op::Committed(Zxid(EPOCH + 1)));
+    disk.append([]);
+    let mut apaches = Disk::with_log(0);
+    apaches.append([3 * EPOCH + 1]);
+    disk.remove("log.200000001");
+    disk.edit("log.100000001", |bytes| bytes.truncate(LOG_HEADER + RECORD));
+    disk.write("log.300000001", apaches.read("log.300000001"));
+    for _ in 0..2 {
+        assert_eq!(disk.history(), (0, vec![1, 2, EPOCH + 1, 3 * EPOCH + 1]));
+    }
+}
+
+#[test]
+fn a_commit_is_remembered_without_a_later_write() {
+    let mut disk = Disk::with_log(3);
+    disk.perform(Op::Committed(Zxid(2)));
+    disk.append([]);
+    assert_eq!(disk.recover().unwrap().committed, Zxid(2));
+    disk.restart();
+    disk.perform(Op::Committed(Zxid(3)));
+    assert_eq!(disk.recover().unwrap().committed, Zxid(3));
+}
+
+#[test]
+fn an_epoch_file_that_is_behind_is_mended_and_one_that_is_ahead_is_unconfirmed() {
+    let in_epoch_five = || {
+        let mut disk = Disk::with_log(1);
+        disk.perform(Op::AcceptedEpoch(Epoch(5)));
+        disk.perform(Op::CurrentEpoch(Epoch(5)));
+        disk
+    };
+    for name in ["acceptedEpoch", "currentEpoch"] {
+        let disk = in_epoch_five();
+        for harm in ["4", "", "u"] {
+            disk.write(name, harm);
+            assert_eq!((disk.epochs(), disk.read(name)), ((5, 5, true), b"5".into()));
+        }
+        disk.remove(name);
+        assert_eq!(disk.epochs(), (5, 5, true));
+        disk.write(name, "7");
+        assert!(matches!(disk.epochs(), (7, _, false)));
+    }
+    let disk = in_epoch_five();
+    disk.edit("zabra.ledger", |bytes| bytes[7] ^= 2);
+    assert_eq!(disk.epochs(), (5, 5, false));
+}
+
+#[test]
+fn a_recovering_server_stays_so_when_one_of_its_two_marks_is_lost() {
+    for name in ["zabra.recovering", "zabra.ledger"] {
+        let mut disk = Disk::with_log(1);
+        disk.perform(Op::Recovering(true));
+        disk.remove(name);
+        assert!(disk.recover().unwrap().recovering, "{name}");
+    }
+}
+
+#[test]
+fn a_replaced_history_is_set_aside() {
+    let mut disk = Disk::with_log(3);
+    disk.perform(Op::Replace(snapshot(EPOCH + 1)));
+    assert_eq!(disk.history(), (EPOCH + 1, vec![]));
+    assert_eq!(disk.files("replaced."), ["replaced.log.1", "replaced.snapshot.0"]);
 }

@@ -23,6 +23,7 @@ impl Tree {
     /// Reports each change in order, and replaces `stats` by the Stat after each create, setData and setACL.
     pub fn apply(&mut self, txn: &Txn<'_>, stats: &mut Vec<Stat>, report: impl FnMut(Change<'_>)) {
         stats.clear();
+        self.lineage.note(self.zxid, &txn.header);
         self.zxid = txn.header.zxid;
         Applier { tree: self, header: &txn.header, stats, report }.apply(&txn.body);
     }

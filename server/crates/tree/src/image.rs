@@ -2,7 +2,8 @@
 //!
 //! Sessions, then the table of ACLs, then the nodes with parents first, then the path "/".
 //!
-//! The hashes of secret passwords ride in the table as ACLs that no node has, which Apache reads and drops.
+//! The hashes of secret passwords and the lineage ride in the table as ACLs that no node has, which Apache reads and
+//! drops.
 
 use foldhash::HashMap;
 use zabra_wire::txn::PasswordHash;
@@ -16,6 +17,8 @@ const OPEN_ACL_ID: i64 = -1;
 const END: &str = "/";
 /// The id is a session's id and hash in hexadecimal, or empty to say only that there have been such sessions.
 const PASSWORD_SCHEME: &str = "zabra-session";
+/// The id is the start of one epoch, in hexadecimal.
+const EPOCH_SCHEME: &str = "zabra-epoch";
 const CHUNK: usize = 256 << 10;
 
 /// Yields a tree's image in chunks, while the original goes on changing.
@@ -40,13 +43,17 @@ impl ImageWriter {
         }
         self.acls = tree.acls.iter().cloned().collect();
         let hashes = tree.password_hashes.iter().map(|(session, hash)| hex::encode(Vec::new().put(session).put(hash)));
-        let riders: Vec<_> = hashes.chain(tree.has_had_secret_passwords.then(String::new)).collect();
+        let passwords = hashes.chain(tree.has_had_secret_passwords.then(String::new));
+        let epochs = tree.lineage.starts().iter().map(|start| hex::encode(Vec::new().put(start)));
+        let riders: Vec<_> = (passwords.map(|id| Identity::new(PASSWORD_SCHEME, id)))
+            .chain(epochs.map(|id| Identity::new(EPOCH_SCHEME, id)))
+            .collect();
         out.put((self.acls.len() + riders.len()) as i32);
         for (id, acl) in (1_i64..).zip(&self.acls) {
             out.put(id).put(acl.entries());
         }
-        for (id, rider) in (self.acls.len() as i64 + 1..).zip(riders) {
-            out.put(id).put(&[AclEntry { perms: Perms(0), identity: Identity::new(PASSWORD_SCHEME, rider) }][..]);
+        for (id, identity) in (self.acls.len() as i64 + 1..).zip(riders) {
+            out.put(id).put(&[AclEntry { perms: Perms(0), identity }][..]);
         }
         put_node("", &tree.root, &self.acls, out);
         self.nodes = Some(Descendants::of("", &tree.root));
@@ -168,6 +175,9 @@ fn read_rider(entry: &AclEntry, tree: &mut Tree) -> Result<(), DecodeError> {
         let bytes = hex::decode(&*entry.identity.id).map_err(|_| DecodeError::Invalid("password hash"))?;
         let mut input = Reader::new(&bytes);
         tree.password_hashes.extend(input.get::<SessionId>().ok().zip(input.get::<PasswordHash>().ok()));
+    } else if entry.identity.scheme == EPOCH_SCHEME {
+        let bytes = hex::decode(&*entry.identity.id).map_err(|_| DecodeError::Invalid("lineage"))?;
+        tree.lineage.insert(Reader::new(&bytes).get().map_err(|_| DecodeError::Invalid("lineage"))?);
     }
     Ok(())
 }

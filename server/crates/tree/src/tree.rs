@@ -5,7 +5,7 @@ use std::ops::Bound;
 use imbl::{OrdMap, OrdSet};
 use smol_str::SmolStr;
 use zabra_wire::txn::{Lifetime, PasswordHash};
-use zabra_wire::{AclEntry, Identity, Perms, SessionId, Stat, Zxid};
+use zabra_wire::{AclEntry, Identity, Lineage, Perms, SessionId, Stat, Zxid};
 
 use crate::acl::AclTable;
 use crate::node::{Meta, Node};
@@ -16,6 +16,7 @@ use crate::{Acl, path, quota};
 #[derive(Clone, Debug)]
 pub struct Tree {
     pub(crate) zxid: Zxid,
+    pub(crate) lineage: Lineage,
     pub(crate) root: Node,
     /// Each open session's timeout in milliseconds.
     pub(crate) sessions: OrdMap<SessionId, i32>,
@@ -49,6 +50,7 @@ impl Tree {
         root.fields_mut().acl = acls.acquire(root.acl.clone());
         Self {
             zxid,
+            lineage: Lineage::default(),
             digest: root.digest.into(),
             data_size: 1 + root.data_length(),
             root,
@@ -65,6 +67,11 @@ impl Tree {
     /// The last transaction applied.
     pub fn zxid(&self) -> Zxid {
         self.zxid
+    }
+
+    /// Of the history that led to this tree.
+    pub fn lineage(&self) -> &Lineage {
+        &self.lineage
     }
 
     /// Apache's digest: the sum of a CRC of each node.

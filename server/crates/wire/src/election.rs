@@ -1,6 +1,6 @@
 //! The election port: one opening from the caller, then notifications both ways.
 
-use crate::{Decode, DecodeError, Dialect, Encode, Put, Reader, ServerId, put_frame};
+use crate::{Decode, DecodeError, Dialect, Encode, Provenance, Put, Reader, ServerId, put_frame};
 
 /// Apache's limit on a notification.
 pub const MAX_NOTIFICATION: usize = 512 * 1024;
@@ -14,6 +14,11 @@ pub struct Opening {
     pub caller: ServerId,
     /// The caller's election `host:port`.
     pub address: String,
+}
+
+impl Opening {
+    /// The id under which a Zabra server asks who answers at an address. Apache gives the one above it to observers.
+    pub const CALLBACK: ServerId = ServerId(i64::MAX as u64 - 1);
 }
 
 impl Encode for Opening {
@@ -61,6 +66,8 @@ pub struct Notification {
     pub dialect: Dialect,
     /// Ours only: the membership that the sender has logged and does not know to be committed, or nothing.
     pub pending_config: String,
+    /// Ours only.
+    pub provenance: Option<Provenance>,
 }
 
 /// With its frame.
@@ -71,6 +78,9 @@ impl Encode for Notification {
             out.put(NOTIFICATION_VERSION).put(&*self.config).put(self.dialect);
             if self.dialect == Dialect::Zabra {
                 out.put(&*self.pending_config);
+                if let Some(provenance) = &self.provenance {
+                    out.put(provenance);
+                }
             }
         });
     }
@@ -100,8 +110,19 @@ impl Notification {
             _ => "",
         };
         let dialect = body.get()?;
-        let pending_config = if dialect == Dialect::Zabra { body.get()? } else { "" };
+        let (pending_config, provenance) = match dialect {
+            Dialect::Zabra => (body.get()?, body.get_if_present()?),
+            Dialect::Apache => ("", None),
+        };
         let vote = Vote { epoch, zxid, leader };
-        Ok(Self { state, vote, round, config: config.into(), dialect, pending_config: pending_config.into() })
+        Ok(Self {
+            state,
+            vote,
+            round,
+            config: config.into(),
+            dialect,
+            pending_config: pending_config.into(),
+            provenance,
+        })
     }
 }

@@ -59,6 +59,11 @@ impl<'a> Reader<'a> {
         self.rest.split_off(..length).ok_or(DecodeError::Truncated)
     }
 
+    /// A value at the end of a message, which a sender that does not know of it leaves out.
+    pub fn get_if_present<T: Decode<'a>>(&mut self) -> Result<Option<T>, DecodeError> {
+        if self.rest.is_empty() { Ok(None) } else { self.get().map(Some) }
+    }
+
     pub fn rest(&self) -> &'a [u8] {
         self.rest
     }

@@ -8,7 +8,8 @@ use bytes::Bytes;
 use crate::slab::Slab;
 use crate::txn::Record;
 use crate::{
-    Decode, DecodeError, Dialect, Encode, Epoch, Identity, OpCode, Put, Reader, ServerId, SessionId, Zxid, put_frame,
+    Decode, DecodeError, Dialect, Encode, Epoch, Fingerprint, Identity, Incarnation, OpCode, Provenance, Put, Reader,
+    ServerId, SessionId, Zxid, put_frame,
 };
 
 /// Follows the tree that follows [`Packet::Snap`].
@@ -25,6 +26,43 @@ pub struct LearnerInfo {
     pub accepted_epoch: Epoch,
     pub config_version: Zxid,
     pub dialect: Dialect,
+    /// Ours only.
+    pub challenge: Option<Challenge>,
+}
+
+/// A learner says which process it is, and asks the leader for [`Evidence`] that their histories are one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Challenge {
+    pub incarnation: Incarnation,
+    pub last: Zxid,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Evidence {
+    pub provenance: Provenance,
+    /// Of the leader's transaction at [`Challenge::last`], if it has that in memory.
+    pub fingerprint: Option<Fingerprint>,
+}
+
+impl Decode<'_> for Challenge {
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(Self { incarnation: Incarnation(input.get()?), last: input.get()? })
+    }
+}
+
+impl Encode for Evidence {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put(&self.provenance);
+        if let Some(fingerprint) = self.fingerprint {
+            out.put(fingerprint.0);
+        }
+    }
+}
+
+impl Decode<'_> for Evidence {
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(Self { provenance: input.get()?, fingerprint: input.get_if_present()?.map(Fingerprint) })
+    }
 }
 
 /// A client's write or sync on its way to the leader.
@@ -50,6 +88,8 @@ pub enum Packet {
     LeaderInfo {
         epoch: Epoch,
         dialect: Dialect,
+        /// Ours only: the answer to a [`Challenge`].
+        evidence: Option<Box<Evidence>>,
     },
     /// No epoch means that the learner had accepted this leader's before, perhaps from another.
     AckEpoch {
@@ -136,10 +176,16 @@ impl Encode for Packet {
                 let kind = if info.observer { kind::OBSERVER_INFO } else { kind::FOLLOWER_INFO };
                 put_with(out, kind, start_of(&info.accepted_epoch), |out| {
                     out.put(info.id).put(PROTOCOL_VERSION).put(info.config_version).put(info.dialect);
+                    if let Some(challenge) = info.challenge {
+                        out.put(challenge.incarnation.0).put(challenge.last);
+                    }
                 });
             }
-            Self::LeaderInfo { epoch, dialect } => put_with(out, kind::LEADER_INFO, start_of(epoch), |out| {
+            Self::LeaderInfo { epoch, dialect, evidence } => put_with(out, kind::LEADER_INFO, start_of(epoch), |out| {
                 out.put(PROTOCOL_VERSION).put(dialect);
+                if let Some(evidence) = evidence {
+                    out.put(&**evidence);
+                }
             }),
             Self::AckEpoch { current_epoch, last } => put_with(out, kind::ACK_EPOCH, *last, |out| {
                 out.put(current_epoch.map_or(NULL, |epoch| epoch.0 as i32));
@@ -235,17 +281,21 @@ impl Packet {
         Ok(match kind {
             kind::FOLLOWER_INFO | kind::OBSERVER_INFO => {
                 let (id, _protocol_version) = (input.get()?, input.get::<i32>()?);
+                let (config_version, dialect) = (input.get()?, input.get()?);
                 Self::LearnerInfo(LearnerInfo {
                     id,
                     observer: kind == kind::OBSERVER_INFO,
                     accepted_epoch: zxid.epoch(),
-                    config_version: input.get()?,
-                    dialect: input.get()?,
+                    config_version,
+                    dialect,
+                    challenge: if dialect == Dialect::Zabra { input.get_if_present()? } else { None },
                 })
             }
             kind::LEADER_INFO => {
                 let _protocol_version: i32 = input.get()?;
-                Self::LeaderInfo { epoch: zxid.epoch(), dialect: input.get()? }
+                let dialect = input.get()?;
+                let evidence = if dialect == Dialect::Zabra { input.get_if_present()? } else { None };
+                Self::LeaderInfo { epoch: zxid.epoch(), dialect, evidence: evidence.map(Box::new) }
             }
             kind::ACK_EPOCH => {
                 Self::AckEpoch { current_epoch: u32::try_from(input.get::<i32>()?).ok().map(Epoch), last: zxid }

@@ -31,6 +31,10 @@ impl Record {
         Ok(Self::new(header.zxid, bytes))
     }
 
+    pub fn header(&self) -> Option<Header> {
+        Reader::new(&self.bytes).get().ok()
+    }
+
     /// The path of the node that it creates, updates or deletes, if that is all that it does.
     pub fn target(&self) -> Option<&[u8]> {
         let input = &mut Reader::new(&self.bytes);

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use zabra_wire::client::{ConnectRequest, Operation, SetWatches};
 use zabra_wire::election::{Notification, Opening, PeerState, Vote};
-use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet, Touch};
+use zabra_wire::quorum::{Challenge, Evidence, Forwarded, LearnerInfo, Packet, Touch};
 use zabra_wire::txn::{Body, Create, Header, Lifetime, Record, Txn};
 use zabra_wire::*;
 
@@ -11,6 +11,13 @@ fn encoded(value: impl Encode) -> Vec<u8> {
     let mut out = Vec::new();
     out.put(value);
     out
+}
+
+fn provenance() -> Provenance {
+    let mut lineage = Lineage::default();
+    lineage.note(Zxid(5), &Header { zxid: Zxid::new(Epoch(1), 1), ..HEADER });
+    let (incarnation, branch) = (Incarnation(1), Branch { id: 2, refounded: Epoch(3) });
+    Provenance { incarnation, branch, epoch: Epoch(4), last: HEADER.zxid, lineage, previous_voters: vec![ServerId(6)] }
 }
 
 #[test]
@@ -23,11 +30,16 @@ fn a_packet_reads_back_and_any_prefix_asks_for_more() {
         accepted_epoch: Epoch(3),
         config_version: Zxid(9),
         dialect: Dialect::Zabra,
+        challenge: Some(Challenge { incarnation: Incarnation(6), last: Zxid(8) }),
     };
+    let evidence = |fingerprint| Some(Box::new(Evidence { provenance: provenance(), fingerprint }));
     for packet in [
         Packet::LearnerInfo(info),
-        Packet::LearnerInfo(LearnerInfo { observer: false, dialect: Dialect::Apache, ..info }),
-        Packet::LeaderInfo { epoch: Epoch(4), dialect: Dialect::Zabra },
+        Packet::LearnerInfo(LearnerInfo { observer: false, dialect: Dialect::Apache, challenge: None, ..info }),
+        Packet::LearnerInfo(LearnerInfo { challenge: None, ..info }),
+        Packet::LeaderInfo { epoch: Epoch(4), dialect: Dialect::Zabra, evidence: None },
+        Packet::LeaderInfo { epoch: Epoch(4), dialect: Dialect::Zabra, evidence: evidence(None) },
+        Packet::LeaderInfo { epoch: Epoch(4), dialect: Dialect::Zabra, evidence: evidence(Some(Fingerprint(3))) },
         Packet::AckEpoch { current_epoch: None, last: Zxid(1) },
         Packet::AckEpoch { current_epoch: Some(Epoch(0)), last: Zxid(1) },
         Packet::NewLeader { epoch: Epoch(4), config: "version=0".into() },
@@ -97,11 +109,17 @@ fn a_notification_has_apaches_layout() {
         config: "c".into(),
         dialect: Dialect::Apache,
         pending_config: String::new(),
+        provenance: None,
     };
     let mut expected = Vec::new();
     expected.put(45_i32).put(2_i32).put(2_i64).put(3_i64).put(9_i64).put(4_i64).put(2_i32).put("c");
     assert_eq!(encoded(&notification), expected);
-    assert_eq!(Reader::new(&expected).get(), Ok(notification));
+    assert_eq!(Reader::new(&expected).get(), Ok(notification.clone()));
+    for provenance in [None, Some(provenance())] {
+        let ours = Notification { dialect: Dialect::Zabra, provenance, ..notification.clone() };
+        assert_eq!(encoded(&ours)[4..expected.len()], expected[4..]);
+        assert_eq!(Reader::new(&encoded(&ours)).get(), Ok(ours));
+    }
 }
 
 proptest! {

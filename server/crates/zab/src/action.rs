@@ -5,7 +5,7 @@ use zabra_wire::quorum::Packet;
 use zabra_wire::txn::Record;
 use zabra_wire::{Dialect, Epoch, ServerId, SessionId, Zxid};
 
-use crate::Address;
+use crate::{Address, Affiliation};
 
 /// One connection to another server. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,7 +49,11 @@ pub enum Write {
     InstallSnapshot,
     AcceptedEpoch(Epoch),
     CurrentEpoch(Epoch),
-    Membership(String),
+    Affiliation(Box<Affiliation>),
+    /// Keep the history's files under other names, empty the tree, and mark the server as one that must not vote.
+    SetAside {
+        is_damaged: bool,
+    },
     /// Whether the server must not vote. Either value turns an empty directory into a data directory.
     Recovering(bool),
     /// Report this to [`crate::Peer::stored`] once all before it is durable.

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use zabra_wire::Zxid;
 use zabra_wire::txn::Record;
+use zabra_wire::{Fingerprint, Lineage, Zxid};
 
 #[derive(Debug)]
 pub(crate) struct History {
@@ -11,6 +11,8 @@ pub(crate) struct History {
     floor: Zxid,
     committed: Zxid,
     records: VecDeque<Record>,
+    /// Of the whole history, up to the last record.
+    lineage: Lineage,
     committed_bytes: usize,
     uncommitted_bytes: usize,
 }
@@ -21,11 +23,12 @@ pub(crate) fn weight(record: &Record) -> usize {
 }
 
 impl History {
-    pub fn starting_at(snapshot: Zxid) -> Self {
+    pub fn starting_at(snapshot: Zxid, lineage: Lineage) -> Self {
         Self {
             floor: snapshot,
             committed: snapshot,
             records: VecDeque::new(),
+            lineage,
             committed_bytes: 0,
             uncommitted_bytes: 0,
         }
@@ -39,6 +42,16 @@ impl History {
         self.committed
     }
 
+    pub fn lineage(&self) -> &Lineage {
+        &self.lineage
+    }
+
+    /// `None` unless that transaction is in memory.
+    pub fn fingerprint_at(&self, zxid: Zxid) -> Option<Fingerprint> {
+        let index = self.records.binary_search_by_key(&zxid, |record| record.zxid).ok()?;
+        self.records[index].header().as_ref().map(Fingerprint::of)
+    }
+
     pub fn uncommitted(&self) -> usize {
         self.records.len() - self.count_through(self.committed)
     }
@@ -49,6 +62,11 @@ impl History {
 
     pub fn push(&mut self, record: Record) {
         debug_assert!(record.zxid.follows(self.last()));
+        if record.zxid.counter() == 1
+            && let Some(header) = record.header()
+        {
+            self.lineage.note(self.last(), &header);
+        }
         self.uncommitted_bytes += weight(&record);
         self.records.push_back(record);
     }
@@ -80,6 +98,7 @@ impl History {
 
     pub fn truncate(&mut self, after: Zxid) {
         assert!(after >= self.committed, "a committed transaction is never taken back");
+        self.lineage.truncate(after);
         while let Some(record) = self.records.pop_back_if(|record| record.zxid > after) {
             self.uncommitted_bytes -= weight(&record);
         }

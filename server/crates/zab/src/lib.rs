@@ -4,21 +4,27 @@
 //! calls [`Peer::poll`] once for each batch of such events, and carries out the [`Action`]s in order.
 
 mod action;
+mod affiliation;
+mod callback;
 mod context;
 mod disk;
 mod election;
 mod follower;
 mod history;
+mod kinship;
 mod leader;
 mod membership;
 mod mesh;
+mod obstacle;
 mod peer;
 mod quorums;
 mod settings;
 
 pub use action::{Action, Learner, LinkId, Message, Port, Term, Ticket, Write};
+pub use affiliation::{Affiliation, Electors};
 pub use leader::{HandoverError, Lag};
 pub use membership::{Address, Member, Membership, MembershipError};
+pub use obstacle::Obstacle;
 pub use peer::{Activity, Peer};
 pub use quorums::Quorums;
 pub use settings::{Founding, Settings, Standing, Stored};

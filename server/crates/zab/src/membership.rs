@@ -32,6 +32,13 @@ pub struct Address {
     pub port: u16,
 }
 
+impl Address {
+    /// A DNS name's first label, and its domain.
+    fn split_name(&self) -> Option<(&str, &str)> {
+        if self.host.parse::<std::net::IpAddr>().is_ok() { None } else { self.host.split_once('.') }
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.host.contains(':') {
@@ -145,6 +152,24 @@ impl Membership {
         Ok(())
     }
 
+    /// Where `seed` lists a member under the same first label in another domain, moves every host of the old domain.
+    pub(crate) fn moved_to_domain_of(mut self, seed: &Self) -> Self {
+        let change = self.members.iter().find_map(|(id, member)| {
+            let ((label, old), (same_label, new)) =
+                (member.quorum.split_name()?, seed.members.get(id)?.quorum.split_name()?);
+            (label == same_label && old != new).then(|| (old.to_owned(), new.to_owned()))
+        });
+        let Some((old, new)) = change else { return self };
+        for member in self.members.values_mut() {
+            for address in [&mut member.quorum].into_iter().chain(&mut member.client) {
+                if let Some((label, _)) = address.split_name().filter(|(_, domain)| *domain == old) {
+                    address.host = format!("{label}.{new}");
+                }
+            }
+        }
+        self
+    }
+
     /// Whether an ensemble can run like this.
     pub fn validate(&self) -> Result<(), MembershipError> {
         self.voters().next().ok_or(MembershipError::NoVoter)?;
@@ -200,6 +225,16 @@ mod tests {
         {
             assert!(text.parse::<Member>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_move_to_another_domain_takes_along_the_members_that_the_seed_does_not_list() {
+        let moved =
+            |stored: &str, seed: &str| stored.parse::<Membership>().unwrap().moved_to_domain_of(&seed.parse().unwrap());
+        let expected = "server.1=a.new.svc:1:2;a.new.svc:3\nserver.2=b.new.svc:1:2;3\nversion=7".parse().unwrap();
+        let stored = "server.1=a.old.svc:1:2;a.old.svc:3\nserver.2=b.old.svc:1:2;3\nversion=7";
+        assert_eq!(moved(stored, "server.1=a.new.svc:1:2"), expected);
+        assert_eq!(moved("server.1=10.0.0.1:1:2", "server.1=10.0.0.2:1:2"), "server.1=10.0.0.1:1:2".parse().unwrap());
     }
 
     #[test]

@@ -38,6 +38,10 @@ impl Mesh {
         self.down.insert(id);
     }
 
+    pub fn hang_up(&mut self, context: &mut Context) {
+        std::mem::take(&mut self.lines).into_values().for_each(|line| context.close(line.link));
+    }
+
     /// Sends a notification that seeks an answer, connecting if need be.
     pub fn ask(&mut self, context: &mut Context, to: ServerId, notification: Notification) {
         let stale = |line: &Line| line.unanswered_since.is_some_and(|since| context.since(since) > PATIENCE);

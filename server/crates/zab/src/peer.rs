@@ -4,18 +4,20 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tracing::{info, warn};
-use zabra_wire::election::{Notification, PeerState, Vote};
+use zabra_wire::election::{Notification, Opening, PeerState, Vote};
 use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet, Touch};
 use zabra_wire::txn::Record;
-use zabra_wire::{Dialect, Epoch, ServerId, Zxid};
+use zabra_wire::{Dialect, Epoch, Incarnation, Lineage, ServerId, Zxid};
 
-use crate::context::Context;
+use crate::callback::{Callbacks, incarnation_in};
+use crate::context::{Context, Distrust};
 use crate::election::{Choice, Election, notification, own_vote};
 use crate::follower::Follower;
 use crate::leader::Leader;
 use crate::mesh::Mesh;
 use crate::{
-    Action, HandoverError, Lag, Learner, LinkId, Membership, Message, Quorums, Settings, Standing, Stored, Ticket,
+    Action, HandoverError, Lag, Learner, LinkId, Membership, Message, Obstacle, Quorums, Settings, Standing, Stored,
+    Ticket,
 };
 
 /// How long a caller may take to say who it is, and wait for this server to lead.
@@ -25,6 +27,8 @@ const LOBBY_SIZE: usize = 2 * MAX_PEERS;
 pub(crate) const MAX_PEERS: usize = 256;
 /// Keeps a server that is refused again and again from spinning.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+/// What needs a person is not worth trying many times a second.
+const PAUSE_AT_OBSTACLE: Duration = Duration::from_secs(1);
 
 /// Why a role ends.
 #[derive(Debug)]
@@ -64,15 +68,16 @@ pub struct Peer {
     context: Context,
     role: Role,
     mesh: Mesh,
+    callbacks: Callbacks,
     /// Links that no role has taken yet, or has let go of gently.
     lobby: BTreeMap<LinkId, (Duration, Option<LearnerInfo>)>,
 }
 
 impl Peer {
-    pub fn new(settings: Settings, stored: Stored, now: Duration) -> Self {
-        let context = Context::new(settings, stored, now);
+    pub fn new(settings: Settings, stored: Stored, incarnation: Incarnation, now: Duration) -> Self {
+        let context = Context::new(settings, stored, incarnation, now);
         let role = Role::Looking(Election::new(&context, 1, Duration::ZERO));
-        Self { context, role, mesh: Mesh::default(), lobby: BTreeMap::new() }
+        Self { context, role, mesh: Mesh::default(), callbacks: Callbacks::default(), lobby: BTreeMap::new() }
     }
 
     /// Call before each batch of events. Time never goes back.
@@ -94,8 +99,13 @@ impl Peer {
 
     pub fn receive(&mut self, link: LinkId, message: Message) {
         let outcome = match (message, &mut self.role) {
+            (Message::Opening(opening), _) if opening.caller == Opening::CALLBACK => {
+                let answer = notification(&self.context, PeerState::Looking, own_vote(&self.context), 0);
+                self.context.actions.push(Action::Send(link, Message::Notification(answer)));
+                Ok(())
+            }
             (Message::Opening(opening), _) => {
-                if self.lobby.remove(&link).is_some() {
+                if !self.callbacks.is_duplicate && self.lobby.remove(&link).is_some() {
                     self.mesh.opened(&mut self.context, link, &opening);
                     self.answer(opening.caller);
                 }
@@ -123,22 +133,26 @@ impl Peer {
     }
 
     /// Stands for [`Packet::Snap`] once all of the tree has arrived. `config` is the tree's `/zookeeper/config`.
-    pub fn receive_snapshot(&mut self, link: LinkId, zxid: Zxid, config: &str) {
+    pub fn receive_snapshot(&mut self, link: LinkId, zxid: Zxid, lineage: &Lineage, config: &str) {
         if let Role::Following(_, follower) = &mut self.role {
-            let outcome = follower.receive_snapshot(&mut self.context, link, zxid, config);
+            let outcome = follower.receive_snapshot(&mut self.context, link, zxid, lineage, config);
             self.conclude(outcome);
         }
     }
 
     pub fn closed(&mut self, link: LinkId) {
         self.lobby.remove(&link);
+        if let Some(id) = self.callbacks.callee(link) {
+            return self.callbacks.unanswered(&self.context, id);
+        }
         let caller = self.mesh.closed(&self.context, link);
+        caller.into_iter().for_each(|id| self.callbacks.hold(id, None));
         let outcome = match &mut self.role {
             Role::Looking(election) => {
                 caller.into_iter().for_each(|id| election.forget(id));
                 Ok(())
             }
-            Role::Following(_, follower) => follower.closed(&self.context, link),
+            Role::Following(_, follower) => follower.closed(&mut self.context, link),
             Role::Leading(_, leader) => {
                 leader.closed(link);
                 Ok(())
@@ -166,7 +180,12 @@ impl Peer {
                 break;
             }
         }
+        let has_leader = !matches!(self.activity(), Activity::Electing | Activity::Syncing);
         let context = &mut self.context;
+        self.callbacks.poll(context, has_leader);
+        if has_leader {
+            context.obstacles.clear();
+        }
         if !matches!(self.role, Role::Leading(..)) {
             context.history.trim(context.settings.history_bytes, Zxid::NONE);
         }
@@ -186,14 +205,24 @@ impl Peer {
     fn poll_role(&mut self) -> bool {
         let context = &mut self.context;
         let outcome = match &mut self.role {
+            Role::Looking(_) if self.callbacks.is_duplicate => {
+                if let Some(address) = context.member(context.id()).map(|own| own.election()) {
+                    context.note_obstacle(Obstacle::Duplicate(address));
+                }
+                return false;
+            }
             Role::Looking(election) => {
                 let choice = election.poll(context, &mut self.mesh);
                 return choice.map(|choice| self.take_role(choice)).is_some();
             }
             Role::Following(_, follower) => follower.poll(context),
             Role::Leading(_, leader) => {
-                let mut waiting = self.lobby.extract_if(.., |_, (_, info)| info.is_some());
-                let admitted = waiting
+                let mut is_checked = |info: &LearnerInfo| {
+                    self.callbacks.check(context, info.id, info.challenge.map(|challenge| challenge.incarnation))
+                };
+                let waiting: Vec<_> =
+                    self.lobby.extract_if(.., |_, (_, info)| info.as_ref().is_some_and(&mut is_checked)).collect();
+                let admitted = (waiting.into_iter())
                     .try_for_each(|(link, (_, info))| info.map_or(Ok(()), |info| leader.admit(context, link, info)));
                 admitted.and_then(|()| leader.poll(context))
             }
@@ -204,7 +233,28 @@ impl Peer {
     }
 
     fn hear(&mut self, link: LinkId, notification: Notification) -> Result<(), Exit> {
+        if let Some(id) = self.callbacks.callee(link) {
+            let held = self.callbacks.answered(&mut self.context, id, &notification);
+            if self.callbacks.is_duplicate {
+                self.mesh.hang_up(&mut self.context);
+                return Exit::because("another process answers at this server's address");
+            }
+            return held.map_or(Ok(()), |held| self.hear_from(id, held));
+        }
         let Some(from) = self.mesh.heard(link) else { return Ok(()) };
+        // The server with the higher id makes the link.
+        if from < self.context.id() {
+            self.callbacks.note_found(&self.context, from, incarnation_in(&notification));
+        }
+        if self.callbacks.check(&mut self.context, from, incarnation_in(&notification)) {
+            self.callbacks.hold(from, None);
+            return self.hear_from(from, notification);
+        }
+        self.callbacks.hold(from, Some(notification));
+        Ok(())
+    }
+
+    fn hear_from(&mut self, from: ServerId, notification: Notification) -> Result<(), Exit> {
         self.context.has_met_apache |= self.context.settings.agree(notification.dialect) == Dialect::Apache;
         if notification.dialect == Dialect::Zabra && self.context.member(from).is_some() {
             self.context.heard_in_our_dialect.insert(from);
@@ -288,10 +338,14 @@ impl Peer {
             }
             Exit::Elect(reason) => {
                 warn!("starting an election: {reason}");
-                if was_established {
+                if was_established && context.distrust.is_none() {
                     self.mesh.presume_down(choice.vote.leader);
                 }
-                let pause = if was_established { Duration::ZERO } else { PAUSE_AFTER_FAILURE };
+                let pause = match context.obstacles.current(context.now) {
+                    Some(Obstacle::ConflictWithLeader { .. }) => PAUSE_AT_OBSTACLE,
+                    _ if was_established && context.distrust.is_none() => Duration::ZERO,
+                    _ => PAUSE_AFTER_FAILURE,
+                };
                 self.role = Role::Looking(Election::new(context, choice.round.saturating_add(1), pause));
             }
         }
@@ -356,6 +410,12 @@ impl Peer {
         }
     }
 
+    /// The tree has not matched the digests since `zxid`. The server neither serves nor votes until it has a new one.
+    pub fn distrust_tree(&mut self, zxid: Zxid) {
+        self.context.distrust = Some(Distrust::Tree(zxid));
+        self.conclude(Exit::because(format!("the tree does not match the digest in transaction {zxid}")));
+    }
+
     /// Passes leadership to `successor`, or to whichever voter first has everything.
     pub fn hand_over(&mut self, successor: Option<ServerId>) -> Result<(), HandoverError> {
         match &mut self.role {
@@ -405,8 +465,13 @@ impl Peer {
         self.context.current_epoch
     }
 
+    pub fn obstacle(&self) -> Option<&Obstacle> {
+        self.context.obstacles.current(self.context.now)
+    }
+
+    /// The last transaction that this server knows to be committed.
     pub fn committed(&self) -> Zxid {
-        self.context.history.committed()
+        self.context.known_committed
     }
 
     /// How many transactions are logged and not committed.

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use zabra_wire::txn::Record;
-use zabra_wire::{Dialect, Epoch, ServerId, Zxid};
+use zabra_wire::{Dialect, Epoch, Lineage, ServerId, Zxid};
 
-use crate::Membership;
+use crate::{Affiliation, Electors, Membership};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -14,6 +14,10 @@ pub struct Settings {
     pub seed: Membership,
     /// Whether membership lives in the data directory. If not, `seed` decides.
     pub reconfig: bool,
+    /// Whether zoo.cfg lists no ensemble. Then `seed` holds only a stand-in for this server.
+    pub standalone: bool,
+    /// Whether an operator writes zoo.cfg. Its member list then says where servers are, and never who votes.
+    pub is_managed: bool,
     /// Whether to observe when no membership lists this server. If not, it stands by to become a voter.
     pub observer: bool,
     pub founding: Founding,
@@ -50,6 +54,15 @@ impl Settings {
         }
     }
 
+    pub(crate) fn electors(&self, membership: &Membership) -> Electors {
+        if self.standalone { Electors::Standalone } else { Electors::of(membership) }
+    }
+
+    /// A membership as it applies here. A copy of a managed cluster must never call the original's servers.
+    pub(crate) fn relocate(&self, membership: Membership) -> Membership {
+        if self.is_managed { membership.moved_to_domain_of(&self.seed) } else { membership }
+    }
+
     /// The dialect of a link to a peer that offers `theirs`.
     pub(crate) fn agree(&self, theirs: Dialect) -> Dialect {
         if self.dialect == theirs { theirs } else { Dialect::Apache }
@@ -80,9 +93,23 @@ pub struct Stored {
     pub standing: Standing,
     pub accepted_epoch: Epoch,
     pub current_epoch: Epoch,
+    /// Whether this server stored those epochs itself. If not, Apache did, or an accident.
+    pub epochs_are_confirmed: bool,
     pub snapshot: Zxid,
-    /// What follows the snapshot. Only a leader can tell how much of it is committed.
+    /// As of the snapshot.
+    pub lineage: Lineage,
+    /// What follows the snapshot. Only a leader can tell how much more of it is committed than `committed`.
     pub log: Vec<Record>,
-    /// The latest membership known to be committed.
+    pub committed: Zxid,
+    /// The latest committed membership that the history shows.
     pub membership: Option<Membership>,
+    pub affiliation: Option<Affiliation>,
+    /// The transaction since which the tree has not matched the digests in the log.
+    pub tree_differs_at: Option<Zxid>,
+}
+
+impl Stored {
+    pub(crate) fn last(&self) -> Zxid {
+        self.log.last().map_or(self.snapshot, |record| record.zxid)
+    }
 }

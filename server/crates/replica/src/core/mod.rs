@@ -1,5 +1,6 @@
 //! The part of a server that writes: it runs consensus, applies what commits, and tells the shards.
 
+mod digests;
 mod leading;
 mod links;
 mod reaper;
@@ -12,19 +13,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::{error, warn};
-use zabra_storage::{Op, Snapshot};
+use zabra_storage::{Aside, Op, Snapshot};
 use zabra_tree::Tree;
 use zabra_wire::client::Reconfig;
 use zabra_wire::txn::{Record, Txn};
-use zabra_wire::{Epoch, ErrorCode, Reader, ServerId, Stat};
+use zabra_wire::{Epoch, ErrorCode, Incarnation, Put, Reader, ServerId, Stat, Zxid};
 use zabra_zab::{Action, Activity, HandoverError, LinkId, Membership, Peer, Port, Term, Ticket, Write};
 
+pub(crate) use self::digests::Digests;
 use self::leading::Leading;
 use self::links::{Arrival, Links};
 pub use self::links::{Certified, LinkOp};
 use self::relay::Relay;
 pub(crate) use self::snapshots::Backlog;
-use self::snapshots::{Snapshots, snapshot_of};
+use self::snapshots::Snapshots;
+pub use self::snapshots::snapshot_of;
 use crate::board::{Service, View};
 use crate::messages::{Bulletin, Notice, Submission};
 use crate::{Board, Booted, Consensus, Settings, Totals};
@@ -67,7 +70,13 @@ pub struct Core {
     /// A tree that has arrived from the leader, until ZAB accepts it.
     received: Option<Tree>,
     has_snapshot: bool,
+    digests: Digests,
+    /// The tree has been found to differ from the leader's, and is neither served nor stored until it is replaced.
+    is_tree_rejected: bool,
+    untold_rejection: Option<Zxid>,
     digest_mismatches: u64,
+    /// What the disk was last told is committed.
+    noted_commit: Zxid,
     totals: Totals,
     term_changed_at: Duration,
     report_due: Duration,
@@ -82,12 +91,13 @@ pub struct Core {
 }
 
 impl Core {
-    /// `seed` is random. It keeps servers from taking snapshots together, and requests of two runs apart.
+    /// `seed` is random. It keeps servers from taking snapshots together, and tells two runs apart.
     pub fn new(settings: Arc<Settings>, booted: Booted, seed: u64, now: Now) -> Self {
+        let is_tree_rejected = booted.stored.tree_differs_at.is_some();
         Self {
             board: Arc::new(Board::new(&settings, booted.tree)),
             now,
-            zab: Peer::new(settings.zab.clone(), booted.stored, now.monotonic),
+            zab: Peer::new(settings.zab.clone(), booted.stored, Incarnation(seed), now.monotonic),
             links: Links::new(settings.max_txn()),
             relay: Relay::new(settings.zab.id, seed, now),
             leading: None,
@@ -96,7 +106,11 @@ impl Core {
             held_since: None,
             received: None,
             has_snapshot: booted.has_snapshot,
-            digest_mismatches: 0,
+            digests: Digests::default(),
+            is_tree_rejected,
+            untold_rejection: None,
+            digest_mismatches: is_tree_rejected.into(),
+            noted_commit: Zxid::ZERO,
             totals: Totals::default(),
             term_changed_at: now.monotonic,
             report_due: Duration::ZERO,
@@ -117,6 +131,10 @@ impl Core {
 
     pub fn epoch(&self) -> Epoch {
         self.zab.epoch()
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.term.is_some()
     }
 
     /// The longest that the next batch may be put off.
@@ -166,7 +184,7 @@ impl Core {
                     self.zab.receive(link, message);
                 }
                 Ok(Some(Arrival::Snapshot(tree))) => {
-                    self.zab.receive_snapshot(link, tree.zxid(), tree.config());
+                    self.zab.receive_snapshot(link, tree.zxid(), tree.lineage(), tree.config());
                     self.received = Some(tree);
                     self.poll();
                     self.received = None;
@@ -225,6 +243,12 @@ impl Core {
                 break;
             }
         }
+        // One that stands by serves nobody yet, but would be made a voter with this tree.
+        if let Some(zxid) = self.digests.differ_since()
+            && self.zab.activity() == Activity::StandingBy
+        {
+            self.change_view(|core, view| core.reject_tree(view, zxid));
+        }
         let is_hopeless =
             |since| self.now.monotonic > since + Settings::HOLD_TIME || self.zab.activity() == Activity::StandingBy;
         if self.held_since.is_some_and(is_hopeless) {
@@ -266,7 +290,12 @@ impl Core {
         actions.drain(..).for_each(|action| self.perform(action));
         self.actions = actions;
         self.apply_commits();
-        any
+        self.tell_zab_of_rejection() || any
+    }
+
+    /// Whether there was a rejection to tell of. ZAB hears of it only once its earlier actions are carried out.
+    fn tell_zab_of_rejection(&mut self) -> bool {
+        self.untold_rejection.take().map(|zxid| self.zab.distrust_tree(zxid)).is_some()
     }
 
     fn perform(&mut self, action: Action) {
@@ -304,10 +333,16 @@ impl Core {
             Write::Truncate(zxid) => Op::Truncate(zxid),
             Write::AcceptedEpoch(epoch) => Op::AcceptedEpoch(epoch),
             Write::CurrentEpoch(epoch) => Op::CurrentEpoch(epoch),
-            Write::Membership(text) => Op::Membership(text),
+            Write::Affiliation(affiliation) => Op::Affiliation(std::mem::take(Vec::new().put(&*affiliation))),
+            Write::SetAside { is_damaged } => {
+                self.apply_commits();
+                self.output.disk.push(Op::SetAside(if is_damaged { Aside::Damaged } else { Aside::Replaced }));
+                self.install(Tree::default())
+            }
             Write::Mark(ticket) => {
                 self.output.ticket = Some(ticket);
-                Op::Committed(self.zab.committed())
+                self.noted_commit = self.zab.committed();
+                Op::Committed(self.noted_commit)
             }
             Write::Recovering(recovering) if self.has_snapshot => Op::Recovering(recovering),
             Write::Recovering(recovering) => {
@@ -324,7 +359,7 @@ impl Core {
     }
 
     fn install(&mut self, tree: Tree) -> Op {
-        self.has_snapshot = true;
+        (self.has_snapshot, self.is_tree_rejected, self.digests) = (true, false, Digests::default());
         self.snapshots.history_replaced();
         let op = Op::Install(snapshot_of(&tree));
         // A snapshot says neither which watches it would have fired nor which writes it holds.
@@ -336,6 +371,13 @@ impl Core {
     }
 
     fn serve(&mut self, term: Option<Term>) {
+        // Until now, a fuzzy snapshot may have been ahead of the transactions.
+        if let (Some(_), Some(zxid)) = (term, self.digests.differ_since()) {
+            self.change_view(|core, view| core.reject_tree(view, zxid));
+        }
+        if self.is_tree_rejected {
+            return;
+        }
         let since = std::mem::replace(&mut self.term_changed_at, self.now.monotonic);
         if term.is_some() {
             self.totals.terms += 1;
@@ -361,10 +403,10 @@ impl Core {
     fn show_membership(&self, tree: &mut Tree) {
         let membership = &self.zab.quorums().committed;
         let is_news = match tree.config().parse::<Membership>() {
-            Ok(shown) if self.settings.zab.reconfig => shown.version < membership.version,
+            Ok(shown) if self.settings.zab.reconfig => shown.version <= membership.version && shown != *membership,
             shown => shown.as_ref() != Ok(membership),
         };
-        if is_news && !self.settings.standalone {
+        if is_news && !self.settings.zab.standalone {
             tree.set_config(&membership.to_string(), membership.version, self.now.unix_ms);
         }
     }
@@ -376,13 +418,21 @@ impl Core {
         let mut commits = std::mem::take(&mut self.commits);
         self.totals.commits += commits.len() as u64;
         self.change_view(|core, view| {
-            let is_watched = core.board.is_watched();
+            let (is_watched, mut differs_at) = (core.board.is_watched() && !core.is_tree_rejected, None);
             for batch in commits.chunks(Tree::WARM_BATCH) {
                 view.tree.warm(batch.iter().filter_map(Record::target));
-                batch.iter().for_each(|record| core.apply(record, &mut view.tree, is_watched));
+                for record in batch {
+                    if !core.apply(record, &mut view.tree, is_watched) {
+                        differs_at.get_or_insert(record.zxid);
+                    }
+                }
             }
             commits.clear();
-            if let Some(snapshot) = core.snapshots.take_if_due(&view.tree) {
+            if let (Some(_), Some(zxid)) = (core.term, differs_at) {
+                core.reject_tree(view, zxid);
+            }
+            let is_sound = !core.is_tree_rejected && core.digests.differ_since().is_none();
+            if is_sound && let Some(snapshot) = core.snapshots.take_if_due(&view.tree) {
                 core.output.disk.push(Op::Roll);
                 core.output.snapshot = Some(snapshot);
             }
@@ -393,7 +443,8 @@ impl Core {
         self.commits = commits;
     }
 
-    fn apply(&mut self, record: &Record, tree: &mut Tree, is_watched: bool) {
+    /// Returns false if the tree then differs from the leader's.
+    fn apply(&mut self, record: &Record, tree: &mut Tree, is_watched: bool) -> bool {
         let txn = transaction_of(record);
         let bulletin = &mut self.bulletin;
         let ours = self.relay.claim(&txn, tree, bulletin);
@@ -406,13 +457,19 @@ impl Core {
         });
         self.relay.applied(ours, &txn, &self.stats, tree, bulletin);
         self.snapshots.backlog.note(record);
-        // Until then, a fuzzy snapshot may be ahead of the transaction.
-        if self.term.is_some() && txn.digest.is_some_and(|digest| digest != tree.digest()) {
-            if self.digest_mismatches == 0 {
-                error!(zxid = %record.zxid, "this server's tree differs from the leader's");
-            }
+        self.digests.compare(&txn, tree)
+    }
+
+    /// Closes every connection under the same lock that changed the tree, so that no client ever sees the change.
+    fn reject_tree(&mut self, view: &mut View, zxid: Zxid) {
+        if !std::mem::replace(&mut self.is_tree_rejected, true) {
+            error!(%zxid, "this server's tree differs from the leader's");
             self.digest_mismatches += 1;
+            self.untold_rejection = Some(zxid);
         }
+        (self.term, self.leading, self.held_since) = (None, None, None);
+        self.bulletin.take();
+        (view.service, view.generation) = (Service::Closed, self.relay.drop_all());
     }
 
     /// The only way to change what shards see. They get the bulletin with it.
@@ -431,9 +488,15 @@ impl Core {
             return;
         }
         (self.report_due, self.reported_activity) = (self.now.monotonic + REPORT_EVERY, activity);
+        // A commit is otherwise noted only with the next write, which may never come.
+        if self.zab.committed() > self.noted_commit {
+            self.noted_commit = self.zab.committed();
+            self.output.disk.push(Op::Committed(self.noted_commit));
+        }
         self.board.report_consensus(Consensus {
             activity,
             standing: self.zab.standing(),
+            obstacle: self.zab.obstacle().cloned(),
             leader: self.term.map(|term| term.leader),
             epoch: self.zab.epoch(),
             last_logged: self.zab.last_logged(),

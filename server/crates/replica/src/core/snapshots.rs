@@ -12,7 +12,8 @@ const SHORT_LOG: usize = 64 << 20;
 /// A restart replays the log since the last snapshot, so `snapCount` cannot put one off for ever.
 const LONG_LOG: usize = 256 << 20;
 
-pub(super) fn snapshot_of(tree: &Tree) -> Snapshot {
+/// The tree as it is now. The snapshot shares its nodes, and is encoded only as it is written.
+pub fn snapshot_of(tree: &Tree) -> Snapshot {
     Snapshot { zxid: tree.zxid(), digest: tree.digest(), image: Box::new(ImageWriter::new(tree.clone())) }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tracing::info;
 use zabra_wire::election::{Notification, PeerState, Vote};
-use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet};
+use zabra_wire::quorum::{Challenge, Forwarded, LearnerInfo, Packet};
 use zabra_wire::txn::Record;
 use zabra_wire::{Dialect, Epoch, OpCode, ServerId, SessionId, Zxid};
 
@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::election::{Choice, own_vote};
 use crate::leader::GATHER_TIME;
 use crate::peer::Exit;
-use crate::{Action, Founding, LinkId, Port, Standing, Term};
+use crate::{Action, Founding, LinkId, Obstacle, Port, Standing, Term};
 
 /// An Apache leader opens its port only once it has decided, which may be after we have.
 const REDIAL_TIME: Duration = Duration::from_secs(1);
@@ -43,6 +43,8 @@ pub(crate) struct Follower {
     dialect: Dialect,
     observes: bool,
     leader_has_as_much: bool,
+    /// The leader has shown that it holds all that we know to be committed.
+    leader_has_shown_evidence: bool,
     phase: Phase,
     began_at: Duration,
     heard_at: Duration,
@@ -56,12 +58,18 @@ impl Follower {
         if context.standing == Standing::Empty {
             context.set_standing(Standing::Recovering);
         }
+        // A later promise than the leader's epoch would make it step down, for a server that has nothing to offer.
+        let is_ahead = i64::from(context.accepted_epoch.0) > choice.vote.epoch;
+        if is_ahead && context.standing == Standing::Recovering && context.history.last() == Zxid::ZERO {
+            context.forget_epochs();
+        }
         let mut follower = Self {
             leader: choice.vote.leader,
             link: None,
             dialect: context.settings.agree(choice.dialect),
             observes: choice.as_copier || context.observes(),
             leader_has_as_much: Vote { leader: choice.vote.leader, ..own_vote(context) } <= choice.vote,
+            leader_has_shown_evidence: false,
             phase: Phase::Joining(Joining::Introduced),
             began_at: context.now,
             heard_at: context.now,
@@ -96,6 +104,9 @@ impl Follower {
             accepted_epoch: context.accepted_epoch,
             config_version: context.quorums.committed.version,
             dialect: context.settings.dialect,
+            challenge: context
+                .is_zabra()
+                .then(|| Challenge { incarnation: context.incarnation, last: context.history.last() }),
         };
         self.send(context, Packet::LearnerInfo(info));
     }
@@ -142,7 +153,7 @@ impl Follower {
         Ok(())
     }
 
-    pub fn closed(&mut self, context: &Context, link: LinkId) -> Result<(), Exit> {
+    pub fn closed(&mut self, context: &mut Context, link: LinkId) -> Result<(), Exit> {
         if self.link.take_if(|ours| *ours == link).is_none() {
             return Ok(());
         }
@@ -150,6 +161,10 @@ impl Follower {
             Phase::Joining(Joining::Introduced) if self.dialect == Dialect::Apache => {
                 self.spoke_at = context.now;
                 Ok(())
+            }
+            Phase::Joining(Joining::Introduced) if context.since(self.began_at) > GATHER_TIME => {
+                context.note_obstacle(Obstacle::NotAdmitted(self.leader));
+                Exit::because(format!("leader {} hung up without an answer", self.leader))
             }
             _ => Exit::because(format!("the connection to leader {} closed", self.leader)),
         }
@@ -295,5 +310,5 @@ fn has_outwaited_old_links(context: &Context) -> bool {
     } else {
         3 * settings.init_limit
     };
-    voters.len() <= 3 || !voters.contains(&context.id()) || context.since(context.started_at) > memory
+    voters.len() <= 3 || !voters.contains(&context.id()) || context.since(context.remembers_since) > memory
 }

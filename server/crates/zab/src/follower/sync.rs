@@ -1,14 +1,15 @@
 //! Discovery and synchronisation, as a learner sees them.
 
 use tracing::info;
-use zabra_wire::quorum::Packet;
+use zabra_wire::quorum::{Evidence, Packet};
 use zabra_wire::txn::Record;
-use zabra_wire::{Epoch, Zxid};
+use zabra_wire::{Branch, Epoch, Lineage, ServerId, Zxid};
 
 use super::{Follower, Phase};
 use crate::context::Context;
+use crate::kinship::Kinship;
 use crate::peer::Exit;
-use crate::{LinkId, Standing, Ticket};
+use crate::{LinkId, Obstacle, Standing, Ticket};
 
 #[derive(Debug)]
 pub(super) enum Joining {
@@ -49,7 +50,29 @@ fn needs_snapshot(context: &Context) -> bool {
     context.tree_is_tainted || context.standing != Standing::Whole
 }
 
-fn cut_back(context: &mut Context, through: Zxid) -> Result<(), Exit> {
+fn refuse<T>(context: &mut Context, leader: ServerId) -> Result<T, Exit> {
+    context.note_obstacle(Obstacle::ConflictWithLeader { leader, committed: context.known_committed });
+    Exit::because(format!("server {leader} lacks what this server knows to be committed"))
+}
+
+/// The election has compared the two histories already, but only by what it last heard, and a handover has none.
+fn check_evidence(context: &mut Context, leader: ServerId, evidence: &Evidence) -> Result<(), Exit> {
+    let fingerprints = evidence.fingerprint.zip(context.history.fingerprint_at(context.history.last()));
+    if fingerprints.is_some_and(|(theirs, ours)| theirs != ours) {
+        context.conflicting = Some(evidence.provenance.incarnation);
+    }
+    match Kinship::with(context, Some(&evidence.provenance)) {
+        // Kin can seem unknown here, because the leader's epoch has risen since the election.
+        Kinship::Kin | Kinship::Unknown if evidence.provenance.last >= context.known_committed => Ok(()),
+        _ => refuse(context, leader),
+    }
+}
+
+fn cut_back(context: &mut Context, leader: ServerId, through: Zxid) -> Result<(), Exit> {
+    if through < context.known_committed {
+        return refuse(context, leader);
+    }
+    // The tree holds more than is known to be committed only if it comes from a snapshot of Apache's.
     if through < context.history.committed() {
         context.tree_is_tainted = true;
         return Exit::because("only a snapshot can bring this server level with the leader");
@@ -65,9 +88,14 @@ impl Follower {
     pub(super) fn receive_while_joining(&mut self, context: &mut Context, packet: Packet) -> Result<(), Exit> {
         let Phase::Joining(joining) = &mut self.phase else { return self.unexpected() };
         match (joining, packet) {
-            (Joining::Introduced, Packet::LeaderInfo { epoch, dialect }) => {
+            (Joining::Introduced, Packet::LeaderInfo { epoch, dialect, evidence }) => {
                 self.dialect = context.settings.agree(dialect);
-                self.promise(context, epoch)
+                if let Some(evidence) = &evidence {
+                    check_evidence(context, self.leader, evidence)?;
+                }
+                self.leader_has_shown_evidence = evidence.is_some();
+                // Apache knows nothing of branches, so all that it leads are back on the first.
+                self.promise(context, epoch, evidence.map(|evidence| evidence.provenance.branch).unwrap_or_default())
             }
             (&mut Joining::Promised(epoch), Packet::Diff(_)) => {
                 self.keep_history(context, epoch, context.history.last())
@@ -83,7 +111,8 @@ impl Follower {
                 self.logged(context, zxid).map(drop)
             }
             (Joining::Copying(copying), Packet::NewLeader { epoch, config }) if epoch == copying.epoch => {
-                cut_back(context, copying.matched)?;
+                cut_back(context, self.leader, copying.matched)?;
+                context.note_voters_of_leader(&config);
                 context.enter_epoch(epoch);
                 (copying.config, copying.step) = (config, Step::Storing(context.disk.ticket()));
                 Ok(())
@@ -99,7 +128,7 @@ impl Follower {
         }
     }
 
-    fn promise(&mut self, context: &mut Context, epoch: Epoch) -> Result<(), Exit> {
+    fn promise(&mut self, context: &mut Context, epoch: Epoch, branch: Branch) -> Result<(), Exit> {
         // An observer's promise counted for nothing, so only the history that it holds binds it.
         let floor = if context.observes() { context.current_epoch } else { context.accepted_epoch };
         if epoch < floor {
@@ -109,6 +138,7 @@ impl Follower {
             ));
         }
         let first_time = epoch > context.accepted_epoch;
+        context.join_branch(branch);
         context.accept_epoch(epoch);
         self.phase = Phase::Joining(Joining::Promising { epoch, first_time, stored: context.disk.ticket() });
         Ok(())
@@ -128,18 +158,26 @@ impl Follower {
         context: &mut Context,
         link: LinkId,
         zxid: Zxid,
+        lineage: &Lineage,
         config: &str,
     ) -> Result<(), Exit> {
         if !self.heard(context, link) {
             return Ok(());
         }
         let Phase::Joining(Joining::Promised(epoch)) = self.phase else { return self.unexpected() };
+        if lineage.contradicts(context.history.lineage()) || lineage.bypasses(context.known_committed) {
+            return refuse(context, self.leader);
+        }
         // A history that goes past the snapshot passes through it, and may hold more that we have acknowledged.
         if zxid > context.history.last() || needs_snapshot(context) {
             info!(%zxid, "received a snapshot");
+            // The rest may follow the snapshot, but nothing has shown that it will.
+            if zxid < context.known_committed && !self.leader_has_shown_evidence {
+                context.set_aside();
+            }
             // First: a history that is past a change of membership must never be counted by the old one.
             context.learn(config);
-            context.install_snapshot(zxid);
+            context.install_snapshot(zxid, lineage.clone());
         }
         self.begin_copying(epoch, zxid);
         Ok(())
@@ -163,7 +201,7 @@ impl Follower {
             self.unacknowledged.extend((!self.observes).then_some(record.zxid));
             return Ok(());
         }
-        cut_back(context, previous)?;
+        cut_back(context, self.leader, previous)?;
         self.log(context, record, true)
     }
 

@@ -151,6 +151,10 @@ impl Leader {
     }
 
     pub(super) fn broadcast(&mut self, context: &mut Context) -> Result<(), Exit> {
+        // Until then a restart would still call for the previous voters, so they must have all that is committed.
+        if context.disk.has_done(context.membership_stored) {
+            context.quorums.previous = None;
+        }
         // Twice, because committing a change of membership changes who is counted.
         for _ in 0..1 + usize::from(context.quorums.pending.is_some()) {
             context.commit(self.reached(context, context.disk.durable(), |stream| stream.acknowledged));

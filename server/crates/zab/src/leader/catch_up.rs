@@ -1,7 +1,7 @@
 //! Bringing one learner level, whether the quorum is still forming or it comes late.
 
 use tracing::info;
-use zabra_wire::quorum::Packet;
+use zabra_wire::quorum::{Evidence, Packet};
 use zabra_wire::{Dialect, Epoch, Zxid};
 
 use super::{Leader, Phase, Seat, Stage, Stream};
@@ -90,7 +90,10 @@ fn offer(context: &mut Context, link: LinkId, seat: &mut Seat, epoch: Epoch) -> 
         context.accept_epoch(seat.info.accepted_epoch);
         return Exit::because(format!("server {} has accepted a later epoch", seat.info.id));
     }
-    context.send(link, Packet::LeaderInfo { epoch, dialect: seat.info.dialect });
+    let evidence = seat.info.challenge.zip(context.provenance()).map(|(challenge, provenance)| {
+        Box::new(Evidence { provenance, fingerprint: context.history.fingerprint_at(challenge.last) })
+    });
+    context.send(link, Packet::LeaderInfo { epoch, dialect: seat.info.dialect, evidence });
     (seat.stage, seat.heard_at) = (Stage::Offered, context.now);
     Ok(())
 }
@@ -117,8 +120,8 @@ fn send_history(context: &mut Context, link: LinkId, seat: &mut Seat, method: Me
         }
     }
     // What we inherited is committed by the same quorum that lets the learner act on this.
-    let quorums = &context.quorums;
-    let membership = quorums.pending.as_ref().filter(|pending| pending.version <= target).unwrap_or(&quorums.committed);
+    let inherited = context.quorums.pending.clone().filter(|pending| pending.version <= target);
+    let membership = inherited.unwrap_or_else(|| context.membership_in(epoch));
     send(Packet::NewLeader { epoch, config: membership.to_string() });
     context.actions.push(Action::SendMany(link, packets));
     (seat.stage, seat.heard_at) = (Stage::Syncing(target), context.now);
@@ -136,7 +139,7 @@ mod tests {
 
     #[test]
     fn each_learner_gets_the_cheapest_safe_method() {
-        let mut history = History::starting_at(zxid(1, 5));
+        let mut history = History::starting_at(zxid(1, 5), Default::default());
         for zxid in [zxid(1, 6), zxid(1, 7), zxid(3, 1), zxid(3, 2), zxid(5, 1)] {
             history.push(Record { zxid, bytes: Default::default() });
         }

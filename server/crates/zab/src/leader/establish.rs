@@ -53,6 +53,7 @@ impl Leader {
             info!(%epoch, zxid = %context.history.last(), "leading");
             context.commit(context.history.last());
             context.rumoured = None;
+            context.note_own_voters(epoch);
             context.serve(Some(Term { epoch, leader: context.id(), dialect: context.settings.dialect }));
             self.phase = Phase::Broadcasting(epoch);
             return Ok(());

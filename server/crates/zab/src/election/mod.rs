@@ -1,17 +1,19 @@
-//! Apache's fast leader election, and how a server without data finds its way in.
+//! Apache's fast leader election, among the servers whose histories are kin.
 //!
 //! An election only guesses well. Safety rests on the checks that a candidate makes before it leads.
+
+mod eligibility;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tracing::info;
 use zabra_wire::election::{Notification, PeerState, Vote};
-use zabra_wire::{Dialect, ServerId};
+use zabra_wire::{Dialect, ServerId, Zxid};
 
 use crate::context::Context;
+use crate::kinship::Kinship;
 use crate::mesh::Mesh;
-use crate::{Founding, Membership, Quorums, Standing, Ticket};
+use crate::{Membership, Obstacle, Quorums, Standing, Ticket};
 
 /// How long a majority waits for a better vote from a server that may be up.
 const GRACE: Duration = Duration::from_millis(50);
@@ -36,8 +38,10 @@ pub(crate) struct Election {
     round: i64,
     /// What the others were last told.
     vote: Option<Vote>,
-    /// The last word from each voter.
+    /// The last word from each voter that is kin.
     heard: BTreeMap<ServerId, Notification>,
+    /// The last word from each of the others, whose votes count for nothing here.
+    strangers: BTreeMap<ServerId, (Kinship, Notification)>,
     /// Those who are owed an answer.
     askers: BTreeSet<ServerId>,
     /// A server whose disk is stuck, or that has just failed to join, keeps out until both of these.
@@ -52,17 +56,18 @@ pub(crate) struct Election {
 
 /// The vote that a server casts for itself.
 pub(crate) fn own_vote(context: &Context) -> Vote {
+    // A server that does not vote names an epoch above zero, which would count as consent to founding a new ensemble.
     let (epoch, zxid) = match context.standing {
+        Standing::Whole if context.distrust.is_some() => (context.current_epoch.0.max(1), NO_DATA),
         Standing::Whole => (context.current_epoch.0, context.history.last().0 as i64),
         Standing::Empty => (0, NO_DATA),
-        // Not zero, which would count as consent to founding a new ensemble.
         Standing::Recovering => (context.accepted_epoch.0.max(1), NO_DATA),
     };
     Vote { epoch: epoch.into(), zxid, leader: context.id() }
 }
 
 pub(crate) fn notification(context: &Context, state: PeerState, vote: Vote, round: i64) -> Notification {
-    let Quorums { committed, pending } = &context.quorums;
+    let Quorums { committed, pending, .. } = &context.quorums;
     let pending_config = pending.as_ref().or(context.rumoured.as_ref()).map(ToString::to_string).unwrap_or_default();
     Notification {
         state,
@@ -71,6 +76,7 @@ pub(crate) fn notification(context: &Context, state: PeerState, vote: Vote, roun
         config: committed.to_string(),
         dialect: context.settings.dialect,
         pending_config,
+        provenance: context.provenance(),
     }
 }
 
@@ -80,6 +86,7 @@ impl Election {
             round,
             vote: None,
             heard: BTreeMap::new(),
+            strangers: BTreeMap::new(),
             askers: BTreeSet::new(),
             settled: context.disk.ticket(),
             not_before: context.now + pause,
@@ -97,7 +104,19 @@ impl Election {
 
     pub fn hear(&mut self, context: &mut Context, from: ServerId, notification: Notification) {
         let electorate = context.electorate();
-        context.learn(&notification.config);
+        let kinship = Kinship::with(context, notification.provenance.as_ref());
+        self.forget(from);
+        // A server that has missed very many epochs may need the membership in order to find the leader at all.
+        if kinship == Kinship::Kin || (kinship == Kinship::Unknown && notification.state != PeerState::Looking) {
+            context.learn(&notification.config);
+        }
+        if kinship != Kinship::Kin {
+            if context.electorate().contains(&from) {
+                self.strangers.insert(from, (kinship, notification));
+            }
+            return;
+        }
+        context.learn_of_edit(&notification);
         if let Some(pending) = context.parse_if_newer(&notification.pending_config)
             && context.rumoured.as_ref().is_none_or(|known| known.version < pending.version)
         {
@@ -126,69 +145,79 @@ impl Election {
 
     pub fn forget(&mut self, id: ServerId) {
         self.heard.remove(&id);
+        self.strangers.remove(&id);
+    }
+
+    fn word_of(&self, id: ServerId) -> Option<&Notification> {
+        self.heard.get(&id).or_else(|| self.strangers.get(&id).map(|(_, heard)| heard))
     }
 
     pub fn poll(&mut self, context: &mut Context, mesh: &mut Mesh) -> Option<Choice> {
         if context.standing == Standing::Empty {
             self.consider_founding(context);
         }
+        if context.standing != Standing::Whole {
+            self.consider_joining(context);
+        }
+        if context.distrust.is_some() {
+            self.consider_confirming(context);
+        }
         if context.now < self.not_before || !context.disk.has_done(self.settled) {
             return None;
         }
         let electorate = context.electorate();
         self.heard.retain(|id, _| electorate.contains(id));
+        self.strangers.retain(|id, _| electorate.contains(id));
         let takes_part = electorate.contains(&context.id());
-        if let Some(choice) = self.sitting_leader(context, takes_part) {
-            return Some(choice);
+        if let Some(leader) = self.refounder(context).cloned() {
+            self.start_over(context, &leader);
+            return None;
         }
-        let (round, vote) = match context.standing {
-            Standing::Whole if takes_part => self.best_vote(context, &electorate),
-            _ => self.sole_survivor(context).map_or((self.round, own_vote(context)), |its| (its.round, its.vote)),
+        match self.sitting_leader(context, takes_part).cloned() {
+            Some(claim) if self.lacks_our_commits(context, &claim) => {
+                context.note_obstacle(Obstacle::ConflictWithLeader {
+                    leader: claim.vote.leader,
+                    committed: context.known_committed,
+                })
+            }
+            Some(claim) if context.distrust.is_some() || self.strangers.contains_key(&claim.vote.leader) => {
+                self.start_over(context, &claim);
+                return None;
+            }
+            Some(Notification { vote, round, dialect, .. }) => {
+                return Some(Choice { vote, round, dialect, as_copier: !context.may_vote() });
+            }
+            None => self.obstacle(context).into_iter().for_each(|obstacle| context.note_obstacle(obstacle)),
+        }
+        let (round, vote) = if takes_part && context.may_vote() {
+            self.best_vote(context, &electorate)
+        } else {
+            self.sole_survivor(context).map_or((self.round, own_vote(context)), |its| (its.round, its.vote))
         };
         self.speak(context, mesh, &electorate, round, vote);
         if !takes_part || vote.zxid == NO_DATA {
             return None;
         }
+        if context.distrust.is_some() {
+            let survivor = self.heard.get(&vote.leader).cloned()?;
+            self.start_over(context, &survivor);
+            return None;
+        }
         self.count(context, mesh, &electorate, vote)
     }
 
-    /// Starts a new ensemble on this server's side.
-    pub fn found(&mut self, context: &mut Context) {
-        info!("founding a new ensemble");
-        context.set_standing(Standing::Whole);
-        (self.settled, self.vote) = (context.disk.ticket(), None);
-    }
-
-    fn consider_founding(&mut self, context: &mut Context) {
-        let founders = &context.quorums.committed;
-        if context.settings.founding != Founding::Unanimous || !founders.is_voter(context.id()) {
-            return;
-        }
-        let is_empty =
-            |id: &ServerId| self.heard.get(id).is_some_and(|heard| heard.vote.zxid <= 0 && heard.vote.epoch <= 0);
-        let awaited: Vec<u64> =
-            founders.voters().filter(|id| *id != context.id() && !is_empty(id)).map(|id| id.0).collect();
-        if awaited.is_empty() {
-            self.found(context);
-        } else if awaited != self.awaited {
-            info!(
-                ?awaited,
-                "this server has no data: waiting for a leader to copy from, or to hear that all are empty"
-            );
-            self.awaited = awaited;
-        }
-    }
-
-    /// A server that says it leads, with a quorum behind it.
-    fn sitting_leader(&self, context: &Context, takes_part: bool) -> Option<Choice> {
+    /// A server that says it leads, with a quorum behind it. We count towards that quorum only for our kin.
+    fn sitting_leader(&self, context: &Context, takes_part: bool) -> Option<&Notification> {
         let own = own_vote(context);
-        let claims =
-            self.heard.iter().filter(|(id, claim)| claim.state == PeerState::Leading && claim.vote.leader == **id);
-        let backed = claims.map(|(_, claim)| claim).filter(|claim| {
-            let could_back =
-                takes_part && own.zxid != NO_DATA && (own.epoch, own.zxid) <= (claim.vote.epoch, claim.vote.zxid);
+        let everyone = self.heard.iter().chain(self.strangers.iter().map(|(id, (_, heard))| (id, heard)));
+        let claims = everyone.filter(|(id, claim)| claim.state == PeerState::Leading && claim.vote.leader == **id);
+        let backed = claims.filter(|(leader, claim)| {
+            let could_back = takes_part
+                && context.may_vote()
+                && self.heard.contains_key(leader)
+                && (own.epoch, own.zxid) <= (claim.vote.epoch, claim.vote.zxid);
             // The leader may never have had our pending change, and would then not need its majority.
-            Quorums::of(&context.quorums.committed).agree(|id| match self.heard.get(&id) {
+            Quorums::of(&context.quorums.committed).agree(|id| match self.word_of(id) {
                 Some(heard) => {
                     matches!(heard.state, PeerState::Following | PeerState::Leading)
                         && (heard.vote.leader, heard.vote.epoch) == (claim.vote.leader, claim.vote.epoch)
@@ -196,8 +225,16 @@ impl Election {
                 None => id == context.id() && could_back,
             })
         });
-        let claim = backed.max_by_key(|claim| claim.vote)?;
-        Some(Choice { vote: claim.vote, round: claim.round, dialect: claim.dialect, as_copier: own.zxid == NO_DATA })
+        backed.map(|(_, claim)| claim).max_by_key(|claim| claim.vote)
+    }
+
+    /// Apache's vote does not say how far its leader has come, so only synchronisation shows all that it lacks.
+    fn lacks_our_commits(&self, context: &Context, leader: &Notification) -> bool {
+        let is_conflicting = matches!(self.strangers.get(&leader.vote.leader), Some((Kinship::Conflicting, _)));
+        match &leader.provenance {
+            Some(theirs) => is_conflicting || theirs.last < context.known_committed,
+            None => leader.vote.epoch < context.known_committed.epoch().0.into(),
+        }
     }
 
     /// The latest round that any voter is in, and the best vote cast in it.
@@ -206,7 +243,12 @@ impl Election {
         let round = cast.clone().map(|heard| heard.round).fold(self.round, i64::max);
         let kept = self.vote.filter(|_| round == self.round);
         let votes = cast.filter(|heard| heard.round == round).map(|heard| heard.vote).chain(kept);
-        (round, votes.filter(|vote| electorate.contains(&vote.leader)).fold(own_vote(context), Vote::max))
+        let may_back = |vote: &Vote| {
+            electorate.contains(&vote.leader)
+                && !self.strangers.contains_key(&vote.leader)
+                && Zxid(vote.zxid as u64) >= context.known_committed
+        };
+        (round, votes.filter(may_back).fold(own_vote(context), Vote::max))
     }
 
     /// A candidate that is in every quorum holds all that was committed, so even a server without data may back it.
@@ -219,8 +261,13 @@ impl Election {
                 .all(|membership| !Quorums::of(membership).agree(|id| id != survivor))
         };
         let mut candidates = self.heard.iter().filter(|(id, heard)| heard.vote.leader == **id && heard.vote.zxid >= 0);
-        let survivor = candidates.find(|(id, _)| is_indispensable(**id)).map(|(_, heard)| heard);
-        survivor.filter(|_| context.standing != Standing::Whole && context.electorate().contains(&context.id()))
+        let (_, survivor) = candidates.find(|(id, _)| is_indispensable(**id))?;
+        // Unconfirmed files may yet prove to be the later ones, and the survivor may be waiting for just those.
+        let is_behind = (context.epoch_of_history().0.into(), context.history.last().0 as i64)
+            <= (survivor.vote.epoch, survivor.vote.zxid);
+        let may_give_up = context.distrust.is_none() || is_behind;
+        let holds_our_commits = Zxid(survivor.vote.zxid as u64) >= context.known_committed;
+        (context.electorate().contains(&context.id()) && may_give_up && holds_our_commits).then_some(survivor)
     }
 
     fn speak(

@@ -1,0 +1,59 @@
+//! `zabra.ledger`: what this server last knew its other files to hold, under a checksum.
+//!
+//! Apache's epoch files have no checksum, and nothing in its directory shows that the newest log is gone. Recovery
+//! holds those files against the ledger. Apache does not keep the ledger up to date, so files that are ahead of it are
+//! not damaged. They are only unconfirmed.
+
+use tracing::warn;
+use zabra_wire::{DecodeError, Epoch, Put, Reader, Zxid};
+
+use crate::{Directory, Error, names};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Ledger {
+    pub accepted_epoch: Epoch,
+    pub current_epoch: Epoch,
+    pub recovering: bool,
+    /// The history on disk reaches at least this far. It moves with each new log and snapshot.
+    pub reaches: Zxid,
+    /// Known to be committed. The side files of the logs may know of more.
+    pub committed: Zxid,
+    /// While files are being set aside, the prefix that they get. Otherwise empty.
+    pub setting_aside: String,
+    /// The bytes of the last [`crate::Op::Affiliation`].
+    pub affiliation: Vec<u8>,
+}
+
+impl Ledger {
+    /// A ledger that is missing or damaged vouches for nothing.
+    pub fn read(directory: &impl Directory) -> Result<Self, Error> {
+        let Some(bytes) = names::read(directory, names::LEDGER)? else { return Ok(Self::default()) };
+        Ok(Self::decode(&bytes).unwrap_or_else(|cause| {
+            warn!("ignoring {}, which is damaged: {cause}", directory.path_of(names::LEDGER).display());
+            Self::default()
+        }))
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let input = &mut Reader::new(bytes);
+        if input.get::<u32>()? != crc32fast::hash(input.rest()) {
+            return Err(DecodeError::Invalid("checksum"));
+        }
+        Ok(Self {
+            accepted_epoch: Epoch(input.get()?),
+            current_epoch: Epoch(input.get()?),
+            recovering: input.get()?,
+            reaches: input.get()?,
+            committed: input.get()?,
+            setting_aside: input.get::<&str>()?.into(),
+            affiliation: input.get::<&[u8]>()?.into(),
+        })
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut body = Vec::new();
+        body.put(self.accepted_epoch.0).put(self.current_epoch.0).put(self.recovering);
+        body.put(self.reaches).put(self.committed).put(&*self.setting_aside).put(Some(&self.affiliation[..]));
+        [&crc32fast::hash(&body).to_be_bytes(), &body[..]].concat()
+    }
+}

@@ -1,0 +1,50 @@
+//! What a Zabra server says about where its history comes from, so that others need not take its epoch on trust.
+
+use crate::{Decode, DecodeError, Encode, Epoch, Lineage, Put, Reader, ServerId, Zxid};
+
+/// One run of one server, drawn at random. It tells a member from a copy of it, which has the same id and files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Incarnation(pub u64);
+
+/// Epochs are comparable only within a branch.
+///
+/// A history stays on its branch for as long as each leader is backed by a quorum of the voters before it. A restore,
+/// a rebuild, and a start with too few of those voters listed each begin a new branch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Branch {
+    pub id: u32,
+    /// The epoch in which the latest restore or rebuild began, or zero.
+    pub refounded: Epoch,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Provenance {
+    pub incarnation: Incarnation,
+    pub branch: Branch,
+    /// The sender's own current epoch and last zxid. Its vote may name another server's.
+    pub epoch: Epoch,
+    pub last: Zxid,
+    pub lineage: Lineage,
+    /// The voters before the sender's member list was edited, until a leader has carried the edit out.
+    pub previous_voters: Vec<ServerId>,
+}
+
+impl Encode for Provenance {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put(self.incarnation.0).put(self.branch.id).put(self.branch.refounded.0);
+        out.put(self.epoch.0).put(self.last).put(&self.lineage).put(&self.previous_voters[..]);
+    }
+}
+
+impl Decode<'_> for Provenance {
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(Self {
+            incarnation: Incarnation(input.get()?),
+            branch: Branch { id: input.get()?, refounded: Epoch(input.get()?) },
+            epoch: Epoch(input.get()?),
+            last: input.get()?,
+            lineage: input.get()?,
+            previous_voters: input.get()?,
+        })
+    }
+}

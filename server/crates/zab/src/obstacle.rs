@@ -1,0 +1,109 @@
+//! What keeps a server out of its ensemble, and the way out.
+
+use std::mem::{Discriminant, discriminant};
+use std::time::Duration;
+
+use tracing::warn;
+use zabra_wire::{Epoch, ServerId, Zxid};
+
+use crate::Address;
+
+/// Most obstacles pass by themselves within an election, and are not worth a word before this.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Longer than any one attempt to join, during which an obstacle is not seen.
+const MEMORY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("this server has no data, and there is no leader to copy from")]
+    Empty,
+    #[error("this server has lost data, and does not vote until it has copied from a leader")]
+    Recovering,
+    #[error("servers {0:?} have no data and do not vote, and without them there is no quorum")]
+    OthersHaveNoData(Vec<u64>),
+    #[error("this server's files name epoch {0}, which it has no record of and no majority of the voters has reached")]
+    UnconfirmedEpoch(Epoch),
+    #[error("this server has the data directory of server {0}, which may lack writes that this one acknowledged")]
+    Borrowed(ServerId),
+    #[error(
+        "this server's history is not that of leader {leader}, which lacks what was committed here up to {committed}"
+    )]
+    ConflictWithLeader { leader: ServerId, committed: Zxid },
+    #[error("this server's history is not that of servers {0:?}, and without them there is no quorum")]
+    ConflictWithVoters(Vec<u64>),
+    #[error("another process answers at {0}, which is this server's listed address, so this one is a copy")]
+    Duplicate(Address),
+    #[error("leader {0} does not let this server in")]
+    NotAdmitted(ServerId),
+    #[error("this server's tree does not match the digest in transaction {0}, and is not served")]
+    TreeDiffers(Zxid),
+    #[error("the voters have changed, and no majority of the previous ones, {0:?}, is here")]
+    PreviousVotersMissing(Vec<u64>),
+}
+
+impl Obstacle {
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::Empty => {
+                "Start the other voters. To found a new ensemble without all of them, give a majority an `initialize` \
+                 file. If the others have lost their data too, run `zabra restore` on one"
+            }
+            Self::Recovering | Self::UnconfirmedEpoch(_) | Self::Borrowed(_) | Self::TreeDiffers(_) => {
+                "Start the other voters: it heals as soon as they have a leader. If they cannot have one, run \
+                 `zabra rebuild` on the server with the most data"
+            }
+            Self::OthersHaveNoData(_) => {
+                "Start the other voters that have data. If there are none, run `zabra rebuild` here, or give just enough \
+                 of the empty ones for a majority an `initialize` file"
+            }
+            Self::ConflictWithLeader { .. } => {
+                "Nothing has been deleted. To keep the leader's history, stop this server, move its version-2 directory \
+                 away and start it. To keep this one, save it with `zabra backup --offline` and restore that"
+            }
+            Self::ConflictWithVoters(_) => {
+                "Nothing has been deleted. Start any voter that is down. If that gives no quorum, run `zabra rebuild` on \
+                 the server whose history is to be kept"
+            }
+            Self::Duplicate(_) => "Stop this server, or give it a myid or a member list of its own",
+            Self::NotAdmitted(_) => {
+                "The leader's log says why. It must be able to reach this server's election port at the address in its \
+                 own member list"
+            }
+            Self::PreviousVotersMissing(_) => {
+                "Start them with the same member list. If they are gone for good, run `zabra rebuild` on the server \
+                 with the most data"
+            }
+        }
+    }
+}
+
+/// Reports an obstacle once it has lasted, and logs each kind once.
+#[derive(Debug, Default)]
+pub(crate) struct Obstacles {
+    latest: Option<Obstacle>,
+    first_seen_at: Duration,
+    last_seen_at: Duration,
+    logged: Vec<Discriminant<Obstacle>>,
+}
+
+impl Obstacles {
+    pub fn note(&mut self, obstacle: Obstacle, now: Duration) {
+        if self.latest.is_none() || now > self.last_seen_at + MEMORY {
+            *self = Self { first_seen_at: now, ..Self::default() };
+        }
+        if now >= self.first_seen_at + PATIENCE && !self.logged.contains(&discriminant(&obstacle)) {
+            self.logged.push(discriminant(&obstacle));
+            warn!("{obstacle}. {}", obstacle.remedy());
+        }
+        (self.latest, self.last_seen_at) = (Some(obstacle), now);
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::default();
+    }
+
+    pub fn current(&self, now: Duration) -> Option<&Obstacle> {
+        let has_lasted = !self.logged.is_empty() && now <= self.last_seen_at + MEMORY;
+        if has_lasted { self.latest.as_ref() } else { None }
+    }
+}
