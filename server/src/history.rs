@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use zabra_replica::recorded_membership;
+use tracing::warn;
+use zabra_replica::{Digests, recorded_membership};
 use zabra_storage::{OsDirectory, ReadOnly, Seal, Store, read_snapshot};
 use zabra_tree::{ImageReader, Tree};
 use zabra_wire::{Epoch, Reader, Zxid};
@@ -19,6 +20,7 @@ pub struct History {
     pub current_epoch: Epoch,
     pub accepted_epoch: Epoch,
     pub recovering: bool,
+    pub matches_digests: bool,
     pub membership: Option<Membership>,
 }
 
@@ -31,10 +33,14 @@ impl History {
         let state = recovered.state.and_then(|state| Some((state.image.tree()?.clone(), state.log)));
         let snapshot = state.as_ref().map(|(tree, _)| tree.zxid());
         let (mut tree, log) = state.unwrap_or_default();
-        let (transactions, mut stats) = (log.len(), Vec::new());
+        let (transactions, mut stats, mut digests) = (log.len(), Vec::new(), Digests::default());
         for record in log {
             let txn = Reader::new(&record.bytes).get().with_context(|| format!("transaction {}", record.zxid))?;
             tree.apply(&txn, &mut stats, |_| ());
+            digests.compare(&txn, &tree);
+        }
+        if let Some(zxid) = digests.differ_since() {
+            warn!("the tree does not match the digests in the log, from transaction {zxid} on");
         }
         let known = tree.config().parse::<Membership>().ok().into_iter().chain(recorded_membership(&store)?);
         Ok(Self {
@@ -44,6 +50,7 @@ impl History {
             transactions,
             current_epoch: recovered.epochs.current,
             accepted_epoch: recovered.epochs.accepted,
+            matches_digests: digests.differ_since().is_none(),
             recovering: recovered.recovering,
         })
     }

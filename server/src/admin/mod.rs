@@ -145,10 +145,10 @@ fn role_of(consensus: &Consensus) -> Role {
 
 fn describe(obstacle: &Obstacle) -> Option<zabra_admin::Obstacle> {
     let reason = match obstacle {
-        Obstacle::Empty | Obstacle::Recovering => ObstacleReason::NoLeaderToCopy,
+        Obstacle::Empty | Obstacle::Recovering | Obstacle::Initialized => ObstacleReason::NoLeaderToCopy,
         // Nothing is wrong with this server, and each of the others reports for itself.
         Obstacle::OthersHaveNoData(_) => return None,
-        Obstacle::UnconfirmedEpoch(_) | Obstacle::Borrowed(_) => ObstacleReason::Unconfirmed,
+        Obstacle::UnconfirmedEpoch(_) | Obstacle::Copied => ObstacleReason::Unconfirmed,
         Obstacle::ConflictWithLeader { .. } | Obstacle::ConflictWithVoters(_) => ObstacleReason::HistoryConflict,
         Obstacle::Duplicate(_) => ObstacleReason::Duplicate,
         Obstacle::NotAdmitted(_) => ObstacleReason::NotAdmitted,

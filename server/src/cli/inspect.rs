@@ -54,6 +54,9 @@ fn of_directory(data: &Path, logs: &Path) -> Result<Fields> {
     let [snapshots, logs] =
         [data, logs].map(|path| if path.ends_with(HISTORY) { path.into() } else { path.join(HISTORY) });
     let (history, label) = (History::read(&snapshots, &logs)?, Label::read(&snapshots)?);
+    if !history.matches_digests {
+        return Err(Exit::Damaged.because("the history is damaged, and a server would not serve it"));
+    }
     let voters = history.membership.map(|membership| Vec::from_iter(membership.voters().map(|id| id.0)));
     let mut fields = of_tree(&history.tree);
     fields.extend([

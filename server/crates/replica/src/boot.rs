@@ -52,7 +52,7 @@ pub fn boot<D: Directory>(store: &mut Store<D>, settings: &Settings) -> Result<B
     };
     // What is held is what a peer that is only a little behind will need.
     let replay = Replay { held_bytes: settings.zab.history_bytes / 2, apply: Loader::apply };
-    let Recovered { state, recovering, epochs, committed } = match store.recover_with(loader, &replay) {
+    let Recovered { state, recovering, is_copy, epochs, committed } = match store.recover_with(loader, &replay) {
         Err(damage @ Error::Damaged { .. }) if has_peers(store, settings)? => {
             error!("{damage}; setting the files aside as damaged.*, and copying from the other servers");
             store.perform(Op::SetAside(Aside::Damaged))?;
@@ -76,6 +76,7 @@ pub fn boot<D: Directory>(store: &mut Store<D>, settings: &Settings) -> Result<B
     info!(zxid = %tree.zxid(), nodes = tree.node_count(), unapplied = log.len(), epoch = %epochs.current, "data loaded");
     let stored = Stored {
         standing,
+        is_copy,
         accepted_epoch: epochs.accepted,
         current_epoch: epochs.current,
         epochs_are_confirmed: epochs.are_confirmed,

@@ -14,7 +14,7 @@ mod shard;
 pub use self::access::{Access, SaslUsers, SessionPasswords};
 pub use self::board::{Board, Consensus, SessionBounds, Totals, Traffic};
 pub use self::boot::{Booted, boot, recorded_membership};
-pub use self::core::{Certified, Core, LinkOp, Now, Output, snapshot_of};
+pub use self::core::{Certified, Core, Digests, LinkOp, Now, Output, snapshot_of};
 pub use self::messages::ConnectionId;
 pub use self::refound::refound;
 pub use self::settings::{Features, Settings, SnapshotPolicy};

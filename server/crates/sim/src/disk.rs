@@ -19,6 +19,7 @@ use crate::Rng;
 
 #[derive(Default)]
 struct Inode {
+    identity: u64,
     durable: Vec<u8>,
     unsynced: Vec<(usize, Vec<u8>)>,
     /// What reads return, once a sync has failed.
@@ -33,8 +34,8 @@ fn overwrite(content: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
 }
 
 impl Inode {
-    fn holding(durable: Vec<u8>) -> Rc<RefCell<Self>> {
-        Rc::new(RefCell::new(Self { durable, ..Self::default() }))
+    fn holding(identity: u64, durable: Vec<u8>) -> Rc<RefCell<Self>> {
+        Rc::new(RefCell::new(Self { identity, durable, ..Self::default() }))
     }
 
     fn read(&self) -> Vec<u8> {
@@ -73,10 +74,12 @@ type Names = BTreeMap<String, Rc<RefCell<Inode>>>;
 #[derive(Default)]
 struct State {
     names: Names,
+    files_made: u64,
     /// What the directory was before each change since its last sync.
     earlier: Vec<Names>,
     /// One call fails once this many more have been made. Later ones work, so that they hide no swallowed error.
     calls_left: Option<u32>,
+    fails_a_sync: bool,
     has_failed: bool,
 }
 
@@ -87,6 +90,11 @@ impl Disk {
     pub fn fail_after(&self, calls: Option<u32>) {
         let state = &mut *self.0.borrow_mut();
         (state.calls_left, state.has_failed) = (calls, false);
+    }
+
+    /// The next sync of a log fails, after its write has gone into the cache.
+    pub fn fail_a_sync(&self) {
+        self.0.borrow_mut().fails_a_sync = true;
     }
 
     pub fn has_failed(&self) -> bool {
@@ -101,6 +109,12 @@ impl Disk {
         }
         state.earlier.clear();
         state.names.values().for_each(|inode| inode.borrow_mut().lose_power(rng));
+    }
+
+    fn new_file(&self, content: Vec<u8>) -> Rc<RefCell<Inode>> {
+        let state = &mut *self.0.borrow_mut();
+        state.files_made += 1;
+        Inode::holding(state.files_made, content)
     }
 
     fn call(&self) -> io::Result<()> {
@@ -131,15 +145,32 @@ pub(crate) struct Keepsake(Vec<Rc<RefCell<Inode>>>);
 
 /// What people and checkers do to the files, behind the server's back.
 impl Disk {
-    /// The files as they read now, all durable.
+    /// As `cp` makes one.
+    pub fn copy_file_by_file(&self) -> Self {
+        let copy = self.copy();
+        for name in self.0.borrow().names.keys() {
+            copy.put_back(self, name);
+        }
+        copy
+    }
+
+    fn put_back(&self, from: &Self, name: &str) {
+        let file = self.new_file(from.inode(name).expect("the file was listed").borrow().read());
+        self.0.borrow_mut().names.insert(name.into(), file);
+    }
+
+    /// As a snapshot of the volume makes one: the same files as they read now, all durable.
     pub fn copy(&self) -> Self {
         self.copy_of(Inode::read)
     }
 
     fn copy_of(&self, content: impl Fn(&Inode) -> Vec<u8>) -> Self {
         let state = self.0.borrow();
-        let names = state.names.iter().map(|(name, inode)| (name.clone(), Inode::holding(content(&inode.borrow()))));
-        Self(Rc::new(RefCell::new(State { names: names.collect(), ..State::default() })))
+        let names = state
+            .names
+            .iter()
+            .map(|(name, inode)| (name.clone(), Inode::holding(inode.borrow().identity, content(&inode.borrow()))));
+        Self(Rc::new(RefCell::new(State { names: names.collect(), files_made: state.files_made, ..State::default() })))
     }
 
     fn choose(&self, rng: &mut Rng, fits: impl Fn(&str) -> bool) -> Option<(String, Rc<RefCell<Inode>>)> {
@@ -176,8 +207,8 @@ impl Disk {
 
     pub fn put_back_a_file(&self, older: &Self, rng: &mut Rng) {
         let content = |disk: &Self, name: &str| disk.inode(name).ok().map(|inode| inode.borrow().read());
-        if let Some((name, inode)) = older.choose(rng, |name| content(older, name) != content(self, name)) {
-            self.0.borrow_mut().names.insert(name, Inode::holding(inode.borrow().read()));
+        if let Some((name, _)) = older.choose(rng, |name| content(older, name) != content(self, name)) {
+            self.put_back(older, &name);
         }
     }
 
@@ -215,6 +246,10 @@ impl File for Handle {
     }
 
     fn sync(&mut self) -> io::Result<()> {
+        // Only a log is written to after it has been synced.
+        if !self.1.borrow().durable.is_empty() && std::mem::take(&mut self.0.0.borrow_mut().fails_a_sync) {
+            self.0.fail_after(Some(0));
+        }
         self.0.call().map(|()| self.1.borrow_mut().sync()).inspect_err(|_| self.1.borrow_mut().fail_to_sync())
     }
 }
@@ -231,7 +266,7 @@ impl Directory for Disk {
     }
 
     fn create(&self, name: &str) -> io::Result<Handle> {
-        let inode = Rc::<RefCell<Inode>>::default();
+        let inode = self.new_file(Vec::new());
         self.change(|names| drop(names.insert(name.into(), inode.clone())))?;
         Ok(Handle(self.clone(), inode))
     }
@@ -266,6 +301,10 @@ impl Directory for Disk {
 
     fn sync(&self) -> io::Result<()> {
         self.call().map(|()| self.0.borrow_mut().earlier.clear())
+    }
+
+    fn identity_of(&self, name: &str) -> io::Result<u64> {
+        Ok(self.inode(name)?.borrow().identity)
     }
 
     fn path_of(&self, name: &str) -> PathBuf {

@@ -77,6 +77,11 @@ impl World {
         self.disks[&id].fail_after(Some(calls));
     }
 
+    pub fn fail_a_sync(&mut self, id: u64) {
+        debug!(at = ?self.now(), "FAULT the next sync of the log of server {id} fails");
+        self.disks[&id].fail_a_sync();
+    }
+
     pub fn stall_disk(&mut self, id: u64, time: Duration) {
         debug!(at = ?self.now(), "FAULT the disk of server {id} stalls for {time:?}");
         let until = self.now() + time;

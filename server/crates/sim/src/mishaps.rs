@@ -28,6 +28,10 @@ pub enum Mishap {
     BitFlipped,
     /// One file is put back from the last [`World::copy_files`].
     OlderFile,
+    /// All are put back, file by file.
+    OlderDirectory,
+    /// It is wiped, and given an `initialize` file.
+    Initialized,
     StartedAlone {
         writes: bool,
     },
@@ -43,11 +47,13 @@ pub enum Mishap {
 }
 
 impl Mishap {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 14] = [
         Self::FileLost,
         Self::FileCut,
         Self::BitFlipped,
         Self::OlderFile,
+        Self::OlderDirectory,
+        Self::Initialized,
         Self::StartedAlone { writes: false },
         Self::StartedAlone { writes: true },
         Self::ListsTooFew,
@@ -69,12 +75,17 @@ pub(crate) struct Odd {
 }
 
 impl World {
-    /// Takes the copy that [`Mishap::OlderFile`] and [`World::roll_back`] put back.
+    /// Takes the copy that [`Mishap::OlderFile`], [`Mishap::OlderDirectory`] and [`World::roll_back`] put back.
     pub fn copy_files(&mut self, id: u64) {
         self.older_copies.insert(id, self.disks[&id].copy());
     }
 
-    /// Puts back a whole directory. Nothing can show a server that this has happened, so no random run draws it.
+    /// Gives a stopped server a copy of its own files, as a move to another disk does.
+    pub fn move_files(&mut self, id: u64) {
+        self.disks.insert(id, self.disks[&id].copy_file_by_file());
+    }
+
+    /// Puts back a snapshot of the whole volume. Nothing can show a server that this has happened, so no random run draws it.
     pub fn roll_back(&mut self, id: u64) {
         self.crash(id, Crash::Kill);
         self.disks.insert(id, self.older_copies[&id].copy());
@@ -120,6 +131,13 @@ impl World {
             Mishap::BitFlipped => disk.flip_a_bit(rng, |_| true),
             Mishap::OlderFile => {
                 self.older_copies.get(&id).into_iter().for_each(|older| disk.put_back_a_file(older, rng))
+            }
+            Mishap::OlderDirectory => {
+                self.disks.insert(id, self.older_copies.get(&id).unwrap_or(&disk).copy_file_by_file());
+            }
+            Mishap::Initialized => {
+                self.disks.insert(id, Disk::default());
+                self.uncalled.insert(id);
             }
             Mishap::StartedAlone { writes } => self.start_alone(id, writes),
             Mishap::ListsTooFew => self.list_too_few(id),

@@ -67,7 +67,7 @@ pub struct World {
     pub(crate) unproven: BTreeSet<u64>,
     pub(crate) rotten: BTreeSet<u64>,
     /// Founders that the operator has yet to see founded.
-    uncalled: BTreeSet<u64>,
+    pub(crate) uncalled: BTreeSet<u64>,
     /// The voters that a server's zoo.cfg lists, where that is not all of the plan's.
     pub(crate) lists: BTreeMap<u64, Vec<u64>>,
     /// Whether only the plan's first voters exist yet.
@@ -282,6 +282,10 @@ impl World {
         });
     }
 
+    pub fn stop_clients(&mut self) {
+        self.clients.iter_mut().for_each(|client| client.frozen_until = Duration::MAX / 2);
+    }
+
     /// Ends all faults, waits for all to come right, and checks the whole run.
     pub fn finish(mut self) -> Tally {
         self.heal();
@@ -294,9 +298,7 @@ impl World {
         self.lists.clone().into_keys().for_each(|id| self.edit_list(id));
         self.heal();
         self.settle();
-        for client in &mut self.clients {
-            client.frozen_until = Duration::MAX / 2;
-        }
+        self.stop_clients();
         self.run_until("every session has expired and all trees are the same", |world| {
             let mut trees =
                 world.disks.keys().map(|id| world.tree(*id).map(|tree| (tree.zxid(), tree.sessions().len())));

@@ -270,6 +270,21 @@ fn snapshots_and_purging_survive_a_failure_at_any_call() {
     });
 }
 
+#[test]
+fn what_a_failed_sync_left_in_the_cache_is_stored_before_it_is_built_on() {
+    sweep(
+        |seed| Plan::plain(seed, 1),
+        |world, Cast { leader, .. }, _| {
+            let crashes = world.tally().crashes;
+            world.fail_a_sync(leader);
+            world.run_until("the sync fails", |world| world.tally().crashes > crashes);
+            world.heal();
+            world.settle();
+            world.crash(leader, Crash::PowerCut);
+        },
+    );
+}
+
 /// 2247
 #[test]
 fn a_leader_whose_disk_hangs_is_replaced() {

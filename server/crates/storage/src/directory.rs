@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
 
 /// A flat directory. Creating, renaming and removing are durable only after [`Directory::sync`].
 pub trait Directory {
@@ -20,6 +21,8 @@ pub trait Directory {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// A number that stays with a file when it is written or renamed, and that a copy of the file does not share.
+    fn identity_of(&self, name: &str) -> io::Result<u64>;
     /// Where a person would find the file.
     fn path_of(&self, name: &str) -> PathBuf;
 }
@@ -68,6 +71,13 @@ impl Directory for OsDirectory {
 
     fn sync(&self) -> io::Result<()> {
         fs::File::open(&self.0)?.sync_all()
+    }
+
+    /// The time of a file's birth is the better choice where there is one, since inode numbers are used again.
+    fn identity_of(&self, name: &str) -> io::Result<u64> {
+        let metadata = fs::metadata(self.path_of(name))?;
+        let birth = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        Ok(birth.map_or(metadata.ino(), |since| since.as_nanos() as u64))
     }
 
     fn path_of(&self, name: &str) -> PathBuf {

@@ -30,7 +30,7 @@ impl<D: Directory> Store<D> {
         let wanted = [(names::ACCEPTED_EPOCH, accepted), (names::CURRENT_EPOCH, current)];
         for ((name, epoch), in_file) in wanted.into_iter().zip(in_files) {
             if in_file != Some(epoch) {
-                self.replace(&[(name, epoch.to_string().as_bytes())])?;
+                self.replace(name, &epoch.to_string())?;
             }
         }
         Ok(Epochs { accepted, current, are_confirmed: self.ledger.recovering || (accepted, current) == vouched })

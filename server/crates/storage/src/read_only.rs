@@ -44,6 +44,11 @@ impl<D: Directory> Directory for ReadOnly<D> {
         Ok(())
     }
 
+    /// A file whose creation was dropped has none.
+    fn identity_of(&self, name: &str) -> io::Result<u64> {
+        Ok(self.0.identity_of(name).unwrap_or_default())
+    }
+
     fn path_of(&self, name: &str) -> PathBuf {
         self.0.path_of(name)
     }

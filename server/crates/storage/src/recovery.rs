@@ -22,6 +22,8 @@ pub struct Recovered<I> {
     /// `None` in a directory that holds no history.
     pub state: Option<State<I>>,
     pub recovering: bool,
+    /// The files are not the ones that the server wrote, so they may be from an earlier time.
+    pub is_copy: bool,
     pub epochs: Epochs,
     /// The history is known to be committed up to here.
     pub committed: Zxid,
@@ -105,7 +107,7 @@ impl<D: Directory> Store<D> {
         let committed = committed.min(last);
         self.edit_ledger(|ledger| (ledger.reaches, ledger.committed) = (last, committed))?;
         logs.orphans().try_for_each(|(first, _)| log::remove(&self.logs, first))?;
-        Ok(Recovered { state, recovering: self.ledger.recovering, epochs, committed })
+        Ok(Recovered { state, recovering: self.ledger.recovering, is_copy: self.ledger.is_copy, epochs, committed })
     }
 
     /// The bytes of the last [`crate::Op::Affiliation`], as recovery found them, or none.

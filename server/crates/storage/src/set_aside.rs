@@ -18,7 +18,7 @@ impl<D: Directory> Store<D> {
     pub(crate) fn set_aside(&mut self, why: Aside) -> Result<(), Error> {
         self.close_log()?;
         let prefix = self.unused_prefix(why)?;
-        self.replace(&[(names::RECOVERING, b"")])?;
+        self.replace(names::RECOVERING, "")?;
         self.edit_ledger(|ledger| {
             (ledger.recovering, ledger.setting_aside) = (true, prefix);
             (ledger.reaches, ledger.committed) = (Zxid::ZERO, Zxid::ZERO);

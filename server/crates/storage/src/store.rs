@@ -1,5 +1,7 @@
 //! Changing a data directory.
 
+use std::io;
+
 use zabra_wire::txn::Record;
 use zabra_wire::{Epoch, Zxid};
 
@@ -26,6 +28,8 @@ pub enum Op {
     /// Keep these bytes, which say what ensemble the server belongs to, under the ledger's checksum.
     Affiliation(Vec<u8>),
     Recovering(bool),
+    /// The files have been found to lack nothing, although they are a copy.
+    AcceptCopy,
     /// Rename the whole history out of the way, and mark the server as recovering.
     SetAside(Aside),
     /// Make this snapshot the whole history, and set the old one aside. A crash leaves one or the other.
@@ -81,9 +85,10 @@ impl<D: Directory> Store<D> {
                 self.replace_with_ledger(names::RECOVERING, "")
             }
             Op::Recovering(false) => {
-                self.edit_ledger(|ledger| ledger.recovering = false)?;
+                self.edit_ledger(|ledger| (ledger.recovering, ledger.is_copy) = (false, false))?;
                 names::remove(&self.snapshots, names::RECOVERING)
             }
+            Op::AcceptCopy => self.edit_ledger(|ledger| ledger.is_copy = false),
             Op::SetAside(why) => self.set_aside(why),
             Op::Replace(snapshot) => self.replace_history(snapshot),
         }
@@ -113,10 +118,15 @@ impl<D: Directory> Store<D> {
     }
 
     fn note_committed(&mut self, zxid: Zxid) -> Result<(), Error> {
-        match &mut self.writer {
-            Some(writer) => writer.note_committed(zxid),
-            None if zxid > self.ledger.committed => self.edit_ledger(|ledger| ledger.committed = zxid)?,
-            None => {}
+        if let Some(writer) = &mut self.writer {
+            writer.note_committed(zxid);
+        }
+        // The first commit goes into the ledger in any case, because a power cut may take all that the side file says,
+        // and a server that knows of no commit has nothing to hold another history against.
+        let is_first = self.ledger.committed == Zxid::ZERO;
+        if zxid > self.ledger.committed && (is_first || self.writer.is_none()) {
+            self.flush()?;
+            self.edit_ledger(|ledger| ledger.committed = zxid)?;
         }
         Ok(())
     }
@@ -203,23 +213,37 @@ impl<D: Directory> Store<D> {
     pub(crate) fn edit_ledger(&mut self, edit: impl FnOnce(&mut Ledger)) -> Result<(), Error> {
         let before = self.ledger.clone();
         edit(&mut self.ledger);
-        if self.ledger == before { Ok(()) } else { self.replace(&[(names::LEDGER, &self.ledger.to_bytes())]) }
+        if self.ledger == before {
+            return Ok(());
+        }
+        self.write_ledger()?;
+        self.snapshots.sync().at(&self.snapshots, names::LEDGER)
     }
 
     /// The ledger goes first, since a file that is behind it is simply mended.
     fn replace_with_ledger(&self, name: &str, text: &str) -> Result<(), Error> {
-        self.replace(&[(names::LEDGER, &self.ledger.to_bytes()), (name, text.as_bytes())])
+        self.write_ledger()?;
+        self.replace(name, text)
     }
 
-    /// Replaces small files, each whole or not at all.
-    pub(crate) fn replace(&self, files: &[(&str, &[u8])]) -> Result<(), Error> {
-        let directory = &self.snapshots;
-        for (name, bytes) in files {
-            let mut draft = directory.create(names::DRAFT).at(directory, names::DRAFT)?;
-            draft.write_at(0, bytes).and_then(|()| draft.sync()).at(directory, names::DRAFT)?;
-            directory.rename(names::DRAFT, name).at(directory, name)?;
-        }
-        directory.sync().at(directory, "")
+    fn write_ledger(&self) -> Result<(), Error> {
+        self.write_whole(names::LEDGER, || Ok(self.ledger.to_bytes(self.snapshots.identity_of(names::DRAFT)?)))
+    }
+
+    pub(crate) fn replace(&self, name: &str, text: &str) -> Result<(), Error> {
+        self.write_whole(name, || Ok(text.into()))?;
+        self.snapshots.sync().at(&self.snapshots, name)
+    }
+
+    /// Replaces a small file, whole or not at all. It is durable once the directory is synced.
+    fn write_whole(&self, name: &str, content: impl FnOnce() -> io::Result<Vec<u8>>) -> Result<(), Error> {
+        let write = || {
+            let mut draft = self.snapshots.create(names::DRAFT)?;
+            draft.write_at(0, &content()?)?;
+            draft.sync()?;
+            self.snapshots.rename(names::DRAFT, name)
+        };
+        write().at(&self.snapshots, name)
     }
 
     fn put_in_place(&self, draft: &str, name: &str) -> Result<(), Error> {

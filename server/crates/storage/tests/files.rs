@@ -362,3 +362,20 @@ fn a_replaced_history_is_set_aside() {
     assert_eq!(disk.history(), (EPOCH + 1, vec![]));
     assert_eq!(disk.files("replaced."), ["replaced.log.1", "replaced.snapshot.0"]);
 }
+
+#[test]
+fn a_directory_that_is_put_back_from_a_copy_says_so_until_it_is_accepted() {
+    let mut disk = Disk::with_log(1);
+    assert!(!disk.recover().unwrap().is_copy);
+    let older: Vec<_> = disk.files("").into_iter().map(|name| (disk.read(&name), name)).collect();
+    // A file's time of birth moves only with the kernel's tick.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    disk.perform(Op::AcceptedEpoch(Epoch(1)));
+    disk.append(2..=3);
+    older.iter().for_each(|(bytes, name)| disk.write(name, bytes));
+    disk.restart();
+    disk.perform(Op::AcceptedEpoch(Epoch(2)));
+    assert!(disk.recover().unwrap().is_copy);
+    disk.perform(Op::AcceptCopy);
+    assert!(!disk.recover().unwrap().is_copy);
+}

@@ -50,6 +50,8 @@ pub enum Write {
     AcceptedEpoch(Epoch),
     CurrentEpoch(Epoch),
     Affiliation(Box<Affiliation>),
+    /// The files lack nothing, although they are a copy.
+    AcceptCopy,
     /// Keep the history's files under other names, empty the tree, and mark the server as one that must not vote.
     SetAside {
         is_damaged: bool,

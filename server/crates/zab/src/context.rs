@@ -23,8 +23,8 @@ use crate::{
 pub(crate) enum Distrust {
     /// It did not store its epochs itself.
     Epochs,
-    /// The files record what that other server acknowledged.
-    Borrowed(ServerId),
+    /// The files are a copy, of its own or of another server's, and may lack writes that it acknowledged.
+    Copy,
     /// Its tree has not matched the digests since this transaction.
     Tree(Zxid),
 }
@@ -52,6 +52,8 @@ pub(crate) struct Context {
     is_tentative: bool,
     pub standing: Standing,
     pub distrust: Option<Distrust>,
+    /// Holds also while there is a graver reason for distrust.
+    is_copy: bool,
     has_started_over: bool,
     /// A leader that has shown another transaction under our last zxid.
     pub conflicting: Option<Incarnation>,
@@ -70,8 +72,11 @@ pub(crate) struct Context {
 impl Context {
     pub fn new(settings: Settings, stored: Stored, incarnation: Incarnation, now: Duration) -> Self {
         let Start { affiliation, quorums, was_alone, is_tentative } = Start::decide(&settings, &stored);
+        let has_own_id = !settings.standalone && affiliation.electors != Electors::Standalone;
+        let is_copy = stored.is_copy || (has_own_id && affiliation.id != settings.id);
         let mut context = Self {
-            distrust: distrust_of(&settings, &stored, &affiliation),
+            distrust: distrust_of(&stored, is_copy),
+            is_copy,
             settings,
             incarnation,
             now,
@@ -202,6 +207,7 @@ impl Context {
             self.standing = standing;
             // First, so that no crash leaves a server entitled to vote by a seed that has since been edited.
             if standing == Standing::Whole {
+                (self.is_copy, self.affiliation.id) = (false, self.id());
                 self.vouch_for_seed();
                 self.store_affiliation();
             }
@@ -405,23 +411,32 @@ impl Context {
         self.store_affiliation();
     }
 
-    pub fn confirm_files(&mut self) {
-        self.distrust = None;
-        self.affiliation.id = self.id();
+    pub fn confirm_epochs(&mut self) {
+        self.distrust = self.is_copy.then_some(Distrust::Copy);
         self.store_affiliation();
         self.store_epochs();
     }
 
+    pub fn accept_copy(&mut self) {
+        (self.distrust, self.is_copy, self.affiliation.id) = (None, false, self.id());
+        self.store_affiliation();
+        self.store(Write::AcceptCopy);
+    }
+
     /// Becomes a server that has lost its data, in the ensemble of the leader that names `config`.
-    pub fn start_over(&mut self, config: &str) {
-        // A tree that differs again has been copied since the last time, so its files hold nothing of their own.
-        // Keeping every such copy would fill the disk.
-        if self.has_started_over && matches!(self.distrust, Some(Distrust::Tree(_))) {
+    pub fn start_over(&mut self, config: &str, is_kin: bool) {
+        let has_nothing_of_its_own = match self.distrust {
+            Some(Distrust::Copy) => is_kin,
+            // A tree that differs again came from a leader. Keeping every such one would fill the disk.
+            Some(Distrust::Tree(_)) => self.has_started_over,
+            Some(Distrust::Epochs) | None => false,
+        };
+        if has_nothing_of_its_own {
             self.set_standing(Standing::Recovering);
         } else {
             self.set_aside();
         }
-        (self.distrust, self.has_started_over) = (None, true);
+        (self.distrust, self.is_copy) = (None, false);
         self.quorums = Quorums::of(&self.parse(config).unwrap_or_else(|| self.settings.seed.clone()));
         self.rumoured = None;
         let (branch, seed) = (self.affiliation.branch, self.affiliation.seed.take());
@@ -431,7 +446,7 @@ impl Context {
 
     pub fn set_aside(&mut self) {
         self.store(Write::SetAside { is_damaged: matches!(self.distrust, Some(Distrust::Tree(_) | Distrust::Epochs)) });
-        (self.standing, self.remembers_since) = (Standing::Recovering, self.now);
+        (self.standing, self.remembers_since, self.has_started_over) = (Standing::Recovering, self.now, true);
         (self.history, self.known_committed) = (History::starting_at(Zxid::ZERO, Lineage::default()), Zxid::ZERO);
         (self.quorums.pending, self.tree_is_tainted, self.conflicting) = (None, false, None);
     }
@@ -445,13 +460,11 @@ impl Context {
     }
 }
 
-fn distrust_of(settings: &Settings, stored: &Stored, affiliation: &Affiliation) -> Option<Distrust> {
-    let has_own_id = !settings.standalone && affiliation.electors != Electors::Standalone;
+fn distrust_of(stored: &Stored, is_copy: bool) -> Option<Distrust> {
     match stored.tree_differs_at {
         _ if stored.standing != Standing::Whole => None,
         Some(zxid) => Some(Distrust::Tree(zxid)),
-        None if has_own_id && affiliation.id != settings.id => Some(Distrust::Borrowed(affiliation.id)),
         None if !stored.epochs_are_confirmed => Some(Distrust::Epochs),
-        None => None,
+        None => is_copy.then_some(Distrust::Copy),
     }
 }

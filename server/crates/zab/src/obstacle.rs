@@ -19,12 +19,14 @@ pub enum Obstacle {
     Empty,
     #[error("this server has lost data, and does not vote until it has copied from a leader")]
     Recovering,
+    #[error("this server has no data and other voters have, so it may have lost writes that it acknowledged")]
+    Initialized,
     #[error("servers {0:?} have no data and do not vote, and without them there is no quorum")]
     OthersHaveNoData(Vec<u64>),
     #[error("this server's files name epoch {0}, which it has no record of and no majority of the voters has reached")]
     UnconfirmedEpoch(Epoch),
-    #[error("this server has the data directory of server {0}, which may lack writes that this one acknowledged")]
-    Borrowed(ServerId),
+    #[error("this server's files are a copy, which may lack writes that it has acknowledged")]
+    Copied,
     #[error(
         "this server's history is not that of leader {leader}, which lacks what was committed here up to {committed}"
     )]
@@ -48,9 +50,17 @@ impl Obstacle {
                 "Start the other voters. To found a new ensemble without all of them, give a majority an `initialize` \
                  file. If the others have lost their data too, run `zabra restore` on one"
             }
-            Self::Recovering | Self::UnconfirmedEpoch(_) | Self::Borrowed(_) | Self::TreeDiffers(_) => {
+            Self::Recovering | Self::UnconfirmedEpoch(_) | Self::TreeDiffers(_) => {
                 "Start the other voters: it heals as soon as they have a leader. If they cannot have one, run \
                  `zabra rebuild` on the server with the most data"
+            }
+            Self::Copied => {
+                "Start the other voters: it votes once they have a leader, or all are running. If one is gone for good, \
+                 run `zabra rebuild` on the server with the most data"
+            }
+            Self::Initialized => {
+                "An `initialize` file gives no vote in an ensemble that exists. Start the other voters that have data. If \
+                 there are none, run `zabra rebuild` on the server with the most data"
             }
             Self::OthersHaveNoData(_) => {
                 "Start the other voters that have data. If there are none, run `zabra rebuild` here, or give just enough \

@@ -250,6 +250,10 @@ impl Peer {
             self.callbacks.hold(from, None);
             return self.hear_from(from, notification);
         }
+        // Telling it who leads does no harm, and lets a copy find out that it is not admitted.
+        if notification.state == PeerState::Looking && !matches!(self.role, Role::Looking(_)) {
+            self.answer(from);
+        }
         self.callbacks.hold(from, Some(notification));
         Ok(())
     }
@@ -329,12 +333,7 @@ impl Peer {
         match exit {
             Exit::To(leader, dialect) => {
                 let vote = Vote { leader, ..own_vote(context) };
-                self.take_role(Choice {
-                    vote,
-                    round: choice.round,
-                    dialect,
-                    as_copier: self.context.standing != Standing::Whole,
-                });
+                self.take_role(Choice { vote, round: choice.round, dialect, as_copier: !self.context.may_vote() });
             }
             Exit::Elect(reason) => {
                 warn!("starting an election: {reason}");

@@ -91,6 +91,8 @@ pub enum Standing {
 #[derive(Clone, Debug)]
 pub struct Stored {
     pub standing: Standing,
+    /// The files are not the ones that this server wrote, so they may be from an earlier time.
+    pub is_copy: bool,
     pub accepted_epoch: Epoch,
     pub current_epoch: Epoch,
     /// Whether this server stored those epochs itself. If not, Apache did, or an accident.

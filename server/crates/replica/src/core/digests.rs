@@ -5,7 +5,7 @@ use zabra_wire::Zxid;
 use zabra_wire::txn::Txn;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Digests {
+pub struct Digests {
     differ_since: Option<Zxid>,
 }
 

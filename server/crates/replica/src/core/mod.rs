@@ -20,7 +20,7 @@ use zabra_wire::txn::{Record, Txn};
 use zabra_wire::{Epoch, ErrorCode, Incarnation, Put, Reader, ServerId, Stat, Zxid};
 use zabra_zab::{Action, Activity, HandoverError, LinkId, Membership, Peer, Port, Term, Ticket, Write};
 
-pub(crate) use self::digests::Digests;
+pub use self::digests::Digests;
 use self::leading::Leading;
 use self::links::{Arrival, Links};
 pub use self::links::{Certified, LinkOp};
@@ -334,6 +334,7 @@ impl Core {
             Write::AcceptedEpoch(epoch) => Op::AcceptedEpoch(epoch),
             Write::CurrentEpoch(epoch) => Op::CurrentEpoch(epoch),
             Write::Affiliation(affiliation) => Op::Affiliation(std::mem::take(Vec::new().put(&*affiliation))),
+            Write::AcceptCopy => Op::AcceptCopy,
             Write::SetAside { is_damaged } => {
                 self.apply_commits();
                 self.output.disk.push(Op::SetAside(if is_damaged { Aside::Damaged } else { Aside::Replaced }));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tracing::{info, warn};
-use zabra_wire::election::{Notification, PeerState};
+use zabra_wire::election::{Notification, PeerState, Vote};
 use zabra_wire::{Epoch, ServerId, Zxid};
 
 use super::{Election, NO_DATA};
@@ -16,6 +16,18 @@ use crate::{Founding, Obstacle, Quorums, Standing};
 /// The end of the sender's own history. Apache shows only that of its candidate, which is no less.
 fn last_of(notification: &Notification) -> Zxid {
     notification.provenance.as_ref().map_or(Zxid(notification.vote.zxid.max(0) as u64), |provenance| provenance.last)
+}
+
+/// What histories are ranked by.
+fn rank_of(notification: &Notification) -> (i64, i64) {
+    match &notification.provenance {
+        Some(theirs) => (theirs.epoch.0.into(), theirs.last.0 as i64),
+        None => (notification.vote.epoch, notification.vote.zxid),
+    }
+}
+
+fn own_rank(context: &Context) -> (i64, i64) {
+    (context.epoch_of_history().0.into(), context.history.last().0 as i64)
 }
 
 impl Election {
@@ -74,37 +86,86 @@ impl Election {
         }
     }
 
-    /// Trusts files that this server did not leave as they are, once the other voters show that it can do no harm.
-    pub(super) fn consider_confirming(&mut self, context: &mut Context) {
-        let own = context.id();
+    /// Trusts epochs that this server did not store, once the other voters show that they can do no harm.
+    ///
+    /// An epoch that a majority has reached is one of this ensemble's. A promise of a later one, to a candidate that then
+    /// failed, is trusted only during an election, where it unseats nobody.
+    pub(super) fn consider_confirming_epochs(&mut self, context: &mut Context) {
         let voters = context.quorums.previous.clone().unwrap_or_else(|| context.quorums.committed.voters().collect());
-        let all_others = |holds: &dyn Fn(&Notification) -> bool| {
-            context.quorums.committed.voters().all(|id| id == own || self.heard.get(&id).is_some_and(holds))
+        let has_reached = |heard: &Notification| {
+            let epoch = if heard.state == PeerState::Looking { context.current_epoch } else { context.accepted_epoch };
+            heard.vote.epoch >= epoch.0.into()
         };
-        let is_confirmed = match context.distrust {
-            // An epoch that a majority has reached is one of this ensemble's. A promise of a later one, to a candidate
-            // that then failed, is kept only during an election, where it unseats nobody.
-            Some(Distrust::Epochs) => {
-                let has_reached = |heard: &Notification| {
-                    let is_looking = heard.state == PeerState::Looking;
-                    let epoch = if is_looking { context.current_epoch } else { context.accepted_epoch };
-                    heard.vote.epoch >= epoch.0.into()
-                };
-                has_majority_of(&voters, |id| id == own || self.heard.get(&id).is_some_and(has_reached))
-                    || all_others(&|heard| last_of(heard) == Zxid::ZERO && heard.state == PeerState::Looking)
-            }
-            // Whatever this server acknowledged is on some other voter, so a history that no voter is ahead of has it.
-            Some(Distrust::Borrowed(_)) => all_others(&|heard| {
-                let epoch = heard.provenance.as_ref().map_or(heard.vote.epoch, |theirs| theirs.epoch.0.into());
-                let ours = (context.current_epoch.0.into(), context.history.last());
-                heard.state == PeerState::Looking && (epoch, last_of(heard)) <= ours
-            }),
-            Some(Distrust::Tree(_)) | None => false,
-        };
-        if is_confirmed {
-            context.confirm_files();
+        let has_nothing = |heard: &Notification| last_of(heard) == Zxid::ZERO && heard.state == PeerState::Looking;
+        if has_majority_of(&voters, |id| id == context.id() || self.heard.get(&id).is_some_and(has_reached))
+            || self.all_other_voters(context, has_nothing)
+        {
+            context.confirm_epochs();
             self.vote_afresh(context);
         }
+    }
+
+    /// Whatever a copy lacks of the committed writes is on some other voter. So if none is ahead, it lacks nothing.
+    pub(super) fn consider_accepting_copy(&mut self, context: &mut Context) {
+        let is_not_ahead =
+            |heard: &Notification| heard.state == PeerState::Looking && rank_of(heard) <= own_rank(context);
+        if self.all_other_voters(context, is_not_ahead) {
+            context.accept_copy();
+            self.vote_afresh(context);
+        }
+    }
+
+    fn all_other_voters(&self, context: &Context, holds: impl Fn(&Notification) -> bool) -> bool {
+        context.quorums.voters().into_iter().all(|id| id == context.id() || self.heard.get(&id).is_some_and(&holds))
+    }
+
+    /// A candidate that holds all that was committed whatever this server has lost, so that even it may back that one.
+    ///
+    /// That is so for a candidate that is in every quorum. If our files are only a copy, it is also so for one that no
+    /// voter at all is ahead of.
+    pub(super) fn sure_candidate(&self, context: &Context) -> Option<&Notification> {
+        let is_in_every_quorum = |candidate| {
+            let mut memberships = context.quorums.all().chain(&context.rumoured);
+            memberships.all(|membership| !Quorums::of(membership).agree(|id| id != candidate))
+        };
+        let is_sure = |(id, heard): &(&ServerId, &Notification)| {
+            let rank = (heard.vote.epoch, heard.vote.zxid);
+            let stands = heard.vote.leader == **id && heard.vote.zxid >= context.known_committed.0 as i64;
+            let is_latest = || self.all_other_voters(context, |other| rank_of(other) <= rank);
+            stands
+                && match context.distrust {
+                    None => is_in_every_quorum(**id),
+                    // These files may yet prove to be the later ones, and must not be given up for earlier ones.
+                    Some(_) if rank < own_rank(context) => false,
+                    Some(Distrust::Copy) => is_latest(),
+                    Some(Distrust::Epochs | Distrust::Tree(_)) => is_in_every_quorum(**id),
+                }
+        };
+        if context.electorate().contains(&context.id()) {
+            self.heard.iter().find(is_sure).map(|(_, heard)| heard)
+        } else {
+            None
+        }
+    }
+
+    /// Whether this server, if it was founded and has never had a leader, may back `candidate`.
+    ///
+    /// It may have been wiped and given an `initialize` file, and would then help a voter that lags to lead. So it backs
+    /// a history only if that waits for new voters, after a restore or an edit, or if a majority has no data anyway.
+    pub(super) fn may_back_as_founder(&self, context: &Context, candidate: &Vote) -> bool {
+        if own_rank(context) != (0, 0) || candidate.zxid == 0 || context.quorums.previous.is_some() {
+            return true;
+        }
+        let waits_for_voters = self.heard.get(&candidate.leader).is_some_and(|heard| {
+            heard.provenance.as_ref().is_none_or(|theirs| {
+                let is_refounded =
+                    theirs.branch.refounded != Epoch(0) && theirs.branch.refounded == theirs.last.epoch();
+                is_refounded || !theirs.previous_voters.is_empty()
+            })
+        });
+        let has_no_data =
+            |id| id == context.id() || self.heard.get(&id).is_some_and(|heard| last_of(heard) == Zxid::ZERO);
+        waits_for_voters || context.quorums.agree(has_no_data) || !context.quorums.agree(|id| id != candidate.leader)
     }
 
     /// The leader of a restore or rebuild that a majority of our voters has gone over to.
@@ -125,8 +186,8 @@ impl Election {
 
     /// Gives up our history for that of a leader which needs no vote of ours, and joins it as an empty server would.
     pub(super) fn start_over(&mut self, context: &mut Context, leader: &Notification) {
-        warn!(leader = %leader.vote.leader, "this server's data cannot be used: copying the leader's in its place");
-        context.start_over(&leader.config);
+        warn!(leader = %leader.vote.leader, "this server cannot vouch for its data: copying the leader's in its place");
+        context.start_over(&leader.config, self.heard.contains_key(&leader.vote.leader));
         self.heard.clear();
         self.strangers.clear();
         self.vote_afresh(context);
@@ -148,9 +209,17 @@ impl Election {
                 Some(Obstacle::ConflictWithVoters(self.strangers.keys().map(|id| id.0).collect()))
             }
             (Some(Distrust::Epochs), _) => Some(Obstacle::UnconfirmedEpoch(context.accepted_epoch)),
-            (Some(Distrust::Borrowed(owner)), _) => Some(Obstacle::Borrowed(owner)),
+            (Some(Distrust::Copy), _) => Some(Obstacle::Copied),
             (None, Standing::Empty) => Some(Obstacle::Empty),
             (None, Standing::Recovering) => Some(Obstacle::Recovering),
+            (None, Standing::Whole)
+                if self
+                    .heard
+                    .values()
+                    .any(|heard| heard.vote.zxid > 0 && !self.may_back_as_founder(context, &heard.vote)) =>
+            {
+                Some(Obstacle::Initialized)
+            }
             (None, Standing::Whole) => match &context.quorums.previous {
                 Some(previous) if !has_majority_of(previous, can_vote) => {
                     Some(Obstacle::PreviousVotersMissing(ids(previous)))

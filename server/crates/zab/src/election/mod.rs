@@ -10,7 +10,7 @@ use std::time::Duration;
 use zabra_wire::election::{Notification, PeerState, Vote};
 use zabra_wire::{Dialect, ServerId, Zxid};
 
-use crate::context::Context;
+use crate::context::{Context, Distrust};
 use crate::kinship::Kinship;
 use crate::mesh::Mesh;
 use crate::{Membership, Obstacle, Quorums, Standing, Ticket};
@@ -159,8 +159,11 @@ impl Election {
         if context.standing != Standing::Whole {
             self.consider_joining(context);
         }
-        if context.distrust.is_some() {
-            self.consider_confirming(context);
+        if context.distrust == Some(Distrust::Epochs) {
+            self.consider_confirming_epochs(context);
+        }
+        if context.distrust == Some(Distrust::Copy) {
+            self.consider_accepting_copy(context);
         }
         if context.now < self.not_before || !context.disk.has_done(self.settled) {
             return None;
@@ -192,15 +195,15 @@ impl Election {
         let (round, vote) = if takes_part && context.may_vote() {
             self.best_vote(context, &electorate)
         } else {
-            self.sole_survivor(context).map_or((self.round, own_vote(context)), |its| (its.round, its.vote))
+            self.sure_candidate(context).map_or((self.round, own_vote(context)), |its| (its.round, its.vote))
         };
         self.speak(context, mesh, &electorate, round, vote);
         if !takes_part || vote.zxid == NO_DATA {
             return None;
         }
-        if context.distrust.is_some() {
-            let survivor = self.heard.get(&vote.leader).cloned()?;
-            self.start_over(context, &survivor);
+        if matches!(context.distrust, Some(Distrust::Epochs | Distrust::Tree(_))) {
+            let candidate = self.heard.get(&vote.leader).cloned()?;
+            self.start_over(context, &candidate);
             return None;
         }
         self.count(context, mesh, &electorate, vote)
@@ -215,6 +218,7 @@ impl Election {
             let could_back = takes_part
                 && context.may_vote()
                 && self.heard.contains_key(leader)
+                && self.may_back_as_founder(context, &claim.vote)
                 && (own.epoch, own.zxid) <= (claim.vote.epoch, claim.vote.zxid);
             // The leader may never have had our pending change, and would then not need its majority.
             Quorums::of(&context.quorums.committed).agree(|id| match self.word_of(id) {
@@ -246,28 +250,10 @@ impl Election {
         let may_back = |vote: &Vote| {
             electorate.contains(&vote.leader)
                 && !self.strangers.contains_key(&vote.leader)
+                && self.may_back_as_founder(context, vote)
                 && Zxid(vote.zxid as u64) >= context.known_committed
         };
         (round, votes.filter(may_back).fold(own_vote(context), Vote::max))
-    }
-
-    /// A candidate that is in every quorum holds all that was committed, so even a server without data may back it.
-    fn sole_survivor(&self, context: &Context) -> Option<&Notification> {
-        let is_indispensable = |survivor| {
-            context
-                .quorums
-                .all()
-                .chain(&context.rumoured)
-                .all(|membership| !Quorums::of(membership).agree(|id| id != survivor))
-        };
-        let mut candidates = self.heard.iter().filter(|(id, heard)| heard.vote.leader == **id && heard.vote.zxid >= 0);
-        let (_, survivor) = candidates.find(|(id, _)| is_indispensable(**id))?;
-        // Unconfirmed files may yet prove to be the later ones, and the survivor may be waiting for just those.
-        let is_behind = (context.epoch_of_history().0.into(), context.history.last().0 as i64)
-            <= (survivor.vote.epoch, survivor.vote.zxid);
-        let may_give_up = context.distrust.is_none() || is_behind;
-        let holds_our_commits = Zxid(survivor.vote.zxid as u64) >= context.known_committed;
-        (context.electorate().contains(&context.id()) && may_give_up && holds_our_commits).then_some(survivor)
     }
 
     fn speak(

@@ -6,7 +6,7 @@ use zabra_wire::txn::Record;
 use zabra_wire::{Branch, Epoch, Lineage, ServerId, Zxid};
 
 use super::{Follower, Phase};
-use crate::context::Context;
+use crate::context::{Context, Distrust};
 use crate::kinship::Kinship;
 use crate::peer::Exit;
 use crate::{LinkId, Obstacle, Standing, Ticket};
@@ -114,6 +114,9 @@ impl Follower {
                 cut_back(context, self.leader, copying.matched)?;
                 context.note_voters_of_leader(&config);
                 context.enter_epoch(epoch);
+                if context.distrust == Some(Distrust::Copy) {
+                    context.accept_copy();
+                }
                 (copying.config, copying.step) = (config, Step::Storing(context.disk.ticket()));
                 Ok(())
             }
