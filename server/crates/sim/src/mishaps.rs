@@ -37,6 +37,8 @@ pub enum Mishap {
     },
     /// Its member list lacks some of the others.
     ListsTooFew,
+    /// It is wiped, and its zoo.cfg lists it alone under a late version, as after a restore that is half undone.
+    ListsItselfInALateVersion,
     ForeignDirectory,
     /// It is given a copy of another member's directory.
     BorrowedDirectory,
@@ -47,7 +49,7 @@ pub enum Mishap {
 }
 
 impl Mishap {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::FileLost,
         Self::FileCut,
         Self::BitFlipped,
@@ -57,6 +59,7 @@ impl Mishap {
         Self::StartedAlone { writes: false },
         Self::StartedAlone { writes: true },
         Self::ListsTooFew,
+        Self::ListsItselfInALateVersion,
         Self::ForeignDirectory,
         Self::BorrowedDirectory,
         Self::Duplicated,
@@ -70,8 +73,15 @@ pub(crate) struct Odd {
     pub id: u64,
     /// It is an ensemble by itself, as it was told to be, so our clients must keep away.
     pub leads_alone: bool,
+    pub has_late_version: bool,
     /// The files of a history that only it has.
     own_history: Option<Keepsake>,
+}
+
+impl Odd {
+    fn of(id: u64) -> Self {
+        Self { id, leads_alone: false, has_late_version: false, own_history: None }
+    }
 }
 
 impl World {
@@ -141,6 +151,12 @@ impl World {
             }
             Mishap::StartedAlone { writes } => self.start_alone(id, writes),
             Mishap::ListsTooFew => self.list_too_few(id),
+            Mishap::ListsItselfInALateVersion => {
+                self.disks.insert(id, Disk::default());
+                self.uncalled.insert(id);
+                self.lists.insert(id, vec![id]);
+                self.odd = Some(Odd { leads_alone: true, has_late_version: true, ..Odd::of(id) });
+            }
             Mishap::ForeignDirectory => self.take_a_foreign_directory(id),
             Mishap::BorrowedDirectory => {
                 let other =
@@ -177,7 +193,7 @@ impl World {
         let others = if self.plan.reconfig { 0 } else { rng.random_range(0..self.plan.voters as usize - 1) };
         let mut listed = (1..=self.plan.voters).filter(|other| *other != id).sample(rng, others);
         listed.push(id);
-        self.odd = Some(Odd { id, leads_alone: others == 0, own_history: None });
+        self.odd = Some(Odd { leads_alone: others == 0, ..Odd::of(id) });
         self.lists.insert(id, listed);
     }
 
@@ -211,7 +227,7 @@ impl World {
         refound(store, ServerId(id), branch, &tree).expect("the disk works");
         self.disks.insert(id, disk);
         if self.plan.reconfig {
-            self.odd = Some(Odd { id, leads_alone: true, own_history: None });
+            self.odd = Some(Odd { leads_alone: true, ..Odd::of(id) });
         } else {
             self.mark_as_having_its_own_history(id);
         }
@@ -225,7 +241,7 @@ impl World {
 
     fn mark_as_having_its_own_history(&mut self, id: u64) {
         self.tidy(id);
-        self.odd = Some(Odd { id, leads_alone: false, own_history: Some(self.disks[&id].keepsake()) });
+        self.odd = Some(Odd { own_history: Some(self.disks[&id].keepsake()), ..Odd::of(id) });
     }
 
     fn has_a_copy(&self) -> bool {
@@ -243,7 +259,7 @@ impl World {
             self.crash(host, Crash::Kill);
             self.disks.remove(&host);
         }
-        let Some(Odd { id, leads_alone, own_history }) = self.odd.take() else { return };
+        let Some(Odd { id, leads_alone, own_history, .. }) = self.odd.take() else { return };
         debug!(at = ?self.now(), "ADMIN a person sees to server {id}");
         self.crash(id, Crash::Kill);
         self.lists.remove(&id);

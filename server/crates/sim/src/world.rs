@@ -9,7 +9,7 @@ use tracing::{debug, info_span};
 use zabra_replica::{Consensus, Settings};
 use zabra_storage::Error;
 use zabra_tree::Tree;
-use zabra_wire::ServerId;
+use zabra_wire::{ServerId, Zxid};
 use zabra_zab::{Activity, Founding, Standing};
 
 use crate::checker::Checker;
@@ -122,7 +122,12 @@ impl World {
 
     pub(crate) fn settings(&self, host: u64) -> Settings {
         let id = host % COPY_HOST;
-        self.lists.get(&id).map_or_else(|| self.plan.settings(id), |voters| self.plan.settings_listing(id, voters))
+        let Some(voters) = self.lists.get(&id) else { return self.plan.settings(id) };
+        let mut settings = self.plan.settings_listing(id, voters);
+        if self.odd.as_ref().is_some_and(|odd| odd.id == id && odd.has_late_version) {
+            settings.zab.seed.version = Zxid(1 << 50);
+        }
+        settings
     }
 
     /// Does nothing to a server that runs, or that does not exist.

@@ -222,9 +222,10 @@ impl Peer {
                 };
                 let waiting: Vec<_> =
                     self.lobby.extract_if(.., |_, (_, info)| info.as_ref().is_some_and(&mut is_checked)).collect();
-                let admitted = (waiting.into_iter())
-                    .try_for_each(|(link, (_, info))| info.map_or(Ok(()), |info| leader.admit(context, link, info)));
-                admitted.and_then(|()| leader.poll(context))
+                for (link, (_, info)) in waiting {
+                    info.into_iter().for_each(|info| leader.admit(context, link, info));
+                }
+                leader.poll(context)
             }
         };
         let changes = outcome.is_err();

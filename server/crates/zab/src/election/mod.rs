@@ -108,7 +108,7 @@ impl Election {
         self.forget(from);
         // A server that has missed very many epochs may need the membership in order to find the leader at all.
         if kinship == Kinship::Kin || (kinship == Kinship::Unknown && notification.state != PeerState::Looking) {
-            context.learn(&notification.config);
+            context.learn_from_vote(&notification);
         }
         if kinship != Kinship::Kin {
             if context.electorate().contains(&from) {

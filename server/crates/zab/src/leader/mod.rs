@@ -112,7 +112,7 @@ impl Leader {
         self.seats.keys().copied().collect()
     }
 
-    pub fn admit(&mut self, context: &mut Context, link: LinkId, info: LearnerInfo) -> Result<(), Exit> {
+    pub fn admit(&mut self, context: &mut Context, link: LinkId, info: LearnerInfo) {
         if let Some((&old, _)) = self.seats.iter().find(|(_, seat)| seat.info.id == info.id) {
             self.dismiss(context, old, "it has connected again");
         }
@@ -126,12 +126,9 @@ impl Leader {
         } else if self.seats.len() > MAX_PEERS && context.member(info.id).is_none() {
             self.dismiss(context, link, "there are too many learners");
         } else if context.settings.reconfig && info.config_version > context.quorums.committed.version {
-            if self.established().is_none() {
-                return Exit::because(format!("server {} knows a later membership", info.id));
-            }
+            // If we need its vote, this ends our candidacy, and the next election tells us of that membership.
             self.dismiss(context, link, "it knows a later membership");
         }
-        Ok(())
     }
 
     pub fn closed(&mut self, link: LinkId) {

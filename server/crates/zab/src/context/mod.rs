@@ -1,0 +1,261 @@
+//! The state that outlives a role, and the edits that keep memory and disk in step.
+
+mod membership;
+mod trust;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tracing::error;
+use zabra_wire::quorum::Packet;
+use zabra_wire::txn::Record;
+use zabra_wire::{Dialect, Epoch, Incarnation, Lineage, Provenance, ServerId, Zxid};
+
+pub(crate) use self::trust::Distrust;
+use crate::affiliation::Start;
+use crate::disk::Disk;
+use crate::history::{History, weight};
+use crate::obstacle::Obstacles;
+use crate::{
+    Action, Address, Affiliation, Electors, LinkId, Membership, Message, Obstacle, Port, Quorums, Settings, Standing,
+    Stored, Term, Ticket, Write,
+};
+
+#[derive(Debug)]
+pub(crate) struct Context {
+    pub settings: Settings,
+    pub incarnation: Incarnation,
+    pub now: Duration,
+    /// Before this, the server may have made promises that it no longer knows of.
+    pub remembers_since: Duration,
+    pub actions: Vec<Action>,
+    pub history: History,
+    /// No leader may take this back. The tree can be ahead of it, since Apache's snapshots may hold uncommitted work.
+    pub known_committed: Zxid,
+    pub disk: Disk,
+    pub quorums: Quorums,
+    /// A pending membership that another server has logged. Its voters may stand, and we can reach them.
+    pub rumoured: Option<Membership>,
+    /// Covers the latest committed membership.
+    pub membership_stored: Ticket,
+    pub affiliation: Affiliation,
+    stored_affiliation: Option<Affiliation>,
+    /// See [`Start::is_tentative`].
+    is_tentative: bool,
+    pub standing: Standing,
+    pub distrust: Option<Distrust>,
+    /// Holds also while there is a graver reason for distrust.
+    is_copy: bool,
+    has_started_over: bool,
+    /// A leader that has shown another transaction under our last zxid.
+    pub conflicting: Option<Incarnation>,
+    pub obstacles: Obstacles,
+    pub accepted_epoch: Epoch,
+    pub current_epoch: Epoch,
+    /// The tree holds a transaction that a leader has told us to drop. Only Apache's snapshots bring that about.
+    pub tree_is_tainted: bool,
+    /// Voters that have shown, since we started, that they are Zabra.
+    pub heard_in_our_dialect: BTreeSet<ServerId>,
+    pub has_met_apache: bool,
+    pub term: Option<Term>,
+    last_link: u64,
+}
+
+impl Context {
+    pub fn new(settings: Settings, stored: Stored, incarnation: Incarnation, now: Duration) -> Self {
+        let Start { affiliation, quorums, was_alone, is_tentative } = Start::decide(&settings, &stored);
+        let has_own_id = !settings.standalone && affiliation.electors != Electors::Standalone;
+        let is_copy = stored.is_copy || (has_own_id && affiliation.id != settings.id);
+        let mut context = Self {
+            distrust: Distrust::of(&stored, is_copy),
+            is_copy,
+            settings,
+            incarnation,
+            now,
+            remembers_since: now,
+            actions: Vec::new(),
+            known_committed: if was_alone { stored.last() } else { stored.committed },
+            disk: Disk::holding(stored.last()),
+            history: History::starting_at(stored.snapshot, stored.lineage),
+            quorums,
+            affiliation,
+            stored_affiliation: stored.affiliation,
+            is_tentative,
+            has_started_over: false,
+            conflicting: None,
+            obstacles: Obstacles::default(),
+            rumoured: None,
+            membership_stored: Ticket::default(),
+            standing: stored.standing,
+            accepted_epoch: stored.accepted_epoch,
+            current_epoch: stored.current_epoch,
+            tree_is_tainted: false,
+            heard_in_our_dialect: BTreeSet::new(),
+            has_met_apache: false,
+            term: None,
+            last_link: 0,
+        };
+        if context.standing == Standing::Whole {
+            context.vouch_for_seed();
+        }
+        stored.log.into_iter().for_each(|record| context.remember(record));
+        context
+    }
+
+    pub fn id(&self) -> ServerId {
+        self.settings.id
+    }
+
+    pub fn is_zabra(&self) -> bool {
+        self.settings.dialect == Dialect::Zabra
+    }
+
+    /// The current epoch, unless the history that went with it is lost.
+    pub fn epoch_of_history(&self) -> Epoch {
+        if self.standing == Standing::Whole { self.current_epoch } else { Epoch(0) }
+    }
+
+    pub fn provenance(&self) -> Option<Provenance> {
+        self.is_zabra().then(|| Provenance {
+            incarnation: self.incarnation,
+            branch: self.affiliation.branch,
+            epoch: self.epoch_of_history(),
+            last: self.history.last(),
+            lineage: self.history.lineage().clone(),
+            previous_voters: self.quorums.previous.iter().flatten().copied().collect(),
+        })
+    }
+
+    pub fn note_obstacle(&mut self, obstacle: Obstacle) {
+        self.obstacles.note(obstacle, self.now);
+    }
+
+    pub fn since(&self, then: Duration) -> Duration {
+        self.now.saturating_sub(then)
+    }
+
+    pub fn new_link(&mut self) -> LinkId {
+        self.last_link += 1;
+        LinkId(self.last_link)
+    }
+
+    pub fn dial(&mut self, port: Port, address: Address) -> LinkId {
+        let link = self.new_link();
+        self.actions.push(Action::Dial { link, port, address });
+        link
+    }
+
+    pub fn send(&mut self, link: LinkId, packet: Packet) {
+        self.actions.push(Action::Send(link, Message::Packet(packet)));
+    }
+
+    pub fn close(&mut self, link: LinkId) {
+        self.actions.push(Action::Close(link));
+    }
+
+    pub fn serve(&mut self, term: Option<Term>) {
+        if self.term != term {
+            self.term = term;
+            self.actions.push(Action::Serve(term));
+        }
+    }
+
+    fn store(&mut self, write: Write) {
+        if self.is_tentative {
+            return;
+        }
+        self.disk.note_write(if let Write::Append(record) = &write { weight(record) } else { 0 });
+        self.actions.push(Action::Store(write));
+    }
+
+    pub fn close_batch(&mut self) {
+        if let Some(ticket) = self.disk.close_batch(self.history.last(), self.now) {
+            self.actions.push(Action::Store(Write::Mark(ticket)));
+        }
+    }
+
+    pub fn accept_epoch(&mut self, epoch: Epoch) {
+        // First, so that no crash leaves an epoch of a new branch on the old one.
+        self.store_affiliation();
+        if epoch > self.accepted_epoch {
+            self.accepted_epoch = epoch;
+            self.store(Write::AcceptedEpoch(epoch));
+        }
+    }
+
+    pub fn enter_epoch(&mut self, epoch: Epoch) {
+        if epoch > self.current_epoch {
+            self.current_epoch = epoch;
+            self.store(Write::CurrentEpoch(epoch));
+        }
+    }
+
+    pub fn set_standing(&mut self, standing: Standing) {
+        if standing != self.standing {
+            self.standing = standing;
+            // First, so that no crash leaves a server entitled to vote by a seed that has since been edited.
+            if standing == Standing::Whole {
+                (self.is_copy, self.affiliation.id) = (false, self.id());
+                self.vouch_for_seed();
+                self.store_affiliation();
+            }
+            self.store(Write::Recovering(standing != Standing::Whole));
+        }
+    }
+
+    pub fn append(&mut self, record: Record) {
+        if std::mem::take(&mut self.is_tentative) {
+            self.store_affiliation();
+            self.store_epochs();
+        }
+        self.store(Write::Append(record.clone()));
+        self.remember(record);
+    }
+
+    fn remember(&mut self, record: Record) {
+        if let Some(text) = record.membership_change().filter(|_| self.settings.reconfig) {
+            // A leader proposes a change only once the one before is committed.
+            if let Some(previous) = self.quorums.pending.take() {
+                self.adopt(previous);
+            }
+            match text.parse::<Membership>() {
+                Ok(next) => {
+                    let next = self.settings.relocate(next);
+                    self.quorums.pending = Some(next).filter(|next| next.version > self.quorums.committed.version)
+                }
+                Err(cause) => error!(zxid = %record.zxid, "a reconfig holds an unusable membership: {cause}"),
+            }
+        }
+        self.history.push(record);
+    }
+
+    pub fn commit(&mut self, through: Zxid) {
+        self.history.commit(through, |record| self.actions.push(Action::Commit(record.clone())));
+        if !self.is_tentative {
+            self.known_committed = self.known_committed.max(through.min(self.history.committed()));
+        }
+        if let Some(next) = self.quorums.pending.take_if(|next| next.version <= self.history.committed()) {
+            self.adopt(next);
+        }
+    }
+
+    pub fn truncate(&mut self, after: Zxid) {
+        assert!(after >= self.known_committed, "a committed transaction is never taken back");
+        self.history.truncate(after);
+        self.quorums.pending.take_if(|next| next.version > after);
+        self.store(Write::Truncate(after));
+    }
+
+    pub fn install_snapshot(&mut self, zxid: Zxid, lineage: Lineage) {
+        self.history = History::starting_at(zxid, lineage);
+        self.known_committed = self.known_committed.min(zxid);
+        self.quorums.pending = None;
+        self.tree_is_tainted = false;
+        self.store(Write::InstallSnapshot);
+    }
+
+    fn store_epochs(&mut self) {
+        self.store(Write::AcceptedEpoch(self.accepted_epoch));
+        self.store(Write::CurrentEpoch(self.current_epoch));
+    }
+}

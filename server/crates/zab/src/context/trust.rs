@@ -1,0 +1,83 @@
+//! Whether this server can vouch for its own files, and what it does with them if it cannot.
+
+use zabra_wire::{Epoch, Lineage, Zxid};
+
+use super::Context;
+use crate::history::History;
+use crate::{Affiliation, Quorums, Standing, Stored, Write};
+
+/// Why a server whose history is whole, for all that it can tell, does not vote with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Distrust {
+    /// It did not store its epochs itself.
+    Epochs,
+    /// The files are a copy, of its own or of another server's, and may lack writes that it acknowledged.
+    Copy,
+    /// Its tree has not matched the digests since this transaction.
+    Tree(Zxid),
+}
+
+impl Distrust {
+    pub(super) fn of(stored: &Stored, is_copy: bool) -> Option<Self> {
+        match stored.tree_differs_at {
+            _ if stored.standing != Standing::Whole => None,
+            Some(zxid) => Some(Self::Tree(zxid)),
+            None if !stored.epochs_are_confirmed => Some(Self::Epochs),
+            None => is_copy.then_some(Self::Copy),
+        }
+    }
+}
+
+impl Context {
+    pub fn may_vote(&self) -> bool {
+        self.standing == Standing::Whole && self.distrust.is_none()
+    }
+
+    pub fn confirm_epochs(&mut self) {
+        self.distrust = self.is_copy.then_some(Distrust::Copy);
+        self.store_affiliation();
+        self.store_epochs();
+    }
+
+    pub fn accept_copy(&mut self) {
+        (self.distrust, self.is_copy, self.affiliation.id) = (None, false, self.id());
+        self.store_affiliation();
+        self.store(Write::AcceptCopy);
+    }
+
+    /// Becomes a server that has lost its data, in the ensemble of the leader that names `config`.
+    pub fn start_over(&mut self, config: &str, is_kin: bool) {
+        let has_nothing_of_its_own = match self.distrust {
+            Some(Distrust::Copy) => is_kin,
+            // A tree that differs again came from a leader. Keeping every such one would fill the disk.
+            Some(Distrust::Tree(_)) => self.has_started_over,
+            Some(Distrust::Epochs) | None => false,
+        };
+        if has_nothing_of_its_own {
+            self.set_standing(Standing::Recovering);
+        } else {
+            self.set_aside();
+        }
+        (self.distrust, self.is_copy) = (None, false);
+        self.quorums = Quorums::of(&self.read_membership(config).unwrap_or_else(|| self.settings.seed.clone()));
+        self.rumoured = None;
+        let (branch, seed) = (self.affiliation.branch, self.affiliation.seed.take());
+        self.affiliation = Affiliation { branch, seed, ..Affiliation::of(self.id()) };
+        self.store_affiliation();
+    }
+
+    pub fn set_aside(&mut self) {
+        self.store(Write::SetAside { is_damaged: matches!(self.distrust, Some(Distrust::Tree(_) | Distrust::Epochs)) });
+        (self.standing, self.remembers_since, self.has_started_over) = (Standing::Recovering, self.now, true);
+        (self.history, self.known_committed) = (History::starting_at(Zxid::ZERO, Lineage::default()), Zxid::ZERO);
+        (self.quorums.pending, self.tree_is_tainted, self.conflicting) = (None, false, None);
+    }
+
+    /// A server without a history may forget its promises, exactly as one whose disk was wiped does.
+    pub fn forget_epochs(&mut self) {
+        debug_assert!(self.standing != Standing::Whole && self.history.last() == Zxid::ZERO);
+        (self.accepted_epoch, self.current_epoch, self.remembers_since) = (Epoch(0), Epoch(0), self.now);
+        self.store(Write::CurrentEpoch(Epoch(0)));
+        self.store(Write::AcceptedEpoch(Epoch(0)));
+    }
+}
