@@ -24,8 +24,8 @@ pub struct Affiliation {
     pub electors: Electors,
     /// The latest membership known to be committed, once reconfig has been on.
     pub membership: Option<Membership>,
-    /// `membership` has been edited, and still has the version of the one before. A leader gives it a new one.
-    pub is_edited: bool,
+    /// What `membership` was before an edit. Both have one version until a leader carries the edit out.
+    pub before_edit: Option<Membership>,
     /// The member list of zoo.cfg that has been taken into account, so that only a new one counts as an edit.
     pub seed: Option<Membership>,
 }
@@ -163,8 +163,9 @@ fn membership_in_force(settings: &Settings, stored: Option<Membership>, affiliat
     };
     if is_new && !is_outdated {
         info!("the member list has been edited, and takes the place of the stored membership");
-        affiliation.is_edited = true;
-        return Membership { version: stored.version, members: seed.members.clone() };
+        let edited = Membership { version: stored.version, members: seed.members.clone() };
+        affiliation.before_edit.get_or_insert(stored);
+        return edited;
     }
     // A server that waits to be added lists itself, as it must.
     if stored.members.contains_key(&settings.id) {
@@ -184,7 +185,7 @@ impl Affiliation {
             branch: Branch::default(),
             electors: Electors::Unknown,
             membership: None,
-            is_edited: false,
+            before_edit: None,
             seed: None,
         }
     }
@@ -203,8 +204,7 @@ impl Encode for Affiliation {
             Electors::Standalone => out.put(1_u8),
             Electors::Voters(voters) => out.put(2_u8).put(&Vec::from_iter(voters)[..]),
         };
-        out.put(self.is_edited);
-        for membership in [&self.membership, &self.seed] {
+        for membership in [&self.before_edit, &self.membership, &self.seed] {
             out.put(&*membership.as_ref().map(ToString::to_string).unwrap_or_default());
         }
     }
@@ -220,7 +220,7 @@ impl Decode<'_> for Affiliation {
                 1 => Electors::Standalone,
                 _ => Electors::Voters(input.get::<Vec<_>>()?.into_iter().collect()),
             },
-            is_edited: input.get()?,
+            before_edit: input.get::<&str>()?.parse().ok(),
             membership: input.get::<&str>()?.parse().ok(),
             seed: input.get::<&str>()?.parse().ok(),
         })

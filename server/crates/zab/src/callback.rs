@@ -51,7 +51,7 @@ impl Callbacks {
     pub fn check(&mut self, context: &mut Context, id: ServerId, caller: Option<Incarnation>) -> bool {
         let Some(caller) = caller else { return true };
         let is_known = self.voters.get(&id).is_some_and(|voter| voter.found == Some(caller));
-        if is_known || !context.is_zabra() || !context.electorate().contains(&id) {
+        if is_known || !context.is_zabra() || !context.correspondents().contains(&id) {
             return true;
         }
         self.call(context, id, caller);

@@ -47,7 +47,9 @@ impl Context {
                 self.rumoured.get_or_insert(named);
             }
         } else if is_edit || theirs.state == PeerState::Leading {
-            (self.quorums.committed, self.affiliation.is_edited) = (named, is_edit);
+            let ours = std::mem::replace(&mut self.quorums.committed, named);
+            let before_edit = self.affiliation.before_edit.take().unwrap_or(ours);
+            self.affiliation.before_edit = is_edit.then_some(before_edit);
             self.quorums.previous = is_edit.then_some(our_voters);
         }
     }
@@ -79,7 +81,7 @@ impl Context {
         info!(version = %membership.version, ?voters, "membership in force");
         self.quorums.pending.take_if(|pending| pending.version <= membership.version);
         self.rumoured.take_if(|rumoured| rumoured.version <= membership.version);
-        (self.affiliation.electors, self.affiliation.is_edited) = (Electors::of(&membership), false);
+        (self.affiliation.electors, self.affiliation.before_edit) = (Electors::of(&membership), None);
         (self.quorums.committed, self.quorums.previous) = (membership, None);
         self.store_affiliation();
     }
@@ -97,8 +99,16 @@ impl Context {
         self.quorums.all().chain(&self.rumoured).flat_map(Membership::voters).collect()
     }
 
+    /// The electorate, and the voters before an edit, who may have a leader that knows nothing of it.
+    pub fn correspondents(&self) -> BTreeSet<ServerId> {
+        let mut servers = self.electorate();
+        servers.extend(self.quorums.previous.iter().flatten());
+        servers
+    }
+
     pub fn member(&self, id: ServerId) -> Option<&Member> {
-        self.quorums.all().chain(&self.rumoured).chain([&self.settings.seed]).find_map(|known| known.members.get(&id))
+        let known = self.quorums.all().chain(&self.rumoured).chain([&self.settings.seed]);
+        known.chain(&self.affiliation.before_edit).find_map(|known| known.members.get(&id))
     }
 
     /// Whether this server is meant to be an observer, as opposed to a voter or one standing by to become one.
@@ -152,7 +162,7 @@ impl Context {
     pub fn membership_in(&self, epoch: Epoch) -> Membership {
         let mut membership = self.quorums.committed.clone();
         // A later version is how servers that missed the edit come to learn of it.
-        if self.affiliation.is_edited && self.settings.reconfig && self.quorums.pending.is_none() {
+        if self.affiliation.before_edit.is_some() && self.settings.reconfig && self.quorums.pending.is_none() {
             membership.version = membership.version.max(Zxid::new(epoch, 0));
         }
         membership
@@ -161,7 +171,7 @@ impl Context {
     /// For a leader that has been established: our own voters commit from here on.
     pub fn note_own_voters(&mut self, epoch: Epoch) {
         self.quorums.committed = self.membership_in(epoch);
-        self.affiliation.is_edited = false;
+        self.affiliation.before_edit = None;
         self.affiliation.electors = self.settings.electors(&self.quorums.committed);
         self.store_affiliation();
     }

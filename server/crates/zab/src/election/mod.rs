@@ -13,6 +13,7 @@ use zabra_wire::{Dialect, ServerId, Zxid};
 use crate::context::{Context, Distrust};
 use crate::kinship::Kinship;
 use crate::mesh::Mesh;
+use crate::quorums::has_majority_of;
 use crate::{Membership, Obstacle, Quorums, Standing, Ticket};
 
 /// How long a majority waits for a better vote from a server that may be up.
@@ -111,7 +112,7 @@ impl Election {
             context.learn_from_vote(&notification);
         }
         if kinship != Kinship::Kin {
-            if context.electorate().contains(&from) {
+            if context.correspondents().contains(&from) {
                 self.strangers.insert(from, (kinship, notification));
             }
             return;
@@ -138,7 +139,7 @@ impl Election {
         if notification.state == PeerState::Looking && (is_behind || is_outdated) {
             self.askers.insert(from);
         }
-        if takes_part(from) {
+        if context.correspondents().contains(&from) {
             self.heard.insert(from, notification);
         }
     }
@@ -168,9 +169,9 @@ impl Election {
         if context.now < self.not_before || !context.disk.has_done(self.settled) {
             return None;
         }
-        let electorate = context.electorate();
-        self.heard.retain(|id, _| electorate.contains(id));
-        self.strangers.retain(|id, _| electorate.contains(id));
+        let (electorate, correspondents) = (context.electorate(), context.correspondents());
+        self.heard.retain(|id, _| correspondents.contains(id));
+        self.strangers.retain(|id, _| correspondents.contains(id));
         let takes_part = electorate.contains(&context.id());
         if let Some(leader) = self.refounder(context).cloned() {
             self.start_over(context, &leader);
@@ -197,7 +198,7 @@ impl Election {
         } else {
             self.sure_candidate(context).map_or((self.round, own_vote(context)), |its| (its.round, its.vote))
         };
-        self.speak(context, mesh, &electorate, round, vote);
+        self.speak(context, mesh, &correspondents, round, vote);
         if !takes_part || vote.zxid == NO_DATA {
             return None;
         }
@@ -220,14 +221,16 @@ impl Election {
                 && self.heard.contains_key(leader)
                 && self.may_back_as_founder(context, &claim.vote)
                 && (own.epoch, own.zxid) <= (claim.vote.epoch, claim.vote.zxid);
-            // The leader may never have had our pending change, and would then not need its majority.
-            Quorums::of(&context.quorums.committed).agree(|id| match self.word_of(id) {
+            let backs = |id| match self.word_of(id) {
                 Some(heard) => {
                     matches!(heard.state, PeerState::Following | PeerState::Leading)
                         && (heard.vote.leader, heard.vote.epoch) == (claim.vote.leader, claim.vote.epoch)
                 }
                 None => id == context.id() && could_back,
-            })
+            };
+            // The leader may never have had our pending change or our edit, and would then not need its majority.
+            Quorums::of(&context.quorums.committed).agree(backs)
+                || context.quorums.previous.as_ref().is_some_and(|previous| has_majority_of(previous, backs))
         });
         backed.map(|(_, claim)| claim).max_by_key(|claim| claim.vote)
     }
@@ -256,14 +259,7 @@ impl Election {
         (round, votes.filter(may_back).fold(own_vote(context), Vote::max))
     }
 
-    fn speak(
-        &mut self,
-        context: &mut Context,
-        mesh: &mut Mesh,
-        electorate: &BTreeSet<ServerId>,
-        round: i64,
-        vote: Vote,
-    ) {
+    fn speak(&mut self, context: &mut Context, mesh: &mut Mesh, audience: &BTreeSet<ServerId>, round: i64, vote: Vote) {
         let changed = (round, Some(vote)) != (self.round, self.vote);
         let askers = std::mem::take(&mut self.askers);
         if changed {
@@ -277,11 +273,11 @@ impl Election {
         if to_all {
             self.repeat_at = context.now + self.repeat_after;
             self.repeat_after = (self.repeat_after * 2).min(SLOWEST_REPEAT);
-            for id in electorate.iter().filter(|id| **id != context.settings.id).copied().collect::<Vec<_>>() {
+            for id in audience.iter().filter(|id| **id != context.settings.id).copied().collect::<Vec<_>>() {
                 mesh.ask(context, id, ours.clone());
             }
         }
-        for id in askers.into_iter().filter(|id| !(to_all && electorate.contains(id))) {
+        for id in askers.into_iter().filter(|id| !(to_all && audience.contains(id))) {
             mesh.tell(context, id, ours.clone());
         }
     }
