@@ -200,8 +200,9 @@ def test_clients_need_tls_and_a_password_or_a_certificate(ensemble, operator, tm
     ):
         guesser.exists("/")
     address = (ensemble.pod_ip("demo-0"), 2181)
-    with cluster_network(), socket.create_connection(address, timeout=10) as plain:
-        assert plain.recv(1) == b""
+    # Nothing may listen there at all, because a mesh's sidecar calls this address from a loopback one.
+    with cluster_network(), pytest.raises(ConnectionRefusedError):
+        socket.create_connection(address, timeout=10).close()
 
     assert namespace.kubectl("exec", "demo-0", "--", "zabra", "get", "--sasl=alice", "/alice") == "hers"
     assert all(json.loads(line)["level"] for line in namespace.kubectl("logs", "demo-0").splitlines())

@@ -1,5 +1,7 @@
 //! Where a server listens.
 
+use std::net::IpAddr;
+
 use anyhow::Result;
 use zabra_zab::{Address, Member};
 
@@ -11,7 +13,6 @@ use crate::net::Transport;
 pub struct ClientPort {
     pub address: Address,
     pub transport: Transport,
-    pub only_loopback: bool,
 }
 
 impl ClientPort {
@@ -30,7 +31,7 @@ pub fn read_client_ports(
     properties: &mut Properties,
     me: Option<&Member>,
 ) -> Result<(Option<ClientPort>, Option<ClientPort>)> {
-    let plain = read_client_address(properties, me)?;
+    let mut plain = read_client_address(properties, me)?;
     let host = read_host(properties, "secureClientPortAddress").unwrap_or(ANY_HOST.into());
     let secure = properties.number("secureClientPort", 1, u16::MAX)?.map(|port| Address { host, port });
     let is_unified = properties.flag("client.portUnification")?.unwrap_or(false);
@@ -43,16 +44,23 @@ pub fn read_client_ports(
             properties.error("zabra.plaintextClients", "false needs secureClientPort, and no client.portUnification")
         );
     }
+    if only_loopback {
+        plain = plain.map(on_loopback);
+    }
     let tls = (secure.is_some() || is_unified).then(|| tls::read_for_clients(properties)).transpose()?;
     let transport = tls.clone().filter(|_| is_unified).map_or(Transport::Plain, Transport::Either);
     Ok((
-        plain.map(|address| ClientPort { address, transport, only_loopback }),
-        secure.zip(tls).map(|(address, tls)| ClientPort {
-            address,
-            transport: Transport::Tls(tls),
-            only_loopback: false,
-        }),
+        plain.map(|address| ClientPort { address, transport }),
+        secure.zip(tls).map(|(address, tls)| ClientPort { address, transport: Transport::Tls(tls) }),
     ))
+}
+
+/// A caller's own address proves nothing: a service mesh's proxy calls the pod's address from a loopback one.
+fn on_loopback(address: Address) -> Address {
+    match address.host.parse::<IpAddr>() {
+        Ok(ip) if ip.is_loopback() => address,
+        _ => Address { host: "127.0.0.1".into(), port: address.port },
+    }
 }
 
 fn read_client_address(properties: &mut Properties, me: Option<&Member>) -> Result<Option<Address>> {
@@ -87,4 +95,16 @@ pub fn read_metrics_address(properties: &mut Properties) -> Result<Option<Addres
     }
     let host = read_host(properties, "metricsProvider.httpHost").unwrap_or(ANY_HOST.into());
     Ok(Some(Address { host, port: properties.number("metricsProvider.httpPort", 0, u16::MAX)?.unwrap_or(7000) }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_is_closed_to_clients_keeps_only_a_loopback_address() {
+        let listens_on = |host: &str| on_loopback(Address { host: host.into(), port: 2181 }).to_string();
+        assert_eq!(["0.0.0.0", "::", "10.0.0.7", "zk1"].map(listens_on), ["127.0.0.1:2181"; 4]);
+        assert_eq!(["127.0.0.2", "::1"].map(listens_on), ["127.0.0.2:2181", "[::1]:2181"]);
+    }
 }

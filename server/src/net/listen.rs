@@ -149,9 +149,6 @@ impl Doorman {
         loop {
             let (socket, from) = accept(&listener).await;
             match Permit::take(&self.census, from, self.per_address, self.total) {
-                _ if port.only_loopback && !from.is_loopback() => {
-                    self.complaints.warn(format_args!("refusing {from}: clients must use TLS"))
-                }
                 Ok(permit) => drop(tokio::spawn(self.clone().let_in(socket, port.transport.clone(), permit))),
                 Err(limit) => {
                     self.complaints.warn(format_args!("refusing connections from {from}: {limit} is reached"))
