@@ -5,6 +5,7 @@ mod dynamic;
 mod jaas;
 mod leftovers;
 mod members;
+mod namespace;
 mod ports;
 mod properties;
 #[cfg(test)]
@@ -94,6 +95,9 @@ pub fn load(path: Option<&Path>, ordinal: Option<u32>) -> Result<Config> {
     let mut properties = Properties::parse(path.unwrap_or("the default configuration".as_ref()), &text)?;
     let config = read(&mut properties, ordinal, path, text)?;
     leftovers::settle(&mut properties)?;
+    if config.id_from_ordinal && config.ensemble_id.is_some() {
+        namespace::check(&properties, &config.replica.zab.seed)?;
+    }
     Ok(config)
 }
 
