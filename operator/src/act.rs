@@ -1,6 +1,6 @@
 //! Carries out the steps of a plan.
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
 use kube::Api;
@@ -9,14 +9,15 @@ use serde_json::{Value, json};
 use zabra_admin::{FOUND_PATH, Found, HANDOVER_PATH, MEMBERS_PATH, SESSION_BOUNDS_PATH};
 
 use crate::admin::NotNow;
+use crate::api::ZookeeperCluster;
 use crate::cluster::Cluster;
 use crate::controller::Context;
 use crate::names::{Names, OPERATOR, STAMP_ANNOTATION};
 use crate::observe::{Identity, Observed};
 use crate::plan::{Step, Write, renewal};
 use crate::record::Record;
-use crate::resources::{peer_secret, secret};
-use crate::tls::Keyring;
+use crate::resources::{orphan, peer_secret, secret};
+use crate::tls::{Credentials, Keyring};
 
 /// Server-side apply has no "create only". It ignores the version when it creates, and no object of ours has this one.
 const MUST_NOT_EXIST: &str = "1";
@@ -63,6 +64,20 @@ async fn attempt(context: &Context, cluster: &Cluster, observed: &Observed, step
             let record = Record::generate(*voters, &context.default_image);
             secrets.create(&PostParams::default(), &secret::build(names, &record)).await?;
         }
+        Step::RecordMove { version } => patch_secret(secret::move_patch(namespace, version)).await?,
+        Step::TakeOver { key, seen } => {
+            ensure_still_wanted(context, cluster).await?;
+            let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &key.kind.api_resource());
+            api.patch(&key.name, &PatchParams::default(), &Patch::Merge(orphan::patch(cluster, seen))).await?;
+        }
+        Step::TakeOverKeyring(seen) => {
+            ensure_still_wanted(context, cluster).await?;
+            // A user's certificate was copied too, and may not fit. Once one does, a renewal leads to it.
+            let keyring = Keyring::settled(Credentials::issue(&names.all_voter_hosts(), observed.now)?);
+            let mut patch = orphan::patch(cluster, seen);
+            patch["data"] = json!(peer_secret::entries(&keyring));
+            secrets.patch(&names.peer_secret(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+        }
         Step::Apply(writes) => {
             for write in writes {
                 apply(context, names, write).await?;
@@ -76,6 +91,10 @@ async fn attempt(context: &Context, cluster: &Cluster, observed: &Observed, step
         Step::CreateKeyring => {
             let keyring = Keyring::settled(renewal::wanted_credentials(cluster, observed)?);
             secrets.create(&PostParams::default(), &peer_secret::build(cluster, &keyring)).await?;
+        }
+        Step::ExcludeKeyring { version } => {
+            let patch = Patch::Merge(peer_secret::exclusion_patch(version));
+            secrets.patch(&names.peer_secret(), &PatchParams::default(), &patch).await?;
         }
         Step::Renew { stage, version } => {
             let patch = Patch::Merge(peer_secret::patch(&stage.applied_to(cluster, observed)?, version));
@@ -100,7 +119,7 @@ async fn attempt(context: &Context, cluster: &Cluster, observed: &Observed, step
             let delete_options = Some(DeleteParams { preconditions: Some(same_pod), ..Default::default() });
             pods.evict(&pod.name, &EvictParams { delete_options, ..Default::default() }).await?;
         }
-        Step::Replace(pod) => drop(pods.delete(&pod.name, &if_unchanged(pod)).await?),
+        Step::Replace(pod) | Step::StopCopy(pod) => drop(pods.delete(&pod.name, &if_unchanged(pod)).await?),
         Step::SetSessionBounds(calls) => {
             let token = token()?;
             let posts = calls.iter().map(|call| admin.post(call.address, SESSION_BOUNDS_PATH, &call.body, token));
@@ -113,6 +132,12 @@ async fn attempt(context: &Context, cluster: &Cluster, observed: &Observed, step
             patch_claim(claim, json!({"metadata": {"annotations": {STAMP_ANNOTATION: stamp.to_string()}}})).await?;
         }
         Step::DeleteClaim(claim) => drop(claims.delete(&claim.name, &if_unchanged(claim)).await?),
+        Step::GuardClaim { claim, annotations } => {
+            patch_claim(claim, json!({"metadata": {"annotations": annotations}})).await?;
+        }
+        Step::GuardRecord { annotations, version } => {
+            patch_secret(json!({"metadata": {"resourceVersion": version, "annotations": annotations}})).await?;
+        }
         Step::SetClaimOwners { claim, owners } => {
             patch_claim(claim, json!({"metadata": {"ownerReferences": owners}})).await?;
         }
@@ -120,6 +145,16 @@ async fn attempt(context: &Context, cluster: &Cluster, observed: &Observed, step
             patch_secret(json!({"metadata": {"resourceVersion": version, "ownerReferences": owners}})).await?;
         }
     }
+    Ok(())
+}
+
+/// `kubectl delete --cascade=orphan` may have begun since the resource was read. An object that was given back to it
+/// then would be deleted with it.
+async fn ensure_still_wanted(context: &Context, cluster: &Cluster) -> Result<()> {
+    let api = Api::<ZookeeperCluster>::namespaced(context.client.clone(), &cluster.names.namespace);
+    let now = api.get_metadata(&cluster.names.cluster).await?.metadata;
+    let is_wanted = now.uid.as_ref() == Some(&cluster.uid) && now.deletion_timestamp.is_none();
+    ensure!(is_wanted, NotNow("the resource is being deleted".into()));
     Ok(())
 }
 

@@ -20,10 +20,10 @@ use crate::names::ADMIN_PORT;
 const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REPLY_BYTES: usize = 64 * 1024;
 
-/// A call did not reach its server, or does not suit the state that the server is in.
+/// A call did not reach its server, or does not suit the state that things are in.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct NotNow(String);
+pub struct NotNow(pub String);
 
 /// Calls pods by address, which is right at once, where a name may be stale for 30 s.
 pub struct AdminClient(Client<HttpConnector, Full<Bytes>>);

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
-use zabra_admin::{Certificates, Learner, Role, Status};
+use zabra_admin::{Certificates, Learner, Member, Obstacle, ObstacleReason, Role, Status};
 
 use crate::cluster::Cluster;
 use crate::names::Group;
@@ -44,6 +44,7 @@ pub fn nothing() -> Observed {
         operator_namespace: "operators".into(),
         secrets: Secrets::default(),
         record: StoredRecord::Missing { claims: Vec::new() },
+        record_guard: BTreeMap::new(),
         objects: BTreeMap::new(),
         sets: BTreeMap::new(),
         servers: BTreeMap::new(),
@@ -168,6 +169,7 @@ impl Observed {
             is_terminating: false,
             owners: Vec::new(),
             stamp: 0,
+            guard: BTreeMap::new(),
         })
     }
 
@@ -182,6 +184,34 @@ impl Observed {
     pub fn report_mut(&mut self, myid: u16) -> &mut Status {
         let ServerState::Reporting { report, .. } = &mut self.server_mut(myid).state else { panic!("no report") };
         report
+    }
+
+    /// Makes the voter what a restore or a rebuild leaves: the only voter, and the leader, of a much later epoch.
+    pub fn found_again(&mut self, myid: u16) {
+        for server in self.servers.values_mut() {
+            if let ServerState::Reporting { report, .. } = &mut server.state {
+                report.learners.retain(|learner| learner.id != u64::from(myid));
+            }
+        }
+        self.server_mut(myid).is_ready = true;
+        let report = self.report_mut(myid);
+        (report.role, report.leader, report.voters) = (Role::Leader, Some(myid.into()), vec![myid.into()]);
+        (report.epoch, report.membership_version) = (500, 500 << 32);
+    }
+
+    /// Has the server stay out for longer than a restart takes.
+    pub fn keep_out(&mut self, myid: u16, reason: ObstacleReason) {
+        let server = self.server_mut(myid);
+        (server.is_ready, server.is_overdue) = (false, true);
+        let report = self.report_mut(myid);
+        (report.role, report.leader) = (Role::Electing, None);
+        report.obstacle = Some(Obstacle { reason, message: "It found this.".into(), remedy: "Use a shell.".into() });
+    }
+
+    /// Has the server list the voters under the names of the namespace `before`.
+    pub fn keep_former_names(&mut self, myid: u16) {
+        let address = "demo-0.before.svc:2888:3888:participant;0.0.0.0:2181".into();
+        self.report_mut(myid).members = vec![Member { id: 1, address }];
     }
 
     pub fn wipe(&mut self, myid: u16) {

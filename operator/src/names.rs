@@ -15,6 +15,7 @@ pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const ORDINAL_LABEL: &str = "apps.kubernetes.io/pod-index";
+pub const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 /// Holds the stamp of the recorded membership.
 pub const STAMP_ANNOTATION: &str = "zabra.dev/membership";
 
@@ -110,6 +111,13 @@ impl Names {
     pub fn voter_address(&self, myid: u16) -> String {
         let [quorum, election, client] = [QUORUM_PORT, ELECTION_PORT, CLIENT_PORT].map(|port| port.number);
         format!("{}:{quorum}:{election}:participant;{client}", self.voter_host(myid - 1))
+    }
+
+    /// The namespace that a [`Self::voter_address`] was made for, unless it is this one.
+    pub fn other_namespace_in<'a>(&self, address: &'a str) -> Option<&'a str> {
+        let (host, _ports) = address.split_once(':')?;
+        let (_service, namespace) = host.strip_suffix(".svc")?.split_once('.')?;
+        (namespace != self.namespace).then_some(namespace)
     }
 
     pub fn observer_service(&self) -> String {

@@ -17,6 +17,8 @@ pub struct Record {
     pub admin_token: SecretString,
     /// Written once. No other volume is ever told to found the ensemble.
     pub founders: Option<Founders>,
+    /// The namespace in which the operator last found the ensemble's objects to be copies from another.
+    pub moved_to: Option<String>,
 }
 
 impl Record {
@@ -27,6 +29,7 @@ impl Record {
             default_image: default_image.to_owned(),
             admin_token: hex::encode(rand::random::<[u8; 32]>()).into(),
             founders: None,
+            moved_to: None,
         }
     }
 

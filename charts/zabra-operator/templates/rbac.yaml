@@ -6,12 +6,13 @@
   # The second lets its objects hold up a foreground deletion of their owner.
   resources: [zookeeperclusters/status, zookeeperclusters/finalizers]
   verbs: [update]
+# It deletes none of these three kinds. Some clusters demand that right of whoever takes over an object with no owner.
 - apiGroups: [""]
   resources: [configmaps, services]
-  verbs: [get, list, watch, create, patch]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [apps]
   resources: [statefulsets]
-  verbs: [get, list, watch, create, patch]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [get, list, watch, create, patch, delete]

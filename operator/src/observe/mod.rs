@@ -7,6 +7,7 @@ mod observed;
 mod pod;
 mod quorum;
 mod secrets;
+mod split;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -23,17 +24,24 @@ use kube::{Api, Client, ResourceExt};
 pub use observed::{Claim, Identity, Observed, Server, ServerState, Set, StoredRecord};
 pub use quorum::Quorum;
 pub use secrets::{Secrets, StoredKeyring};
+pub use split::Split;
 
 use crate::admin::AdminClient;
 use crate::cluster::{Cluster, controller_uid};
 use crate::names::{ADMIN_PORT, Group, Names, STAMP_ANNOTATION, selector};
 use crate::quantity;
 use crate::record::Record;
-use crate::resources::{self, Key, Kind, secret};
+use crate::resources::{self, Key, Kind, orphan, prune_guard, secret};
 
 pub async fn observe(client: &Client, admin: &AdminClient, cluster: &Cluster) -> Result<Observed> {
     let (names, now) = (&cluster.names, Timestamp::now());
-    let record = read_record(client, cluster).await?;
+    let secret_api = Api::<Secret>::namespaced(client.clone(), &names.namespace);
+    let record_secret = secret_api.get_opt(&names.secret()).await?;
+    let record_guard = record_secret.as_ref().map(|it| prune_guard::missing_from(it.annotations())).unwrap_or_default();
+    let record = match &record_secret {
+        Some(secret) => summarize_record(cluster, secret),
+        None => StoredRecord::Missing { claims: claims_by_name(client, names).await? },
+    };
     let secrets = secrets::read(client, cluster, now).await?;
     let voters = record.usable().map_or(cluster.wanted_voters, |record| record.membership.pods(cluster.wanted_voters));
     let objects = read_objects(client, names, voters).await?;
@@ -42,7 +50,8 @@ pub async fn observe(client: &Client, admin: &AdminClient, cluster: &Cluster) ->
     let mut set_uids = Vec::new();
     for group in Group::ALL {
         let key = Key { kind: Kind::StatefulSet, name: names.stateful_set(group) };
-        if let Some(object) = objects.get(&key).filter(|object| cluster.owns(&object.metadata)) {
+        let Some(object) = objects.get(&key) else { continue };
+        if cluster.owns(&object.metadata) || orphan::is_ours(cluster, key.kind, &object.metadata) {
             sets.insert(group, summarize(object.clone().try_parse()?)?);
             set_uids.extend(object.uid());
         }
@@ -60,34 +69,44 @@ pub async fn observe(client: &Client, admin: &AdminClient, cluster: &Cluster) ->
     let operator_namespace = client.default_namespace().into();
     let is_record_set_back = match &record {
         StoredRecord::Present { record, version, .. } if stamp > record.membership.stamp() => {
-            matches!(read_record(client, cluster).await?, StoredRecord::Present { version: again, .. } if again == *version)
+            let again = secret_api.get_opt(&names.secret()).await?;
+            again.is_some_and(|secret| secret.resource_version().as_ref() == Some(version))
         }
         _ => false,
     };
-    Ok(Observed { now, operator_namespace, record, secrets, objects, sets, servers, claims, stamp, is_record_set_back })
+    Ok(Observed {
+        now,
+        operator_namespace,
+        record,
+        record_guard,
+        secrets,
+        objects,
+        sets,
+        servers,
+        claims,
+        stamp,
+        is_record_set_back,
+    })
 }
 
-async fn read_record(client: &Client, cluster: &Cluster) -> Result<StoredRecord> {
-    let names = &cluster.names;
-    let Some(secret) = Api::<Secret>::namespaced(client.clone(), &names.namespace).get_opt(&names.secret()).await?
-    else {
-        // By name, not by label: a StatefulSet mounts any claim that has the name.
-        let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &names.namespace);
-        let claims = claims.list_metadata(&ListParams::default()).await?;
-        let claims =
-            claims.iter().map(ResourceExt::name_any).filter(|claim| names.parse_claim(claim).is_some()).collect();
-        return Ok(StoredRecord::Missing { claims });
-    };
+/// By name, not by label: a StatefulSet mounts any claim that has the name.
+async fn claims_by_name(client: &Client, names: &Names) -> Result<Vec<String>> {
+    let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &names.namespace);
+    let claims = claims.list_metadata(&ListParams::default()).await?;
+    Ok(claims.iter().map(ResourceExt::name_any).filter(|claim| names.parse_claim(claim).is_some()).collect())
+}
+
+fn summarize_record(cluster: &Cluster, secret: &Secret) -> StoredRecord {
     let (owners, us) = (secret.owner_references().to_vec(), cluster.as_owner());
     let version = secret.resource_version().unwrap_or_default();
     if owners.iter().any(|owner| owner.kind == us.kind && owner.uid != us.uid) {
         let why = "it is being deleted with an earlier resource".into();
-        return Ok(StoredRecord::Unusable { why, version, owners });
+        return StoredRecord::Unusable { why, version, owners };
     }
-    Ok(match secret::parse(&secret) {
+    match secret::parse(secret) {
         Ok(record) => StoredRecord::Present { record, version, owners },
         Err(error) => StoredRecord::Unusable { why: error.to_string(), version, owners },
-    })
+    }
 }
 
 async fn read_objects(client: &Client, names: &Names, voters: u16) -> Result<BTreeMap<Key, DynamicObject>> {
@@ -120,6 +139,7 @@ fn summarize_claim(names: &Names, claim: &PersistentVolumeClaim) -> Option<(u16,
         is_terminating: claim.metadata.deletion_timestamp.is_some(),
         owners: claim.owner_references().to_vec(),
         stamp: stamp_of(claim),
+        guard: prune_guard::missing_from(claim.annotations()),
     };
     Some((group.myid(ordinal), summary))
 }

@@ -7,12 +7,13 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DynamicObject, ObjectMeta};
-use zabra_admin::{Role, Status};
+use zabra_admin::{Obstacle, ObstacleReason, Role, Status};
 
 use super::Secrets;
-use crate::names::{Group, Port};
+use crate::names::{Group, Names, Port};
 use crate::record::Record;
 use crate::resources::Key;
+use crate::resources::prune_guard::Annotations;
 
 #[derive(Clone, Debug)]
 pub struct Observed {
@@ -20,10 +21,12 @@ pub struct Observed {
     /// Where the operator's own calls come from.
     pub operator_namespace: String,
     pub record: StoredRecord,
+    /// What the record's Secret lacks of its guard against pruning.
+    pub record_guard: Annotations,
     pub secrets: Secrets,
     /// Whatever exists under the names that the cluster needs, whoever owns it.
     pub objects: BTreeMap<Key, DynamicObject>,
-    /// The StatefulSets among them that are this cluster's.
+    /// The StatefulSets among them that are this cluster's, or that it is about to take over.
     pub sets: BTreeMap<Group, Set>,
     /// The pods of those StatefulSets, by myid.
     pub servers: BTreeMap<u16, Server>,
@@ -54,6 +57,8 @@ pub struct Claim {
     pub owners: Vec<OwnerReference>,
     /// The stamp of the membership for which it was last reserved.
     pub stamp: u64,
+    /// What it lacks of its guard against pruning.
+    pub guard: Annotations,
 }
 
 #[derive(Clone, Debug)]
@@ -178,6 +183,19 @@ impl Server {
 
     pub fn report(&self) -> Option<&Status> {
         self.answer().map(|(_, report)| report)
+    }
+
+    pub fn obstacle(&self) -> Option<&Obstacle> {
+        self.report()?.obstacle.as_ref()
+    }
+
+    pub fn has_conflicting_history(&self) -> bool {
+        self.obstacle().is_some_and(|obstacle| obstacle.reason == ObstacleReason::HistoryConflict)
+    }
+
+    /// The namespace that its volume was copied from, if it still looks for the voters there.
+    pub fn former_namespace(&self, names: &Names) -> Option<&str> {
+        self.report()?.members.iter().find_map(|member| names.other_namespace_in(&member.address))
     }
 
     pub fn is_failing(&self) -> bool {

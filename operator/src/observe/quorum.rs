@@ -21,9 +21,19 @@ pub struct Quorum<'a> {
 }
 
 impl<'a> Quorum<'a> {
-    /// Finds the leader that a majority of its voters names. A deposed one may go on claiming the role for a moment.
+    /// The ensemble's leader.
     pub fn of(observed: &'a Observed) -> Option<Self> {
-        observed.group(Group::Voters).find_map(|leader| {
+        Self::all(observed).find(|quorum| !quorum.is_apart())
+    }
+
+    /// A leader that must not be taken for the ensemble's, whatever its epoch and its membership's version.
+    pub fn apart(observed: &'a Observed) -> Option<Self> {
+        Self::all(observed).find(Self::is_apart)
+    }
+
+    /// Each leader that a majority of its own voters names. A deposed one may go on claiming the role for a moment.
+    fn all(observed: &'a Observed) -> impl Iterator<Item = Self> {
+        observed.group(Group::Voters).filter_map(move |leader| {
             let (address, report) = leader.answer().filter(|(_, report)| report.role == Role::Leader)?;
             let backs = |other: &&Status| {
                 report.voters.contains(&other.id) && other.role.is_serving() && other.leader == Some(report.id)
@@ -31,6 +41,21 @@ impl<'a> Quorum<'a> {
             let backers = observed.group(Group::Voters).filter_map(Server::report).filter(backs).count();
             (2 * backers > report.voters.len()).then_some(Self { leader, address, report, observed })
         })
+    }
+
+    /// A restore or a rebuild makes one voter a leader by itself. It is the ensemble's only once the recorded voters
+    /// that are not with it are too few for a quorum of their own. Until then those may be taking writes, seen or not.
+    fn is_apart(&self) -> bool {
+        let Some(recorded) = self.observed.record().map(|record| record.membership) else { return false };
+        let is_expected = self.voters().is_some_and(|count| count == recorded.voters || Some(count) == recorded.next);
+        let outsiders = (1..=recorded.voters).filter(|&myid| self.may_have_other_history(myid)).count();
+        !is_expected && outsiders >= majority(recorded.voters)
+    }
+
+    /// Whether the voter neither follows this leader nor is known to have no vote for lack of data.
+    pub fn may_have_other_history(&self, myid: u16) -> bool {
+        let role = self.observed.servers.get(&myid).and_then(Server::role);
+        self.lag(myid).is_none() && !matches!(role, Some(Role::Empty | Role::Recovering))
     }
 
     /// How many voters the leader has, unless they are not the myids from 1 up, which is all that the operator makes.

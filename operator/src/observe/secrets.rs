@@ -3,10 +3,11 @@
 use anyhow::{Context as _, Result};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
+use kube::api::ObjectMeta;
 use kube::{Api, Client, ResourceExt};
 
 use crate::cluster::Cluster;
-use crate::resources::{mounts, peer_secret};
+use crate::resources::{Kind, mounts, orphan, peer_secret};
 use crate::tls::{Credentials, Keyring};
 
 const ABSENT: &str = "it does not exist";
@@ -15,6 +16,10 @@ const ABSENT: &str = "it does not exist";
 #[derive(Clone, Debug, Default)]
 pub struct Secrets {
     pub keyring: StoredKeyring,
+    /// The keyring's Secret, if it has lost its owner.
+    pub orphan: Option<ObjectMeta>,
+    /// The keyring's Secret is not yet marked to be left out of backups.
+    pub lacks_exclusion: bool,
     /// The peers' certificate that the spec names, or its fault.
     pub offer: Option<Result<Credentials, String>>,
     /// Why a new pod could not mount what the spec names for clients.
@@ -75,12 +80,17 @@ fn fault(name: &str, why: anyhow::Error) -> String {
 
 pub async fn read(client: &Client, cluster: &Cluster, now: Timestamp) -> Result<Secrets> {
     let api = Api::<Secret>::namespaced(client.clone(), &cluster.names.namespace);
-    let keyring = match api.get_opt(&cluster.names.peer_secret()).await? {
-        None => StoredKeyring::Missing,
-        Some(secret) if !cluster.owns(&secret.metadata) => StoredKeyring::Foreign,
-        Some(secret) => StoredKeyring::of(&secret, now),
+    let stored = api.get_opt(&cluster.names.peer_secret()).await?;
+    let lacks_exclusion = stored.as_ref().is_some_and(peer_secret::lacks_exclusion);
+    let (keyring, orphan) = match stored {
+        None => (StoredKeyring::Missing, None),
+        Some(secret) if cluster.owns(&secret.metadata) => (StoredKeyring::of(&secret, now), None),
+        Some(secret) if orphan::is_ours(cluster, Kind::Secret, &secret.metadata) => {
+            (StoredKeyring::of(&secret, now), Some(secret.metadata))
+        }
+        Some(_) => (StoredKeyring::Foreign, None),
     };
-    let mut secrets = Secrets { keyring, ..Secrets::default() };
+    let mut secrets = Secrets { keyring, orphan, lacks_exclusion, ..Secrets::default() };
 
     if let Some(name) = cluster.spec.peers.tls.as_ref().map(|tls| &tls.secret_name) {
         let offer = api.get_opt(name).await?.context(ABSENT).and_then(|secret| peer_secret::parse_offer(&secret));

@@ -8,6 +8,7 @@ mod scaling;
 #[cfg(test)]
 mod simulation;
 mod step;
+pub mod takeover;
 #[cfg(test)]
 mod tests;
 mod volumes;
@@ -21,7 +22,7 @@ use crate::cluster::Cluster;
 use crate::names::Group;
 use crate::observe::{Observed, Quorum, Server, StoredKeyring, StoredRecord};
 use crate::record::{Membership, Record};
-use crate::resources::{Key, Kind};
+use crate::resources::{Key, Kind, orphan};
 
 /// The steps that are due, none of which depends on another; or why nothing may be done.
 pub type Plan = Result<Vec<Step>, Blocker>;
@@ -31,6 +32,8 @@ pub enum Blocker {
     Paused,
     /// An object that the cluster needs exists, and is not the cluster's.
     NameTaken(Key),
+    /// Claims that the cluster's pods would mount exist, and nothing shows that they are the cluster's.
+    ClaimsTaken(Vec<String>),
     /// The Secret is gone, and these remains of its ensemble are not.
     RecordMissing {
         remains: Vec<String>,
@@ -68,8 +71,10 @@ fn plan_with(cluster: &Cluster, observed: &Observed, writes: impl FnOnce(&Record
     if cluster.spec.paused {
         return Err(Blocker::Paused);
     }
-    if let Some((key, _)) = observed.objects.iter().find(|(_, object)| !cluster.owns(&object.metadata)) {
-        return Err(Blocker::NameTaken(key.clone()));
+    for (key, object) in &observed.objects {
+        if !cluster.owns(&object.metadata) && !orphan::is_ours(cluster, key.kind, &object.metadata) {
+            return Err(Blocker::NameTaken(key.clone()));
+        }
     }
     if matches!(observed.secrets.keyring, StoredKeyring::Foreign) {
         return Err(Blocker::NameTaken(Key { kind: Kind::Secret, name: cluster.names.peer_secret() }));
@@ -79,6 +84,10 @@ fn plan_with(cluster: &Cluster, observed: &Observed, writes: impl FnOnce(&Record
         StoredRecord::Unusable { why, .. } => return Err(Blocker::RecordUnusable { why: why.clone() }),
         StoredRecord::Missing { claims } => return begin(cluster, observed, claims),
     };
+    let takeover = takeover::steps(cluster, record, record_version, observed);
+    if !takeover.is_empty() {
+        return Ok(takeover);
+    }
 
     let mut steps = volumes::upkeep(cluster, observed);
     steps.extend(founding::steps(cluster, record, record_version, observed));
@@ -106,13 +115,22 @@ fn plan_with(cluster: &Cluster, observed: &Observed, writes: impl FnOnce(&Record
     if is_written && observed.sets.values().all(|set| set.revision.is_some()) {
         let quorum = quorum.filter(|_| is_as_recorded);
         let situation = Situation { cluster, observed, membership, record_version, quorum };
-        steps.extend(volumes::leftovers(&situation));
-        steps.extend(disruption(&situation));
+        if takeover::copied_pods(observed).is_empty() {
+            steps.extend(volumes::leftovers(&situation));
+            steps.extend(disruption(&situation));
+        } else {
+            steps.extend(takeover::stop_copied_pods(observed));
+        }
     }
     Ok(steps)
 }
 
 fn begin(cluster: &Cluster, observed: &Observed, claims: &[String]) -> Plan {
+    let has_our_labels = |name: &&String| observed.claims.values().any(|claim| claim.identity.name == **name);
+    let others: Vec<_> = claims.iter().filter(|name| !has_our_labels(name)).cloned().collect();
+    if !others.is_empty() {
+        return Err(Blocker::ClaimsTaken(others));
+    }
     let claims = claims.iter().map(|claim| format!("claim {claim}"));
     let sets = observed.sets.keys().map(|&group| format!("StatefulSet {}", cluster.names.stateful_set(group)));
     let remains: Vec<_> = claims.chain(sets).collect();

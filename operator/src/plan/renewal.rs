@@ -25,6 +25,9 @@ pub fn step(observed: &Observed) -> Option<Step> {
         StoredKeyring::Missing => {
             observed.secrets.offer.as_ref().is_none_or(Result::is_ok).then_some(Step::CreateKeyring)
         }
+        StoredKeyring::Present { version, .. } if observed.secrets.lacks_exclusion => {
+            Some(Step::ExcludeKeyring { version: version.clone() })
+        }
         StoredKeyring::Present { keyring, version } => {
             let stage = next_stage(keyring, observed).filter(|_| laggards(keyring, observed).next().is_none())?;
             Some(Step::Renew { stage, version: version.clone() })

@@ -46,7 +46,9 @@ fn is_broken(situation: &Situation, server: &Server) -> bool {
         // Without a leader no server serves, through no fault of its own.
         ServerState::Reporting { report, .. } => {
             let has_quorum = situation.quorum.is_some_and(|it| it.has_sound_majority_of(situation.membership.voters));
-            server.is_overdue && has_quorum && !report.role.is_serving() && report.role != Role::Standby
+            // An image that keeps the names of a copied volume will never find a leader.
+            let is_hopeless = has_quorum || server.former_namespace(&situation.cluster.names).is_some();
+            server.is_overdue && is_hopeless && !report.role.is_serving() && report.role != Role::Standby
         }
     }
 }

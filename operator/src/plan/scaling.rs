@@ -9,7 +9,7 @@ use zabra_admin::{Change, ChangeMembers};
 
 use super::{Call, Situation, Step};
 use crate::cluster::Cluster;
-use crate::observe::Quorum;
+use crate::observe::{Quorum, Server};
 use crate::record::{Membership, majority};
 
 pub fn begin(situation: &Situation) -> Option<Step> {
@@ -60,6 +60,11 @@ fn safe_next(situation: &Situation, quorum: Quorum) -> Option<u16> {
             && situation.server(myid).is_some_and(|server| !server.is_overdue && !server.is_failing())
     };
     if (1..=voters.min(wanted)).any(is_returning) {
+        return None;
+    }
+    // A leaver's pod goes, and maybe its claim, so a person must first choose between its history and the others'.
+    let is_in_dispute = |myid| situation.server(myid).is_some_and(Server::has_conflicting_history);
+    if Quorum::apart(situation.observed).is_some() || (wanted + 1..=voters).any(is_in_dispute) {
         return None;
     }
     match wanted.cmp(&voters) {

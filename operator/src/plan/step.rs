@@ -4,14 +4,15 @@ use std::fmt;
 use std::net::IpAddr;
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use zabra_admin::{Change, ChangeMembers, HandOver, SessionBounds};
 
 use super::founding::Founder;
 use super::renewal::Stage;
 use crate::observe::{Identity, Quorum};
 use crate::record::{Founders, Membership};
-use crate::resources::{Kind, Object};
+use crate::resources::prune_guard::Annotations;
+use crate::resources::{Key, Kind, Object};
 
 /// Each step is conditional on what was observed, so one that is late or repeated does no harm.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,19 @@ pub enum Step {
     CreateRecord {
         voters: u16,
     },
+    /// Store that the cluster is a copy from another namespace, if the Secret is still at this version.
+    RecordMove {
+        version: String,
+    },
+    /// Become the owner of an object of ours that has none.
+    TakeOver {
+        key: Key,
+        seen: Box<ObjectMeta>,
+    },
+    /// Become the owner of a copy of the peers' Secret, and in the same write replace all that it holds.
+    TakeOverKeyring(Box<ObjectMeta>),
+    /// Delete a pod that has the original's zoo.cfg, whether or not it serves.
+    StopCopy(Identity),
     /// Write, in order, the objects that are missing or that the spec has changed.
     Apply(Vec<Write>),
     /// Undo somebody's edit. An admission webhook may redo it for ever, so Ready does not wait for this.
@@ -28,6 +42,10 @@ pub enum Step {
     Delete(Kind, Identity),
     /// Store the peers' first certificate, unless its Secret has appeared.
     CreateKeyring,
+    /// Keep the keyring's Secret out of backups, if it is still at this version.
+    ExcludeKeyring {
+        version: String,
+    },
     /// Take a renewal to this stage, if the keyring's Secret is still at this version.
     Renew {
         stage: Stage,
@@ -67,6 +85,14 @@ pub enum Step {
         stamp: u64,
     },
     DeleteClaim(Identity),
+    GuardClaim {
+        claim: Identity,
+        annotations: Annotations,
+    },
+    GuardRecord {
+        annotations: Annotations,
+        version: String,
+    },
     SetClaimOwners {
         claim: Identity,
         owners: Vec<OwnerReference>,
@@ -103,10 +129,15 @@ impl Step {
     pub fn name(&self) -> &'static str {
         match self {
             Self::CreateRecord { .. } => "CreateRecord",
+            Self::RecordMove { .. } | Self::TakeOver { .. } | Self::TakeOverKeyring(_) | Self::StopCopy(_) => {
+                "TakeOver"
+            }
+            Self::GuardClaim { .. } | Self::GuardRecord { .. } => "GuardAgainstPruning",
             Self::Apply(_) => "Apply",
             Self::Repair(_) => "Repair",
             Self::Delete(..) => "Delete",
             Self::CreateKeyring => "CreateCertificate",
+            Self::ExcludeKeyring { .. } => "ExcludeFromBackups",
             Self::Renew { .. } => "RenewCertificate",
             Self::RecordFounders { .. } => "RecordFounders",
             Self::Found(_) => "Found",
@@ -129,6 +160,12 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::CreateRecord { voters } => write!(f, "record a new ensemble of size {voters}"),
+            Self::RecordMove { .. } => write!(f, "record that the cluster is a copy from another namespace"),
+            Self::TakeOver { key, .. } => write!(f, "take over {key}"),
+            Self::TakeOverKeyring(_) => write!(f, "replace the original's peer certificate"),
+            Self::StopCopy(pod) => write!(f, "replace {}, which has the original's zoo.cfg", pod.name),
+            Self::GuardClaim { claim, .. } => write!(f, "guard claim {} against pruning", claim.name),
+            Self::GuardRecord { .. } => write!(f, "guard the Secret against pruning"),
             Self::Apply(writes) => {
                 let keys: Vec<_> = writes.iter().map(|write| write.object.key.to_string()).collect();
                 write!(f, "apply {}", keys.join(", "))
@@ -136,6 +173,7 @@ impl fmt::Display for Step {
             Self::Repair(write) => write!(f, "undo an edit of {}", write.object.key),
             Self::Delete(kind, object) => write!(f, "delete {kind:?} {}", object.name),
             Self::CreateKeyring => write!(f, "store a peer certificate"),
+            Self::ExcludeKeyring { .. } => write!(f, "keep the peer certificate out of Velero's backups"),
             Self::Renew { stage, .. } => stage.fmt(f),
             Self::RecordFounders { founders, .. } => write!(f, "record the founders {:?}", founders.keys()),
             Self::Found(founder) => write!(f, "tell {} to found the ensemble", founder.name),

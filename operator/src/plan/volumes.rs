@@ -1,4 +1,4 @@
-//! Grows claims, and applies the retention policies. None of it needs a quorum.
+//! Grows claims, guards the data against pruning, and applies the retention policies. None of it needs a quorum.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
@@ -8,15 +8,28 @@ use crate::cluster::Cluster;
 use crate::names::Group;
 use crate::observe::{Claim, Observed, StoredRecord};
 
-/// A claim takes one write a pass. Owners go first: they decide whether data is deleted, and growth may fail for ever.
+/// An object takes one write a pass. Those that protect data go first, since growth may fail for ever.
 pub fn upkeep(cluster: &Cluster, observed: &Observed) -> Vec<Step> {
-    let grow = |(myid, claim): (&u16, &Claim)| {
+    let mut steps = ownership(cluster, observed);
+    for (myid, claim) in &observed.claims {
+        if claim.is_terminating || changed_owners(cluster, &claim.owners).is_some() {
+            continue;
+        }
         // Only a bound claim can be resized, and one that no pod uses would cost more for nothing.
-        let can_grow = claim.capacity_bytes.is_some() && observed.servers.contains_key(myid) && !claim.is_terminating;
-        (can_grow && claim.requested_bytes < cluster.volume_bytes && changed_owners(cluster, &claim.owners).is_none())
-            .then(|| Step::GrowClaim { claim: claim.identity.clone(), size: cluster.spec.storage.size.clone() })
-    };
-    ownership(cluster, observed).into_iter().chain(observed.claims.iter().filter_map(grow)).collect()
+        let can_grow = claim.capacity_bytes.is_some() && observed.servers.contains_key(myid);
+        if !claim.guard.is_empty() {
+            steps.push(Step::GuardClaim { claim: claim.identity.clone(), annotations: claim.guard.clone() });
+        } else if can_grow && claim.requested_bytes < cluster.volume_bytes {
+            steps.push(Step::GrowClaim { claim: claim.identity.clone(), size: cluster.spec.storage.size.clone() });
+        }
+    }
+    if let StoredRecord::Present { version, owners, .. } = &observed.record
+        && !observed.record_guard.is_empty()
+        && changed_owners(cluster, owners).is_none()
+    {
+        steps.push(Step::GuardRecord { annotations: observed.record_guard.clone(), version: version.clone() });
+    }
+    steps
 }
 
 /// Takes the data out of the resource's hands, if the spec says to keep it.

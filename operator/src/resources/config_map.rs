@@ -2,11 +2,14 @@
 //!
 //! A file is named after the settings that need a restart. So changing one outdates the pods, a new pod cannot start
 //! on a stale copy, and an old pod whose container restarts keeps the settings that it had.
+//!
+//! In a cluster that was copied from another namespace, the name holds the new namespace too. That tells the cluster's
+//! own pods from the copied ones.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::ObjectMeta;
+use kube::api::{DynamicObject, ObjectMeta};
 
 use super::Part;
 use super::mounts::{ADMIN, CLIENT_TLS, JAAS_FILE, PEER_TLS, SASL, directory};
@@ -16,24 +19,43 @@ use super::pod_template::DATA_MOUNT;
 use super::secret::ADMIN_TOKEN;
 use crate::api::ClientCertificates;
 use crate::cluster::Cluster;
-use crate::names::{ADMIN_PORT, CLIENT_PORT, Group, TLS_CLIENT_PORT};
+use crate::names::{ADMIN_PORT, CLIENT_PORT, Group, Names, TLS_CLIENT_PORT};
 use crate::observe::Observed;
 use crate::record::Record;
 
 pub fn build(metadata: ObjectMeta, cluster: &Cluster, record: &Record, observed: &Observed) -> ConfigMap {
     let live = observed.objects.get(&Part::ConfigMap.key(&cluster.names));
     let mounted = observed.servers.values().filter_map(|server| {
-        let key = server.config_key.clone()?;
+        let key = server.config_key.clone().filter(|key| !is_from_before_a_move(record, key))?;
         let file = live?.data["data"][&key].as_str()?.to_owned();
         Some((key, file))
     });
     let mut files: BTreeMap<_, _> = mounted.collect();
-    files.extend(Group::ALL.map(|group| (key(cluster, group), zoo_cfg(cluster, record, group))));
+    files.extend(Group::ALL.map(|group| (key(cluster, record, group), zoo_cfg(cluster, record, group))));
     ConfigMap { metadata, data: Some(files), ..Default::default() }
 }
 
-pub fn key(cluster: &Cluster, group: Group) -> String {
-    format!("{}-{}.cfg", group.component(), short_hash(&settings(cluster).join("\n")))
+pub fn key(cluster: &Cluster, record: &Record, group: Group) -> String {
+    format!("{}-{}{}", group.component(), short_hash(&settings(cluster).join("\n")), key_ending(record))
+}
+
+pub fn is_from_before_a_move(record: &Record, key: &str) -> bool {
+    record.moved_to.is_some() && !key.ends_with(&key_ending(record))
+}
+
+fn key_ending(record: &Record) -> String {
+    match &record.moved_to {
+        Some(namespace) => format!(".{namespace}.cfg"),
+        None => ".cfg".into(),
+    }
+}
+
+/// Whether a zoo.cfg in the ConfigMap lists voters of another namespace.
+pub fn is_for_another_namespace(names: &Names, live: &DynamicObject) -> bool {
+    let files = live.data["data"].as_object().into_iter().flat_map(|files| files.values());
+    let lines = files.filter_map(|file| file.as_str()).flat_map(str::lines);
+    let mut addresses = lines.filter_map(|line| line.strip_prefix("server.1="));
+    addresses.any(|address| names.other_namespace_in(address).is_some())
 }
 
 /// What the spec chooses and a server reads only when it starts.

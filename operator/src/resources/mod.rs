@@ -1,13 +1,15 @@
 //! Builds the Kubernetes objects of a cluster, one file for each.
 
 mod client_service;
-mod config_map;
+pub mod config_map;
 mod disruption_budget;
 pub mod mounts;
 mod network_policy;
 mod object;
+pub mod orphan;
 pub mod peer_secret;
 mod pod_template;
+pub mod prune_guard;
 pub mod secret;
 mod stateful_set;
 mod voter_service;
@@ -21,8 +23,8 @@ pub use object::{Key, Kind, Object};
 pub use pod_template::{client_ports, config_key, image};
 
 use crate::cluster::Cluster;
-use crate::names::{CLIENT_PORTS, Group, Labels, Names, Port, STAMP_ANNOTATION};
-use crate::observe::Observed;
+use crate::names::{CLIENT_PORTS, Group, Labels, Names, POD_NAME_LABEL, Port, STAMP_ANNOTATION};
+use crate::observe::{Observed, Split};
 use crate::record::Record;
 
 /// The objects that a cluster with this many voter pods may own, in the order to write them.
@@ -92,9 +94,21 @@ impl Part {
         if matches!(self, Self::DisruptionBudget | Self::StatefulSet(Group::Voters)) {
             metadata.annotations = Some([(STAMP_ANNOTATION.into(), record.membership.stamp().to_string())].into());
         }
+        let split = Split::of(observed);
         Some(match self {
-            Self::VoterService { ordinal } => Object::new(key, voter_service::build(metadata, names, ordinal, &ports)),
-            Self::ClientService => Object::new(key, client_service::build(metadata, cluster, names.labels(), &ports)),
+            Self::VoterService { ordinal } => {
+                let leads_apart = split.is_some_and(|split| split.leader.myid == Group::Voters.myid(ordinal));
+                let client_ports = if leads_apart { &[] } else { &ports[..] };
+                Object::new(key, voter_service::build(metadata, names, ordinal, client_ports))
+            }
+            Self::ClientService => {
+                let mut selector = names.labels();
+                // A Service cannot leave one pod out, so it names one of the others.
+                if let Some(split) = split {
+                    selector.insert(POD_NAME_LABEL.into(), split.loyal.name().into());
+                }
+                Object::new(key, client_service::build(metadata, cluster, selector, &ports))
+            }
             Self::ObserverService => {
                 let selector = names.group_labels(Group::Observers);
                 Object::new(key, client_service::build(metadata, cluster, selector, &ports))
@@ -105,7 +119,12 @@ impl Part {
                 Object::new(key, network_policy::build(metadata, cluster, wanted, &ports, &observed.operator_namespace))
             }
             Self::DisruptionBudget => {
-                Object::new(key, disruption_budget::build(metadata, names, record.membership.budget()?))
+                let mut budget = record.membership.budget()?;
+                // A voter that leads apart is ready, so Kubernetes would count it towards the others' quorum.
+                if split.is_some() {
+                    budget.min_available = budget.voters;
+                }
+                Object::new(key, disruption_budget::build(metadata, names, budget))
             }
             Self::StatefulSet(group) => {
                 // A claim template cannot be changed, so the claims themselves are grown.
@@ -121,9 +140,13 @@ fn owned_metadata(cluster: &Cluster, name: &str) -> ObjectMeta {
     ObjectMeta {
         name: Some(name.to_owned()),
         labels: Some(cluster.names.labels()),
-        owner_references: Some(vec![OwnerReference { controller: Some(true), ..cluster.as_owner() }]),
+        owner_references: Some(vec![as_controller(cluster)]),
         ..Default::default()
     }
+}
+
+fn as_controller(cluster: &Cluster) -> OwnerReference {
+    OwnerReference { controller: Some(true), ..cluster.as_owner() }
 }
 
 fn matching(labels: Labels) -> LabelSelector {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-const HASH_ANNOTATION: &str = "zabra.dev/hash";
+pub const HASH_ANNOTATION: &str = "zabra.dev/hash";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {

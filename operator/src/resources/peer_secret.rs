@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
@@ -19,14 +20,25 @@ const ISSUER: &str = "issuer.crt";
 const ISSUED: &str = "issued";
 const NEXT: &str = "next-";
 const FORMER_ISSUER: &str = "former-issuer.crt";
+/// Keeps the Secret out of Velero's backups. A restored pod then cannot start, and join its original, before the
+/// operator has issued a certificate for it. Nothing else stops an image that does not check its namespace.
+const EXCLUSION_LABEL: &str = "velero.io/exclude-from-backup";
 
 pub fn build(cluster: &Cluster, keyring: &Keyring) -> Secret {
     let data = entries(keyring).into_iter().filter_map(|(key, value)| Some((key, value?)));
-    Secret {
-        metadata: owned_metadata(cluster, &cluster.names.peer_secret()),
-        data: Some(data.collect()),
-        ..Default::default()
-    }
+    let mut metadata = owned_metadata(cluster, &cluster.names.peer_secret());
+    metadata.labels.get_or_insert_default().insert(EXCLUSION_LABEL.into(), "true".into());
+    Secret { metadata, data: Some(data.collect()), ..Default::default() }
+}
+
+/// A person who has set the label to `false` keeps that choice.
+pub fn lacks_exclusion(secret: &Secret) -> bool {
+    !secret.labels().contains_key(EXCLUSION_LABEL)
+}
+
+/// A merge patch that keeps the Secret out of backups, and fails unless it is still at `version`.
+pub fn exclusion_patch(version: &str) -> Value {
+    json!({"metadata": {"resourceVersion": version, "labels": {EXCLUSION_LABEL: "true"}}})
 }
 
 /// A merge patch that replaces the keyring, and fails unless the Secret is still at `version`.
@@ -62,7 +74,7 @@ pub fn text(secret: &Secret, key: &str) -> Result<String> {
 }
 
 /// Every key, with no value for those that this stage lacks.
-fn entries(keyring: &Keyring) -> BTreeMap<String, Option<ByteString>> {
+pub fn entries(keyring: &Keyring) -> BTreeMap<String, Option<ByteString>> {
     let (next, former) = match &keyring.renewal {
         Some(Renewal::Announced(next)) => (Some(next), None),
         Some(Renewal::Retiring(former)) => (None, Some(former.clone())),

@@ -38,7 +38,7 @@ pub fn build(cluster: &Cluster, record: &Record, group: Group) -> PodTemplateSpe
     let spread = placement.topology_spread_constraints.unwrap_or_else(|| vec![even_by_zone(&ours)]);
     let spec = PodSpec {
         containers: vec![container(cluster, record, group)],
-        volumes: Some(volumes(cluster, group)),
+        volumes: Some(volumes(cluster, record, group)),
         image_pull_secrets: wanted.image_pull_secrets.clone(),
         security_context: Some(wanted.pod.security_context.clone().unwrap_or_else(pod_security)),
         affinity: non_empty(affinity),
@@ -139,12 +139,12 @@ fn resources(wanted: &Resources) -> ResourceRequirements {
     ResourceRequirements { requests: wanted.requests.clone(), limits: wanted.limits.clone(), claims: None }
 }
 
-fn volumes(cluster: &Cluster, group: Group) -> Vec<Volume> {
+fn volumes(cluster: &Cluster, record: &Record, group: Group) -> Vec<Volume> {
     let names = &cluster.names;
     let file = |key: &str, path: &str| KeyToPath { key: key.into(), path: path.into(), mode: None };
     let config = ConfigMapVolumeSource {
         name: names.config_map(),
-        items: Some(vec![file(&config_map::key(cluster, group), CONFIG_FILE)]),
+        items: Some(vec![file(&config_map::key(cluster, record, group), CONFIG_FILE)]),
         ..Default::default()
     };
     let secret = |mount: Mount| {

@@ -7,6 +7,7 @@ use kube::api::ObjectMeta;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
+use super::prune_guard;
 use crate::api::MAX_VOTERS;
 use crate::names::Names;
 use crate::record::{Founders, Membership, Record};
@@ -20,6 +21,7 @@ const NEXT_VOTERS: &str = "nextVoters";
 const DEFAULT_IMAGE: &str = "defaultImage";
 pub const ADMIN_TOKEN: &str = "adminToken";
 const FOUNDERS: &str = "founders";
+const MOVED_TO: &str = "movedTo";
 
 /// The Secret of an ensemble that is yet to be founded.
 pub fn build(names: &Names, record: &Record) -> Secret {
@@ -30,7 +32,12 @@ pub fn build(names: &Names, record: &Record) -> Secret {
         entry(ADMIN_TOKEN, record.admin_token.expose_secret()),
     ];
     Secret {
-        metadata: ObjectMeta { name: Some(names.secret()), labels: Some(names.labels()), ..Default::default() },
+        metadata: ObjectMeta {
+            name: Some(names.secret()),
+            labels: Some(names.labels()),
+            annotations: Some(prune_guard::missing_from(&Default::default())),
+            ..Default::default()
+        },
         type_: Some(TYPE.into()),
         data: Some(data.into()),
         ..Default::default()
@@ -57,6 +64,11 @@ pub fn membership_patch(membership: Membership, version: &str) -> Value {
     json!({"metadata": {"resourceVersion": version}, "data": data})
 }
 
+/// A merge patch that records a move, and fails unless the Secret is still at `version`.
+pub fn move_patch(namespace: &str, version: &str) -> Value {
+    json!({"metadata": {"resourceVersion": version}, "data": {MOVED_TO: ByteString(namespace.into())}})
+}
+
 /// Errors end up in conditions, so they name keys and never values.
 pub fn parse(secret: &Secret) -> Result<Record> {
     ensure!(secret.type_.as_deref() == Some(TYPE), "its type is not {TYPE}");
@@ -67,10 +79,10 @@ pub fn parse(secret: &Secret) -> Result<Record> {
     };
 
     let ensemble_id = text(ENSEMBLE_ID)?.to_owned();
-    ensure!(
-        ensemble_id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'),
-        "{ENSEMBLE_ID} may hold only letters, digits and hyphens"
-    );
+    let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    ensure!(is_plain(&ensemble_id), "{ENSEMBLE_ID} may hold only letters, digits and hyphens");
+    let moved_to = text(MOVED_TO).ok();
+    ensure!(moved_to.is_none_or(is_plain), "{MOVED_TO} is not the name of a namespace");
     let count = |key| {
         let count = text(key)?.parse().ok().filter(|voters| (1..=MAX_VOTERS).contains(voters));
         count.with_context(|| format!("{key} is not a number from 1 to {MAX_VOTERS}"))
@@ -88,6 +100,7 @@ pub fn parse(secret: &Secret) -> Result<Record> {
         default_image: text(DEFAULT_IMAGE)?.to_owned(),
         admin_token: text(ADMIN_TOKEN)?.into(),
         founders: founders.with_context(|| format!("{FOUNDERS} is not a JSON object of volume ids by myid"))?,
+        moved_to: moved_to.map(Into::into),
     })
 }
 
@@ -123,9 +136,13 @@ mod tests {
 
     #[test]
     fn a_damaged_record_is_refused_without_being_quoted() {
-        for (key, value) in
-            [(ENSEMBLE_ID, "x\nskipACL=yes"), (VOTERS, "12"), (ADMIN_TOKEN, "\n"), (FOUNDERS, "\"hunter2\"")]
-        {
+        for (key, value) in [
+            (ENSEMBLE_ID, "x\nskipACL=yes"),
+            (VOTERS, "12"),
+            (MOVED_TO, "a/b"),
+            (ADMIN_TOKEN, "\n"),
+            (FOUNDERS, "\"hunter2\""),
+        ] {
             let error = format!("{:#}", parse(&secret_with([entry(key, value)])).unwrap_err());
             assert!(error.contains(key) && !error.contains(value), "{error}");
         }

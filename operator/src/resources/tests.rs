@@ -101,11 +101,11 @@ fn an_old_config_file_stays_as_long_as_a_pod_mounts_it() {
     let mut observed = founded(&old, &[Leader]);
     let old_file = |observed: &Observed| {
         let objects = objects(&new, observed.record().unwrap(), observed);
-        body(&objects, Kind::ConfigMap, "demo-config")["data"][config_map::key(&old, Group::Voters)].take()
+        body(&objects, Kind::ConfigMap, "demo-config")["data"][config_map::key(&old, &record(1), Group::Voters)].take()
     };
-    observed.server_mut(1).config_key = Some(config_map::key(&old, Group::Voters));
+    observed.server_mut(1).config_key = Some(config_map::key(&old, &record(1), Group::Voters));
     assert!(old_file(&observed).as_str().unwrap().contains("\nsyncLimit=5\n"));
-    observed.server_mut(1).config_key = Some(config_map::key(&new, Group::Voters));
+    observed.server_mut(1).config_key = Some(config_map::key(&new, &record(1), Group::Voters));
     assert!(old_file(&observed).is_null());
 }
 

@@ -4,13 +4,13 @@ use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use kube::api::ObjectMeta;
 
 use super::service_port;
-use crate::names::{ADMIN_PORT, ELECTION_PORT, Group, Names, Port, QUORUM_PORT};
+use crate::names::{ADMIN_PORT, ELECTION_PORT, Group, Names, POD_NAME_LABEL, Port, QUORUM_PORT};
 
 pub fn build(metadata: ObjectMeta, names: &Names, ordinal: u16, client_ports: &[Port]) -> Service {
     // `zabra status`, `restore` and `rebuild` ask the other members at the admin port of this address.
     let ports = client_ports.iter().copied().chain([QUORUM_PORT, ELECTION_PORT, ADMIN_PORT]);
     let mut selector = names.group_labels(Group::Voters);
-    selector.insert("statefulset.kubernetes.io/pod-name".into(), names.pod(Group::Voters, ordinal));
+    selector.insert(POD_NAME_LABEL.into(), names.pod(Group::Voters, ordinal));
     let spec = ServiceSpec {
         selector: Some(selector),
         ports: Some(ports.map(service_port).collect()),

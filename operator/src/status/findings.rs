@@ -3,10 +3,10 @@
 use zabra_admin::Role;
 
 use super::roster::{Roster, Seat};
-use super::{certificate, progress};
+use super::{certificate, obstacles, progress};
 use crate::act::Outcome;
 use crate::cluster::Cluster;
-use crate::names::{Group, Names};
+use crate::names::{Group, Names, selector};
 use crate::observe::{Observed, Server};
 use crate::plan::{Blocker, Plan, due};
 
@@ -50,14 +50,28 @@ pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan,
     }
     let failed = (!failures.is_empty()).then(|| Finding::fault(STEP_FAILED, listed(&failures, "; ")));
     if let Err(blocker) = plan {
-        let regardless = [failed, certificate::faults(observed), certificate::ageing(observed)];
+        let regardless = [
+            failed,
+            obstacles::history_conflict(observed),
+            obstacles::kept_out(observed),
+            certificate::faults(observed),
+            certificate::ageing(observed),
+        ];
         return [blocked(&cluster.names, blocker)].into_iter().chain(regardless.into_iter().flatten()).collect();
+    }
+    // What copied pods report is of the original, or is about to change.
+    if let Some(taking_over) = progress::taking_over(observed, steps) {
+        return [failed, certificate::faults(observed), Some(taking_over)].into_iter().flatten().collect();
     }
     let findings = [
         failed,
+        obstacles::history_conflict(observed),
         certificate::faults(observed),
+        obstacles::former_names(&cluster.names, observed),
         awaiting_restore(cluster, observed),
         data_lost(&cluster.names, observed, roster),
+        obstacles::unconfirmed_leader(observed),
+        obstacles::kept_out(observed),
         unknown_membership(observed, roster),
     ];
     // Members that are out on a planned change are told of after it.
@@ -81,21 +95,34 @@ fn blocked(names: &Names, blocker: &Blocker) -> Finding {
         Blocker::NameTaken(key) => Finding::fault(
             "NameTaken",
             format!(
-                "{key} exists and does not belong to this resource. Unless it is already being deleted, delete it \
-                 or give the cluster another name"
+                "{key} exists and does not belong to this resource, so the operator leaves it alone. Unless it is \
+                 going away with an earlier resource, give the cluster another name or namespace"
+            ),
+        ),
+        Blocker::ClaimsTaken(claims) => Finding::fault(
+            "NameTaken",
+            format!(
+                "This cluster's pods would mount claims that were not made for them ({}), so the operator leaves \
+                 them alone. Give the cluster another name or namespace. If they do hold this cluster's data, restore \
+                 Secret {secret}",
+                listed(claims, ", ")
             ),
         ),
         Blocker::RecordMissing { remains } => Finding::fault(
             "RecordMissing",
             format!(
                 "Secret {secret} is missing, but an ensemble remains ({}). Restore the Secret to keep the data, or \
-                 delete this resource and its claims to start afresh",
-                listed(remains, ", ")
+                 to start afresh, delete this resource and the claims with the labels {}",
+                listed(remains, ", "),
+                selector(&names.labels())
             ),
         ),
         Blocker::RecordUnusable { why } => Finding::fault(
             "RecordUnusable",
-            format!("Secret {secret} is not an ensemble's record: {why}. Mend it, or give the cluster another name"),
+            format!(
+                "Secret {secret} is not an ensemble's record: {why}. If it is this cluster's, mend it. If it is \
+                 another's, give the cluster another name or namespace"
+            ),
         ),
     }
 }

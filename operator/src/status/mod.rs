@@ -4,6 +4,7 @@
 mod certificate;
 mod conditions;
 mod findings;
+mod obstacles;
 mod progress;
 mod roster;
 #[cfg(test)]

@@ -4,7 +4,21 @@ use super::findings::{Finding, listed};
 use super::roster::Roster;
 use crate::cluster::Cluster;
 use crate::observe::{Claim, Observed};
-use crate::plan::{Step, renewal};
+use crate::plan::{Step, renewal, takeover};
+
+pub fn taking_over(observed: &Observed, steps: &[Step]) -> Option<Finding> {
+    let is_takeover =
+        |step| matches!(step, &Step::RecordMove { .. } | &Step::TakeOver { .. } | &Step::TakeOverKeyring(_));
+    let copied: Vec<_> = takeover::copied_pods(observed).iter().map(|server| server.name().into()).collect();
+    let message = if steps.iter().any(is_takeover) {
+        "Taking over the cluster's objects, which have no owner".into()
+    } else if !copied.is_empty() {
+        format!("Replacing the pods that were made for another namespace: {}", listed(&copied, ", "))
+    } else {
+        return None;
+    };
+    Some(Finding::passing("TakingOver", message))
+}
 
 pub fn scaling(cluster: &Cluster, observed: &Observed) -> Option<Finding> {
     let membership = observed.record().filter(|record| record.founders.is_some())?.membership;

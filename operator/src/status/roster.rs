@@ -11,6 +11,8 @@ pub struct Roster<'a> {
     pub voters: u16,
     pub seats: Vec<Seat<'a>>,
     pub quorum: Option<Quorum<'a>>,
+    /// The myid of a voter that serves a history which is not the ensemble's.
+    leads_apart: Option<u16>,
 }
 
 pub struct Seat<'a> {
@@ -36,7 +38,8 @@ impl<'a> Roster<'a> {
         };
         let seats = (0..pods).map(|ordinal| seat(Group::Voters, ordinal));
         let seats = seats.chain((0..cluster.observers).map(|ordinal| seat(Group::Observers, ordinal)));
-        Self { voters, seats: seats.collect(), quorum: Quorum::of(observed) }
+        let leads_apart = Quorum::apart(observed).map(|apart| apart.leader.myid);
+        Self { voters, seats: seats.collect(), quorum: Quorum::of(observed), leads_apart }
     }
 
     pub fn members(&self, group: Group) -> impl Iterator<Item = &Seat<'a>> {
@@ -48,7 +51,8 @@ impl<'a> Roster<'a> {
     }
 
     pub fn in_service(&self, group: Group) -> u16 {
-        self.servers(group).map(|server| u16::from(server.is_in_service())).sum()
+        let counts = |server: &Server| server.is_in_service() && Some(server.myid) != self.leads_apart;
+        self.servers(group).map(|server| u16::from(counts(server))).sum()
     }
 
     /// How many voters can be lost without losing the quorum.

@@ -1,12 +1,14 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::json;
+use zabra_admin::ObstacleReason;
 use zabra_admin::Role::{Electing, Empty, Follower, Leader, Recovering};
 
 use super::*;
 use crate::fixtures::{cluster, credentials, founded, nothing, unfounded, with_membership};
-use crate::observe::{ServerState, StoredKeyring};
+use crate::observe::{ServerState, StoredKeyring, StoredRecord};
 use crate::plan::plan;
 use crate::record::Membership;
+use crate::resources::Kind;
 use crate::tls::{Credentials, Keyring};
 
 fn three() -> Cluster {
@@ -286,4 +288,65 @@ fn the_connection_string_keeps_its_port_until_a_voter_has_given_it_up() {
     assert!(status(&secure, &observed).connection_string.ends_with(":2181"));
     observed.server_mut(1).client_ports = secure.client_ports();
     assert!(status(&secure, &observed).connection_string.ends_with(":2281"));
+}
+
+#[test]
+fn a_member_with_another_history_is_named_with_the_choice_to_make() {
+    let mut observed = healthy(&three());
+    observed.keep_out(3, ObstacleReason::HistoryConflict);
+    let status = status(&three(), &observed);
+    assert_eq!(summary(&status), "HistoryConflict [Available Degraded]");
+    let message = &condition(&status, "Degraded").message;
+    assert!(message.starts_with("demo-2 stays out: It found this. Both histories are on disk"), "{message}");
+    assert!(message.contains("zabra backup --offline") && message.contains("pvc/data-demo-2 pod/demo-2"), "{message}");
+}
+
+#[test]
+fn a_voter_that_leads_apart_is_neither_the_leader_nor_ready() {
+    let mut observed = healthy(&three());
+    observed.found_again(1);
+    let beside = status(&three(), &observed);
+    assert_eq!(summary(&beside), "HistoryConflict [Available Degraded]");
+    assert_eq!((beside.leader.as_deref(), beside.ready_voters), (Some("demo-1"), 2));
+    assert!(condition(&beside, READY).message.starts_with("demo-0 leads a history of its own"));
+
+    observed.servers.retain(|&myid, _| myid == 1);
+    let alone = status(&three(), &observed);
+    assert_eq!((summary(&alone).as_str(), alone.leader), ("Rebuilding [Progressing Degraded]", None));
+}
+
+#[test]
+fn an_obstacle_comes_with_a_remedy_for_kubernetes_once_it_is_more_than_a_start() {
+    let mut observed = healthy(&three());
+    observed.keep_out(3, ObstacleReason::NotAdmitted);
+    let lasting = status(&three(), &observed);
+    assert_eq!(summary(&lasting), "MemberKeptOut [Available Degraded]");
+    assert!(condition(&lasting, READY).message.starts_with("demo-2 stays out: It found this. See that the leader's"));
+    observed.server_mut(3).is_overdue = false;
+    assert_eq!(summary(&status(&three(), &observed)), "WaitingForMembers [Available Progressing]");
+
+    observed.keep_out(3, ObstacleReason::Other);
+    assert!(condition(&status(&three(), &observed), "Degraded").message.ends_with("Use a shell."));
+}
+
+#[test]
+fn an_image_that_keeps_the_names_of_another_namespace_is_pointed_out() {
+    let mut observed = founded(&three(), &[Electing; 3]);
+    observed.keep_former_names(2);
+    let status = status(&three(), &observed);
+    assert_eq!(summary(&status), "ImageCannotMove [Degraded]");
+    assert!(condition(&status, READY).message.contains("demo-1 name voters in namespace before"));
+}
+
+#[test]
+fn no_advice_is_to_delete_what_is_not_ours() {
+    let mut their_set = healthy(&three());
+    their_set.object_mut(Kind::StatefulSet, "demo").metadata = Default::default();
+    let their_claims = Observed { record: StoredRecord::Missing { claims: vec!["data-demo-0".into()] }, ..nothing() };
+    for observed in [their_set, their_claims] {
+        let status = status(&three(), &observed);
+        let ready = condition(&status, READY);
+        assert_eq!(ready.reason, "NameTaken");
+        assert!(!ready.message.contains("delet"), "{}", ready.message);
+    }
 }

@@ -100,6 +100,13 @@ impl Credentials {
         fingerprints(&self.chain).next().unwrap_or_default()
     }
 
+    /// Goes by the names alone, so it holds for an expired certificate too.
+    pub fn is_for(&self, host: &str) -> bool {
+        let Some(chain) = certificates(&self.chain) else { return false };
+        let (Ok(leaf), Ok(name)) = (ParsedCertificate::try_from(&chain[0]), host.try_into()) else { return false };
+        verify_server_name(&leaf, &name).is_ok()
+    }
+
     /// Whether the parts belong together. Expiry is no damage: a renewal mends it.
     pub fn check_integrity(&self, now: Timestamp) -> Result<()> {
         self.check(&[], now).or_else(|_| self.check(&[], self.expires().unwrap_or(now)))

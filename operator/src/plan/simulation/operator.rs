@@ -158,6 +158,7 @@ impl View {
                 is_terminating: stored.it.is_terminating,
                 owners: Vec::new(),
                 stamp: stored.it.stamp,
+                guard: BTreeMap::new(),
             };
             self.observed.claims.insert(myid, claim);
         }

@@ -221,7 +221,14 @@ impl World {
                 true
             }
             Step::CreateKeyring
+            | Step::ExcludeKeyring { .. }
             | Step::Renew { .. }
+            | Step::RecordMove { .. }
+            | Step::TakeOver { .. }
+            | Step::TakeOverKeyring(_)
+            | Step::StopCopy(_)
+            | Step::GuardClaim { .. }
+            | Step::GuardRecord { .. }
             | Step::GrowClaim { .. }
             | Step::SetClaimOwners { .. }
             | Step::SetRecordOwners { .. } => {

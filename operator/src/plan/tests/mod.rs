@@ -1,7 +1,10 @@
 mod changes;
+mod histories;
 mod renewal;
+mod takeover;
 mod volumes;
 
+use kube::api::ObjectMeta;
 use serde_json::json;
 use zabra_admin::Role::{Electing, Empty, Follower, Leader, Loading};
 
@@ -83,13 +86,21 @@ fn an_object_that_is_not_ours_is_never_adopted() {
     let owners = &mut observed.object_mut(Kind::Service, "demo-client").metadata.owner_references;
     owners.as_mut().unwrap()[0].uid = "another".into();
     assert_eq!(plan(&three(), &observed), taken);
-    observed.object_mut(Kind::Service, "demo-client").metadata.owner_references = None;
-    assert_eq!(plan(&three(), &observed), taken);
+    // Without an owner, it needs both of the operator's marks.
+    let service = &mut observed.object_mut(Kind::Service, "demo-client").metadata;
+    service.owner_references = None;
+    let marked = service.clone();
+    for unmarked in [ObjectMeta { labels: None, ..marked.clone() }, ObjectMeta { annotations: None, ..marked }] {
+        observed.object_mut(Kind::Service, "demo-client").metadata = unmarked;
+        assert_eq!(plan(&three(), &observed), taken);
+    }
 }
 
 #[test]
 fn no_new_ensemble_is_made_over_the_remains_of_one() {
-    let claims = Observed { record: StoredRecord::Missing { claims: vec!["data-demo-1".into()] }, ..nothing() };
+    let mut claims = Observed { record: StoredRecord::Missing { claims: vec!["data-demo-1".into()] }, ..nothing() };
+    assert_eq!(plan(&three(), &claims), Err(Blocker::ClaimsTaken(vec!["data-demo-1".into()])));
+    claims.add_claim(2);
     assert_eq!(plan(&three(), &claims), Err(Blocker::RecordMissing { remains: vec!["claim data-demo-1".into()] }));
     let sets = Observed { record: nothing().record, ..healthy() };
     assert!(matches!(plan(&three(), &sets), Err(Blocker::RecordMissing { .. })));

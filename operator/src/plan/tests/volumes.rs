@@ -8,6 +8,7 @@ use crate::fixtures::{VERSION, cluster, founded, nothing, record};
 use crate::names::Group;
 use crate::observe::{Observed, StoredRecord};
 use crate::plan::{Step, due, plan};
+use crate::resources::prune_guard;
 
 /// As `whenDeleted: Delete` leaves it.
 fn owned() -> Observed {
@@ -65,4 +66,15 @@ fn scaling_a_stateful_set_by_hand_deletes_no_claim() {
         observed.add_claim(myid).group = group;
         assert_eq!(plan(&cluster, &observed), Ok(vec![]));
     }
+}
+
+#[test]
+fn the_claims_and_the_record_of_an_existing_cluster_are_guarded_against_pruning() {
+    let (mut observed, guard) = (healthy(), prune_guard::missing_from(&Default::default()));
+    observed.add_claim(1).guard = guard.clone();
+    observed.record_guard = guard;
+    assert_eq!(
+        steps(&cluster(json!({"storage": {"size": "20Gi"}})), &observed),
+        ["guard claim data-demo-0 against pruning", "guard the Secret against pruning"]
+    );
 }

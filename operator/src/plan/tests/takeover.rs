@@ -1,0 +1,100 @@
+//! Objects without an owner, and copies from another namespace.
+
+use kube::api::ObjectMeta;
+use zabra_admin::Role::Electing;
+
+use super::{healthy, steps, three};
+use crate::cluster::Cluster;
+use crate::fixtures::founded;
+use crate::names::{Group, Names};
+use crate::observe::{Observed, StoredKeyring, StoredRecord};
+use crate::plan::{Step, plan};
+use crate::resources::{Kind, config_map};
+
+const RECORD_THE_MOVE: &str = "record that the cluster is a copy from another namespace";
+
+fn in_staging() -> Cluster {
+    Cluster { names: Names { cluster: "demo".into(), namespace: "staging".into() }, ..three() }
+}
+
+/// A healthy cluster of the namespace `apps`, with no owner on any object.
+fn orphaned() -> Observed {
+    let mut observed = healthy();
+    observed.objects.values_mut().for_each(|object| object.metadata.owner_references = None);
+    observed.secrets.orphan = Some(ObjectMeta::default());
+    let key = config_map::key(&three(), observed.record().unwrap(), Group::Voters);
+    observed.servers.values_mut().for_each(|server| server.config_key = Some(key.clone()));
+    observed
+}
+
+fn record_the_move(observed: &mut Observed) {
+    let StoredRecord::Present { record, .. } = &mut observed.record else { panic!("no record") };
+    record.moved_to = Some("staging".into());
+}
+
+#[test]
+fn orphans_in_their_own_namespace_only_get_their_owner_back() {
+    let steps = steps(&three(), &orphaned());
+    assert_eq!(steps.len(), orphaned().objects.len() + 1);
+    assert!(steps.iter().all(|step| step.starts_with("take over ")), "{steps:?}");
+}
+
+#[test]
+fn either_the_config_or_the_certificate_gives_a_copy_away() {
+    let mut no_config = orphaned();
+    no_config.objects.retain(|key, _| key.kind != Kind::ConfigMap);
+    let mut no_certificate = orphaned();
+    (no_certificate.secrets.keyring, no_certificate.secrets.orphan) = (StoredKeyring::Missing, None);
+    for observed in [no_config, no_certificate] {
+        assert_eq!(steps(&in_staging(), &observed), [RECORD_THE_MOVE]);
+    }
+}
+
+#[test]
+fn an_edit_of_a_running_clusters_config_is_no_move() {
+    let mut observed = healthy();
+    observed.object_mut(Kind::ConfigMap, "demo-config").data["data"]["x"] = "server.1=demo-0.other.svc:1:2".into();
+    assert_eq!(plan(&three(), &observed), Ok(vec![]));
+}
+
+#[test]
+fn a_copy_gets_its_own_certificate_then_its_own_names_and_then_new_pods() {
+    let (copy, mut observed) = (in_staging(), orphaned());
+    record_the_move(&mut observed);
+    assert_eq!(
+        steps(&copy, &observed)[..2],
+        ["replace the original's peer certificate", "take over ConfigMap demo-config"]
+    );
+
+    (observed.objects, observed.secrets.orphan) = (healthy().objects, None);
+    let Ok([Step::Apply(writes)]) = <[Step; 1]>::try_from(plan(&copy, &observed).unwrap()) else { panic!() };
+    for write in writes {
+        assert!(!write.object.body.to_string().contains(".apps.svc"), "{}", write.object.body);
+        observed.objects.insert(write.object.key, serde_json::from_value(write.object.body).unwrap());
+    }
+
+    let replace = |pod| format!("replace {pod}, which has the original's zoo.cfg");
+    assert_eq!(steps(&copy, &observed), ["demo-0", "demo-1", "demo-2"].map(replace));
+    let key = config_map::key(&copy, observed.record().unwrap(), Group::Voters);
+    observed.servers.values_mut().for_each(|server| server.config_key = Some(key.clone()));
+    assert_eq!(plan(&copy, &observed), Ok(vec![]));
+}
+
+#[test]
+fn a_new_image_reaches_voters_that_look_for_their_leader_in_another_namespace() {
+    let mut observed = founded(&three(), &[Electing; 3]);
+    for myid in 1..=3 {
+        observed.outdate(myid);
+        observed.server_mut(myid).is_overdue = true;
+    }
+    assert_eq!(plan(&three(), &observed), Ok(vec![]));
+    (1..=3).for_each(|myid| observed.keep_former_names(myid));
+    assert_eq!(steps(&three(), &observed), ["replace demo-0, which does not serve"]);
+}
+
+#[test]
+fn the_certificate_of_an_existing_cluster_is_kept_out_of_backups() {
+    let mut observed = healthy();
+    observed.secrets.lacks_exclusion = true;
+    assert_eq!(steps(&three(), &observed), ["keep the peer certificate out of Velero's backups"]);
+}

@@ -1,0 +1,45 @@
+//! Objects that the operator made and that have lost their owner.
+//!
+//! A restore by a tool such as Velero leaves them so, and so does `kubectl delete --cascade=orphan`.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
+
+use super::object::HASH_ANNOTATION;
+use super::{Kind, as_controller};
+use crate::cluster::Cluster;
+use crate::names::OPERATOR;
+
+/// Whether the object has no owner, and the marks that the operator puts on those of a cluster of this name.
+pub fn is_ours(cluster: &Cluster, kind: Kind, object: &ObjectMeta) -> bool {
+    let labels = object.labels.clone().unwrap_or_default();
+    let has_labels = cluster.names.labels().iter().all(|(key, value)| labels.get(key) == Some(value));
+    // A Secret gets no hash, which would tell something of its content.
+    let has_hash = kind == Kind::Secret || object.annotations.iter().any(|all| all.contains_key(HASH_ANNOTATION));
+    let has_owner = object.owner_references.iter().flatten().next().is_some();
+    has_labels && has_hash && !has_owner && object.deletion_timestamp.is_none()
+}
+
+/// A merge patch that makes the resource the owner, and fails unless the object is still as it was seen.
+pub fn patch(cluster: &Cluster, seen: &ObjectMeta) -> Value {
+    json!({"metadata": {
+        "resourceVersion": seen.resource_version,
+        "ownerReferences": [as_controller(cluster)],
+        "managedFields": reclaimed(seen.managed_fields.clone().unwrap_or_default()),
+    }})
+}
+
+/// The fields of a copy may be on record as set by whatever created it. Server-side apply removes only the operator's
+/// own, so a setting that is later dropped from the spec would stay in force.
+fn reclaimed(mut managers: Vec<ManagedFieldsEntry>) -> Vec<ManagedFieldsEntry> {
+    if managers.iter().any(|entry| entry.manager.as_deref() == Some(OPERATOR)) {
+        return managers;
+    }
+    let writers = managers.iter_mut().filter(|entry| entry.subresource.is_none());
+    if let Some(creator) = writers.min_by_key(|entry| entry.time.clone()) {
+        creator.manager = Some(OPERATOR.into());
+        creator.operation = Some("Apply".into());
+    }
+    managers
+}

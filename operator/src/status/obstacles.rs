@@ -1,0 +1,117 @@
+//! The members that stay out of the ensemble for a reason of their own, and what a person can do about each.
+
+use zabra_admin::{Obstacle, ObstacleReason, Role};
+
+use super::findings::{Finding, listed};
+use crate::names::{DATA_VOLUME, Names};
+use crate::observe::{Observed, Quorum, Server, Split};
+
+/// Two histories exist, and only a person can say which one counts.
+pub fn history_conflict(observed: &Observed) -> Option<Finding> {
+    let mut clauses = Vec::new();
+    let mut odd_pods = Vec::new();
+    if let Some(split) = Split::of(observed) {
+        odd_pods.push(split.leader.name());
+        clauses.push(format!(
+            "{} leads a history of its own, as after a restore or a rebuild, and a majority of the voters does not \
+             follow it. The Services send it no new clients",
+            split.leader.name()
+        ));
+    }
+    for server in observed.servers.values().filter(|server| server.has_conflicting_history()) {
+        odd_pods.push(server.name());
+        clauses.extend(server.obstacle().map(|obstacle| stays_out(server, obstacle)));
+    }
+    let pod = odd_pods.first()?;
+    let message = format!(
+        "{}. Both histories are on disk, and the operator erases neither. To give up that of {pod}, save it with \
+         `kubectl exec {pod} -- zabra backup --offline >{pod}.snapshot`, then run `{}`. To keep it, do the same to \
+         each member that has the other",
+        listed(&clauses, ". "),
+        wipe(pod)
+    );
+    Some(Finding::fault("HistoryConflict", message))
+}
+
+/// A leader that was founded again, while too many voters are out of sight to tell whether they go on without it.
+pub fn unconfirmed_leader(observed: &Observed) -> Option<Finding> {
+    if Split::of(observed).is_some() {
+        return None;
+    }
+    let apart = Quorum::apart(observed)?;
+    let message = format!(
+        "{} leads the voters {:?}, as after a restore or a rebuild. It counts as the ensemble's leader once the \
+         other voters follow it or have empty volumes",
+        apart.leader.name(),
+        apart.report.voters
+    );
+    Some(Finding { is_fault: true, ..Finding::passing("Rebuilding", message) })
+}
+
+/// Every obstacle but a conflict of histories.
+pub fn kept_out(observed: &Observed) -> Option<Finding> {
+    let clause = |server: &Server| {
+        let obstacle = server.obstacle().filter(|obstacle| needs_a_person(server, obstacle.reason))?;
+        Some(format!("{}. {}", stays_out(server, obstacle), remedy(server.name(), obstacle)))
+    };
+    let clauses: Vec<_> = observed.servers.values().filter_map(clause).collect();
+    (!clauses.is_empty()).then(|| Finding::fault("MemberKeptOut", listed(&clauses, ". ")))
+}
+
+/// An image of the first release keeps the names that its volume holds, whatever zoo.cfg says.
+pub fn former_names(names: &Names, observed: &Observed) -> Option<Finding> {
+    let namespace = observed.servers.values().find_map(|server| server.former_namespace(names))?;
+    let stuck = observed.servers.values().filter(|server| server.former_namespace(names).is_some());
+    let stuck: Vec<_> = stuck.map(|server| server.name().into()).collect();
+    let message = format!(
+        "The volumes of {} name voters in namespace {namespace}, and their image cannot move to this one. Set \
+         spec.image to the server of this operator's release",
+        listed(&stuck, ", ")
+    );
+    Some(Finding::fault("ImageCannotMove", message))
+}
+
+fn needs_a_person(server: &Server, reason: ObstacleReason) -> bool {
+    match reason {
+        ObstacleReason::HistoryConflict => false,
+        // `Founding`, `AwaitingRestore` and `DataLost` already tell what empty volumes wait for.
+        ObstacleReason::NoLeaderToCopy if server.role() == Some(Role::Empty) => false,
+        // An ordinary start passes through these.
+        ObstacleReason::NoLeaderToCopy | ObstacleReason::Unconfirmed | ObstacleReason::NotAdmitted => server.is_overdue,
+        ObstacleReason::Duplicate
+        | ObstacleReason::TreeDiffers
+        | ObstacleReason::PreviousVotersMissing
+        | ObstacleReason::Other => true,
+    }
+}
+
+fn stays_out(server: &Server, obstacle: &Obstacle) -> String {
+    format!("{} stays out: {}", server.name(), obstacle.message.trim_end_matches('.'))
+}
+
+/// The server's own remedy assumes a shell and a zoo.cfg to edit, and a pod has neither.
+fn remedy(pod: &str, obstacle: &Obstacle) -> String {
+    match obstacle.reason {
+        ObstacleReason::NoLeaderToCopy | ObstacleReason::Unconfirmed | ObstacleReason::PreviousVotersMissing => {
+            "Get the other voters' pods running. If a majority has lost its data for good, run `zabra rebuild` in \
+             the pod that has the most"
+                .into()
+        }
+        ObstacleReason::Duplicate => {
+            format!(
+                "See that Service {pod} leads to this pod alone, and that no earlier {pod} still runs on a lost node"
+            )
+        }
+        ObstacleReason::NotAdmitted => {
+            format!("See that the leader's pod can reach Service {pod} on ports 2888 and 3888, past any network policy")
+        }
+        ObstacleReason::TreeDiffers => {
+            format!("If it lasts while the others serve, `{}` makes it copy from the leader", wipe(pod))
+        }
+        ObstacleReason::HistoryConflict | ObstacleReason::Other => obstacle.remedy.trim_end_matches('.').into(),
+    }
+}
+
+fn wipe(pod: &str) -> String {
+    format!("kubectl delete pvc/{DATA_VOLUME}-{pod} pod/{pod}")
+}
