@@ -6,6 +6,10 @@ export KUBECONFIG=$cache/kind.kubeconfig
 prepare() {
   have kind || fail "missing: kind"
   docker_works || fail "missing: a running Docker engine"
+  # Its default node image decides the version of Kubernetes, and the chart needs 1.33.
+  local major minor
+  IFS=. read -r major minor _ <<<"$(kind version --quiet)"
+  ((major > 0 || minor >= 28)) || fail "missing: kind 0.28 or later"
 }
 
 up() {
