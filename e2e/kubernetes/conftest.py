@@ -4,12 +4,15 @@ import io
 import os
 import tarfile
 import time
+from pathlib import Path
 
 import pytest
 
 from .ensemble import Ensemble
 from .installation import Operator
 from .kube import E2E, CommandFailed, cluster, network_namespace, new_namespace, run
+
+FIRST_RELEASE = "898e1ca"
 
 
 @pytest.fixture(scope="session")
@@ -38,19 +41,41 @@ def operator(archives, tmp_path_factory):
 @pytest.fixture(scope="session")
 def second_image(archives, operator, tmp_path_factory):
     """The server's image under another tag."""
-    copy = tmp_path_factory.mktemp("images") / "server.tar"
-    with tarfile.open(archives[0]) as source, tarfile.open(copy, "w") as target:
+    load_as("two", archives[0], tmp_path_factory.mktemp("images"))
+    return "localhost/zabra:two"
+
+
+@pytest.fixture(scope="session")
+def first_release(operator, tmp_path_factory):
+    """The operator as it was first released, not installed. Its images are on the nodes, tagged with the commit."""
+    built = [Path(line) for line in run(E2E / "images", "--of", FIRST_RELEASE, timeout=None).splitlines()]
+    for archive in built:
+        load_as(FIRST_RELEASE, archive, tmp_path_factory.mktemp("images"))
+    return Operator(operator.namespace, built[0].parent / "source/charts/zabra-operator", tag=FIRST_RELEASE)
+
+
+def load_as(tag, archive, directory):
+    """Puts an image on the nodes under another tag than `dev`."""
+    copy = directory / "image.tar"
+    with tarfile.open(archive) as source, tarfile.open(copy, "w") as target:
         for member in source:
             content = source.extractfile(member) if member.isfile() else None
             if member.name in ("manifest.json", "index.json"):
-                content = io.BytesIO(content.read().replace(b"zabra:dev", b"zabra:two"))
+                retagged = content.read().replace(b':dev"', f':{tag}"'.encode())
+                content, member.size = io.BytesIO(retagged), len(retagged)
             target.addfile(member, content)
     cluster("load", copy)
-    return "localhost/zabra:two"
 
 
 @pytest.fixture
 def namespace(operator):
+    with new_namespace() as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def elsewhere(operator):
+    """A second namespace."""
     with new_namespace() as namespace:
         yield namespace
 
@@ -94,8 +119,9 @@ def pytest_runtest_makereport(item):
     report = yield
     fixtures = getattr(item, "funcargs", {})
     if report.failed and "operator" in fixtures:
-        scenario = fixtures["running"].namespace if "running" in fixtures else fixtures.get("namespace")
-        for namespace in filter(None, [scenario, fixtures["operator"].namespace]):
+        shared = fixtures["running"].namespace if "running" in fixtures else None
+        own = [fixtures.get("namespace"), fixtures.get("elsewhere")]
+        for namespace in filter(None, [shared, *own, fixtures["operator"].namespace]):
             for command in ["describe zk", "get pods -o wide", "logs --prefix --tail=40 -l app.kubernetes.io/name"]:
                 try:
                     output = namespace.kubectl(*command.split())

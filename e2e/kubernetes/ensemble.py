@@ -72,6 +72,12 @@ class Ensemble:
     def record(self) -> dict[str, str]:
         return self.namespace.secret(f"{self.name}-ensemble")
 
+    def unguarded(self) -> list[str]:
+        """Those of the claims and the record that Argo CD would prune or delete."""
+        retained = [*self.namespace.get("pvc")["items"], self.namespace.get("secret", f"{self.name}-ensemble")]
+        guard = ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false")
+        return [it["metadata"]["name"] for it in retained if guard not in it["metadata"].get("annotations", {}).items()]
+
     def in_role(self, role: str) -> str:
         """Asks the servers, since the status may learn of a change of role 15 s late."""
         return eventually(
@@ -144,6 +150,14 @@ class Ensemble:
         with self.client(self.pod_address(pod)) as client:
             client.sync(path)
             return set(client.get_children(path))
+
+    def assert_children(self, path: str, children: set[str]) -> None:
+        for pod in self.pods():
+            assert self.children_on(pod, path) == children, pod
+
+    def write(self, path: str) -> None:
+        with self.client() as client:
+            client.create(path, makepath=True)
 
     def admin(self, pod: str, method: str, path: str, body: Json | None = None, token: str = "") -> tuple[int, bytes]:
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})

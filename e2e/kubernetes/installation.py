@@ -16,6 +16,7 @@ DEPLOYMENT = f"deployment/{RELEASE}"
 class Operator:
     namespace: Namespace
     package: Path
+    tag: str = "dev"
 
     @classmethod
     def packaged_in(cls, directory: Path) -> "Operator":
@@ -23,8 +24,9 @@ class Operator:
         return cls(Namespace("zabra-system"), next(directory.glob("*.tgz")))
 
     def install(self, *values: str) -> None:
-        settings = [f"--set={value}" for value in ("image.tag=dev", *values)]
+        settings = [f"--set={value}" for value in (f"image.tag={self.tag}", *values)]
         self._helm("upgrade", "--install", RELEASE, self.package, *settings)
+        eventually("earlier operators to stop", lambda: not self._has_stopping_pods())
 
     def uninstall(self) -> None:
         self._helm("uninstall", RELEASE)
@@ -73,6 +75,9 @@ class Operator:
 
     def _helm(self, *arguments: str | Path) -> None:
         cluster("run", "helm", *arguments, "--namespace", self.namespace.name, "--wait", "--timeout=2m")
+
+    def _has_stopping_pods(self) -> bool:
+        return any("deletionTimestamp" in pod["metadata"] for pod in self.namespace.get("pods")["items"])
 
     def _await_stop(self) -> None:
         eventually("the operator to stop", lambda: not self.namespace.names("pods"))

@@ -103,6 +103,9 @@ class Namespace:
     def apply(self, manifest: Json, *options: str) -> str:
         return self.kubectl("apply", "--filename=-", *options, stdin=json.dumps(manifest))
 
+    def create_objects(self, items: list[Json]) -> None:
+        self.kubectl("create", "--filename=-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+
     def get(self, *arguments: str) -> Json:
         found: Json = json.loads(self.kubectl("get", *arguments, "--output=json"))
         return found

@@ -1,11 +1,14 @@
-"""The procedures of docs/disasters.md, command by command."""
+"""The procedures of docs/operator-disasters.md, command by command."""
 
+import os
+import signal
 import subprocess
 
 import pytest
 
+from .copies import copy_all_but_the_resource, copy_resource, volume_of
 from .ensemble import Ensemble, is_ready
-from .kube import E2E, CommandFailed, eventually
+from .kube import E2E, CommandFailed, eventually, run
 
 
 def zabra(ensemble, pod, *arguments, **streams):
@@ -64,3 +67,68 @@ def test_a_cluster_that_lost_every_volume_is_restored_in_place(three, tmp_path):
     with (tmp_path / "backup").open("rb") as backup:
         zabra(three, "demo-0", "restore", stdin=backup)
     assert_whole(three, "/saved", {"child"}, last_zxid)
+
+
+def give_up_history(ensemble, pod, message, backup):
+    """Does what the message of HistoryConflict says."""
+    assert f"kubectl exec {pod} -- zabra backup --offline" in message
+    assert f"kubectl delete pvc/data-{pod} pod/{pod}" in message
+    with backup.open("wb") as file:
+        zabra(ensemble, pod, "backup", "--offline", stdin=subprocess.DEVNULL, stdout=file)
+    ensemble.wipe(pod)
+    ensemble.await_ready()
+
+
+def test_a_voter_that_is_rebuilt_beside_a_majority_is_not_taken_for_the_ensemble(three, tmp_path):
+    three.write("/split/before")
+    record = three.record()
+    with three.namespace.frozen("demo-1", "demo-2"):
+        eventually("demo-0 to lose its quorum", lambda: three.report("demo-0")["role"] == "electing")
+        three.namespace.kubectl("exec", "demo-0", "--", "zabra", "rebuild", "--accept-data-loss")
+    three.namespace.kubectl("exec", "demo-0", "--", "zabra", "create", "/split/alone")
+    three.await_state("HistoryConflict", mentioning="demo-0 leads a history of its own")
+    eventually("the majority's leader", lambda: three.status().get("leader") in ("demo-1", "demo-2"))
+
+    def endpoints(service):
+        return three.namespace.get("endpointslices", f"--selector=kubernetes.io/service-name={service}")["items"]
+
+    def pods_behind(service):
+        return [end["targetRef"]["name"] for part in endpoints(service) for end in part["endpoints"] or []]
+
+    eventually(
+        "the clients' Service to leave demo-0 out", lambda: pods_behind("demo-client") in (["demo-1"], ["demo-2"])
+    )
+    assert 2181 not in [port["port"] for part in endpoints("demo-0") for port in part["ports"]]
+    with three.client(three.pod_address("demo-1")) as client:
+        client.create("/split/majority")
+    assert three.record() == record
+
+    give_up_history(three, "demo-0", three.conditions()["Degraded"]["message"], tmp_path / "backup")
+    three.assert_children("/split", {"before", "majority"})
+    assert b"/split/alone" in (tmp_path / "backup").read_bytes()
+    assert len(pods_behind("demo-client")) == 3
+
+
+@pytest.mark.slow
+def test_a_voter_with_the_volume_of_a_copy_stays_out_until_a_person_chooses(three, elsewhere, tmp_path):
+    three.write("/mixed/before")
+    copy_all_but_the_resource(three, elsewhere)
+    copy = copy_resource(three, elsewhere)
+    copy.await_ready()
+    copy.write("/mixed/in-the-copy")
+    copy.assert_children("/mixed", {"before", "in-the-copy"})
+    three.write("/mixed/in-the-original")
+
+    three.make_leader("demo-0")
+    volume, process = volume_of(three.namespace, "demo-2"), three.namespace.process_of("demo-2")
+    with three.namespace.frozen("demo-2"):
+        run("rm", "--recursive", volume / "data")
+        run("cp", "--archive", volume_of(elsewhere, "demo-2") / "data", volume)
+        os.kill(process, signal.SIGKILL)
+    uids = three.uids()
+    conditions = three.await_state("HistoryConflict", mentioning="demo-2 stays out")
+    assert (conditions["Available"]["status"], three.uids()) == ("True", uids)
+
+    give_up_history(three, "demo-2", conditions["Degraded"]["message"], tmp_path / "backup")
+    three.assert_children("/mixed", {"before", "in-the-original"})
+    assert b"/mixed/in-the-copy" in (tmp_path / "backup").read_bytes()

@@ -73,6 +73,17 @@ def test_a_taken_name_stalls_only_its_own_cluster(ensemble, namespace):
     ensemble.await_ready()
 
 
+def test_anothers_claims_are_left_alone(ensemble, namespace):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    namespace.apply(
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data-demo-0"}, "spec": spec}
+    )
+    ensemble.apply()
+    conditions = ensemble.await_state("NameTaken", mentioning="data-demo-0")
+    assert "delet" not in conditions["Ready"]["message"]
+    assert namespace.names("secrets,statefulsets") == []
+
+
 @pytest.mark.slow
 def test_a_refused_write_is_quoted_and_retried(ensemble, namespace):
     namespace.kubectl("create", "quota", "tight", "--hard=services=1")

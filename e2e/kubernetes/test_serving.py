@@ -37,6 +37,10 @@ def test_voters_are_spread_and_budgeted(running):
     eventually("a budget that spares one of three voters", lambda: budget() == (3, 1))
 
 
+def test_argo_cd_is_told_to_keep_the_claims_and_the_record(running):
+    assert running.unguarded() == []
+
+
 def test_kazoo_reads_writes_and_watches_through_the_service(running):
     events = queue.SimpleQueue()
     with running.client() as watcher, running.client() as writer:
