@@ -23,13 +23,20 @@ pub fn history_conflict(observed: &Observed) -> Option<Finding> {
         clauses.extend(server.obstacle().map(|obstacle| stays_out(server, obstacle)));
     }
     let pod = odd_pods.first()?;
-    let message = format!(
-        "{}. Both histories are on disk, and the operator erases neither. To give up that of {pod}, save it with \
-         `kubectl exec {pod} -- zabra backup --offline >{pod}.snapshot`, then run `{}`. To keep it, do the same to \
-         each member that has the other",
-        listed(&clauses, ". "),
-        wipe(pod)
-    );
+    // With no leader both sides report the conflict, and an emptied member would have nobody to copy from.
+    let choice = if Quorum::of(observed).is_none() && Quorum::apart(observed).is_none() {
+        "First get every voter's pod running. If that gives no quorum, save each history with `zabra backup --offline`, \
+         and run `zabra rebuild` in the pod whose history is to be kept"
+            .into()
+    } else {
+        format!(
+            "To give up that of {pod}, save it with `kubectl exec {pod} -- zabra backup --offline >{pod}.snapshot`, \
+             then run `{}`. To keep it, do the same to each member that has the other",
+            wipe(pod)
+        )
+    };
+    let message =
+        format!("{}. Both histories are on disk, and the operator erases neither. {choice}", listed(&clauses, ". "));
     Some(Finding::fault("HistoryConflict", message))
 }
 

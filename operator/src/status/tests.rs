@@ -302,6 +302,16 @@ fn a_member_with_another_history_is_named_with_the_choice_to_make() {
 }
 
 #[test]
+fn a_conflict_that_leaves_no_leader_asks_for_no_deletion() {
+    let mut observed = founded(&three(), &[Electing, Electing]);
+    (1..=2).for_each(|myid| observed.keep_out(myid, ObstacleReason::HistoryConflict));
+    let status = status(&three(), &observed);
+    assert_eq!(summary(&status), "HistoryConflict [Degraded]");
+    let message = &condition(&status, "Degraded").message;
+    assert!(message.contains("zabra rebuild") && !message.contains("delete"), "{message}");
+}
+
+#[test]
 fn a_voter_that_leads_apart_is_neither_the_leader_nor_ready() {
     let mut observed = healthy(&three());
     observed.found_again(1);
