@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from .ensemble import PORTS, eventually
+from .ensemble import PORTS
 from .writes import assert_kept, write, write_everywhere
 
 DYNAMIC = {"reconfigEnabled": "true", "standaloneEnabled": "false"}
@@ -83,21 +83,11 @@ def test_all_move_to_the_ports_in_an_edited_dynamic_file(stopped):
     assert [member["address"] for member in leader.status()["members"]] == [s.member for s in ensemble.servers]
 
 
-def test_a_dynamic_file_cut_down_to_one_survivor_is_kept_and_obeyed_or_answered(stopped):
+def test_a_dynamic_file_cut_down_to_one_survivor_is_obeyed(stopped):
     ensemble, acknowledged = stopped
     survivor, alone = ensemble[1], members_in([ensemble[1]])
     dynamic_file(survivor).write_text(alone)
     survivor.start()
-
-    def was_written_back():
-        return dynamic_file(survivor).read_text() != alone
-
-    eventually(lambda: survivor.mode() or "obstacle" in survivor.status() or was_written_back())
-    assert not was_written_back()
-    if survivor.mode():
-        assert_serve_as_the_voters(ensemble, [1], acknowledged)
-    else:
-        # One of three may lack acknowledged writes, so it may ask for a rebuild instead.
-        said = survivor.status()["obstacle"]
-        assert said["reason"] == "PreviousVotersMissing"
-        eventually(lambda: said["remedy"] in survivor.log.read_text())
+    assert_serve_as_the_voters(ensemble, [1], acknowledged)
+    assert dynamic_file(survivor).read_text() == alone
+    assert "without a majority of its previous voters" in survivor.log.read_text()

@@ -358,6 +358,39 @@ def test_a_member_that_lost_its_newest_log_makes_no_majority_with_one_that_lags(
     assert_kept(scene.ensemble.servers, scene.acknowledged)
 
 
+def put_back_from_an_older_copy(server, older):
+    server.wipe()
+    shutil.copytree(older, server.data, dirs_exist_ok=True)
+
+
+def wiped_and_initialized(server, _older):
+    server.wipe()
+    (server.data / "initialize").touch()
+
+
+@pytest.mark.parametrize(
+    ("mishap", "reason"), [(put_back_from_an_older_copy, "Unconfirmed"), (wiped_and_initialized, "NoLeaderToCopy")]
+)
+def test_a_member_that_was_set_back_makes_no_majority_with_one_that_lags(make, tmp_path, mishap, reason):
+    scene = Scene(make)
+    odd, third = scene.odd, scene.ensemble.leader()
+    (lagging,) = (server for server in scene.others if server is not third)
+    odd.stop()
+    older = shutil.copytree(odd.data, tmp_path / "older")
+    scene.ensemble.start()
+    lagging.stop()
+    scene.write()
+    scene.ensemble.stop()
+
+    mishap(odd, older)
+    for server in (odd, lagging):
+        server.start()
+        await_loaded(server)
+    assert not await_verdict(odd, reason), "the two serve without the writes that only the third has"
+    scene.ensemble.start()
+    assert_kept(scene.ensemble.servers, scene.acknowledged)
+
+
 def test_a_running_copy_of_a_member_never_serves_and_leaves_the_real_one_alone(three, make):
     # Servers dial those with lower ids, so only a copy of the highest reaches all the others by itself.
     real, copy = three[3], make("zabra", "zabra", "zabra")[3]
