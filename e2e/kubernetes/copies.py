@@ -1,9 +1,11 @@
 """Copies a cluster into another namespace as Velero does: the same objects with no owners, and volumes file by file."""
 
+import os
+import signal
 from pathlib import Path
 
 from .ensemble import Ensemble
-from .kube import Json, Namespace, run
+from .kube import Json, Namespace, eventually, process_of, run
 
 DATA_MOUNT = "/var/lib/zabra"
 
@@ -43,28 +45,56 @@ def copy_volumes(original: Ensemble, target: Namespace) -> None:
     target.kubectl("delete", "pods", "--all", "--grace-period=1")
 
 
-def holder_of_claim(pod: Json) -> Json:
+def idle_container(pod: Json) -> Json:
     """The image has no program but the server, so that runs, alone and in a directory of its own."""
-    name, model = pod["metadata"]["name"], pod["spec"]
-    container = {key: model["containers"][0][key] for key in ("name", "image", "securityContext")} | {
+    return {key: pod["spec"]["containers"][0][key] for key in ("name", "image", "securityContext")} | {
         "args": ["serve"],
         "workingDir": "/scratch",
         "volumeMounts": [{"name": "data", "mountPath": DATA_MOUNT}, {"name": "scratch", "mountPath": "/scratch"}],
     }
+
+
+def holder_of_claim(pod: Json) -> Json:
+    name, model = pod["metadata"]["name"], pod["spec"]
     volumes = [
         {"name": "data", "persistentVolumeClaim": {"claimName": f"data-{name}"}},
         {"name": "scratch", "emptyDir": {}},
     ]
-    spec = {"containers": [container], "volumes": volumes, "securityContext": model["securityContext"]}
+    spec = {"containers": [idle_container(pod)], "volumes": volumes, "securityContext": model["securityContext"]}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"holder-{name}"}, "spec": spec}
 
 
-def copy_all_but_the_resource(original: Ensemble, target: Namespace, heed_exclusions: bool = False) -> None:
-    """Velero restores the resource last, so until then no operator acts on the copy.
+def copy_pods_with_empty_volumes(original: Ensemble, target: Namespace) -> None:
+    """Velero's restore of files begins so. An init container holds each pod back until its files are written."""
+    copy_objects(original, target, "pvc", f"--selector=app.kubernetes.io/instance={original.name}")
+    pods = [as_restored(pod) for pod in original.pods().values()]
+    for pod in pods:
+        del pod["spec"]["nodeName"]
+        pod["spec"]["initContainers"] = [idle_container(pod) | {"name": "restore-wait"}]
+        pod["spec"]["volumes"].append({"name": "scratch", "emptyDir": {}})
+    target.create_objects(pods)
 
-    It leaves out what is labelled so, and other tools do not.
-    """
+
+def fill_volume(original: Ensemble, target: Namespace, pod: str) -> None:
+    """Finishes what `copy_pods_with_empty_volumes` began."""
+
+    def running_helper() -> str | None:
+        statuses = target.get("pod", pod)["status"].get("initContainerStatuses", [])
+        return next((status["containerID"] for status in statuses if "running" in status["state"]), None)
+
+    helper = process_of(eventually(f"the init container of {pod}", running_helper))
+    run("cp", "--archive", volume_of(original.namespace, pod) / "data", f"/proc/{helper}/root{DATA_MOUNT}")
+    os.kill(helper, signal.SIGTERM)
+
+
+def copy_all_but_the_resource(original: Ensemble, target: Namespace, heed_exclusions: bool = False) -> None:
+    """Velero restores the resource last, so until then no operator acts on the copy."""
     copy_volumes(original, target)
+    copy_owned_objects(original, target, heed_exclusions)
+
+
+def copy_owned_objects(original: Ensemble, target: Namespace, heed_exclusions: bool) -> None:
+    """Velero leaves out what is labelled so, and other tools do not."""
     kinds = "secrets,configmaps,services,poddisruptionbudgets,statefulsets"
     selector = f"--selector=app.kubernetes.io/instance={original.name}"
     if heed_exclusions:

@@ -2,7 +2,15 @@
 
 import pytest
 
-from .copies import copy_all_but_the_resource, copy_objects, copy_resource, copy_volumes
+from .copies import (
+    copy_all_but_the_resource,
+    copy_objects,
+    copy_owned_objects,
+    copy_pods_with_empty_volumes,
+    copy_resource,
+    copy_volumes,
+    fill_volume,
+)
 from .ensemble import Ensemble
 from .kube import eventually
 
@@ -42,6 +50,21 @@ def test_a_copy_waits_for_the_operator_and_then_lives_apart(running, elsewhere):
         "the label to leave the pod template",
         lambda: "scenario" not in elsewhere.get("sts", "demo")["spec"]["template"]["metadata"]["labels"],
     )
+
+
+@pytest.mark.slow
+def test_copied_pods_stay_until_their_files_have_been_restored(three, elsewhere):
+    three.write("/copied/before")
+    copy_pods_with_empty_volumes(three, elsewhere)
+    copy_owned_objects(three, elsewhere, heed_exclusions=True)
+    copy = copy_resource(three, elsewhere)
+    for waiting in (["demo-0", "demo-1", "demo-2"], ["demo-1", "demo-2"], ["demo-2"]):
+        copy.await_state("TakingOver", mentioning=f"restore the volumes of {', '.join(waiting)}")
+        fill_volume(three, elsewhere, waiting[0])
+    copy.await_ready()
+    copy.write("/copied/in-the-copy")
+    copy.assert_children("/copied", {"before", "in-the-copy"})
+    three.assert_children("/copied", {"before"})
 
 
 @pytest.mark.slow

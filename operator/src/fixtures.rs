@@ -76,11 +76,10 @@ fn applied(cluster: &Cluster, record: Record, roles: &[Role]) -> Observed {
         object.body["metadata"]["resourceVersion"] = VERSION.into();
         (object.key, serde_json::from_value(object.body).unwrap())
     });
-    let claim_size = Some(cluster.spec.storage.size.clone());
     let set = |replicas| Set {
         replicas,
         revision: Some(REVISION.into()),
-        claim_size: claim_size.clone(),
+        claim_template: Some(resources::claim_template(cluster)),
         client_ports: cluster.client_ports(),
     };
     let leader = roles.iter().zip(1..).find(|(role, _)| **role == Role::Leader).map(|(_, myid)| myid);
@@ -131,6 +130,7 @@ fn server(cluster: &Cluster, group: Group, ordinal: u16, role: Role, leader: Opt
         is_ready: role.is_serving(),
         is_overdue: false,
         is_terminating: false,
+        awaits_velero: false,
         config_key: None,
         client_ports: cluster.client_ports(),
         state: ServerState::Reporting { address: ADDRESS, report: Box::new(report) },

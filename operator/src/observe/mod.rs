@@ -21,7 +21,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 
-pub use observed::{Claim, Identity, Observed, Server, ServerState, Set, StoredRecord};
+pub use observed::{Claim, ClaimTemplate, Identity, Observed, Server, ServerState, Set, StoredRecord};
 pub use quorum::Quorum;
 pub use secrets::{Secrets, StoredKeyring};
 pub use split::Split;
@@ -123,9 +123,14 @@ fn summarize(set: StatefulSet) -> Result<Set> {
     Ok(Set {
         replicas: spec.replicas.unwrap_or_default().try_into()?,
         revision: current.and_then(|status| status.update_revision),
-        claim_size: spec.volume_claim_templates.iter().flatten().find_map(requested_size).cloned(),
+        claim_template: spec.volume_claim_templates.iter().flatten().find_map(summarize_claim_template),
         client_ports: spec.template.spec.as_ref().map(resources::client_ports).unwrap_or_default(),
     })
+}
+
+fn summarize_claim_template(template: &PersistentVolumeClaim) -> Option<ClaimTemplate> {
+    let class_name = template.spec.as_ref()?.storage_class_name.clone();
+    Some(ClaimTemplate { size: requested_size(template)?.clone(), class_name })
 }
 
 fn summarize_claim(names: &Names, claim: &PersistentVolumeClaim) -> Option<(u16, Claim)> {
@@ -168,6 +173,7 @@ async fn examine(admin: &AdminClient, names: &Names, record: Option<&Record>, po
         is_ready: pod::is_ready(pod),
         is_overdue: pod::is_overdue(pod, Timestamp::now()),
         is_terminating: pod.metadata.deletion_timestamp.is_some(),
+        awaits_velero: pod::awaits_velero(pod),
         config_key: pod.spec.as_ref().and_then(resources::config_key),
         client_ports: pod.spec.as_ref().map(resources::client_ports).unwrap_or_default(),
         state,

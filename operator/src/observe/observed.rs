@@ -84,9 +84,16 @@ pub struct Set {
     pub replicas: u16,
     /// The revision of the current pod template, once Kubernetes has caught up with it.
     pub revision: Option<String>,
-    pub claim_size: Option<Quantity>,
+    pub claim_template: Option<ClaimTemplate>,
     /// Those of the pod template.
     pub client_ports: Vec<Port>,
+}
+
+/// What may differ between the claim templates of two StatefulSets.
+#[derive(Clone, Debug)]
+pub struct ClaimTemplate {
+    pub size: Quantity,
+    pub class_name: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -102,6 +109,8 @@ pub struct Server {
     /// It has been unready for longer than a restart should take.
     pub is_overdue: bool,
     pub is_terminating: bool,
+    /// Velero has yet to write its volume's files. It writes them only through this very pod.
+    pub awaits_velero: bool,
     /// The key of the ConfigMap that is its zoo.cfg.
     pub config_key: Option<String>,
     pub client_ports: Vec<Port>,

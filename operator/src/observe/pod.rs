@@ -9,6 +9,8 @@ use super::ServerState;
 
 const MAX_QUOTE_CHARS: usize = 300;
 const GRACE: SignedDuration = SignedDuration::from_secs(30);
+/// The init container that Velero adds to a pod whose volume it restores file by file.
+const VELERO_WAIT: &str = "restore-wait";
 
 pub fn is_ready(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_none() && condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
@@ -25,6 +27,14 @@ pub fn is_overdue(pod: &Pod, now: Timestamp) -> bool {
     !is_ready(pod) && since.is_some_and(|since| now.duration_since(since.0) > GRACE)
 }
 
+pub fn awaits_velero(pod: &Pod) -> bool {
+    let mut init_containers = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
+    let mut statuses = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+    // An init container is ready once it has succeeded.
+    init_containers.any(|container| container.name == VELERO_WAIT)
+        && !statuses.any(|status| status.name == VELERO_WAIT && status.ready)
+}
+
 /// Where to ask the pod for its report, or else what keeps it from running.
 pub fn address(pod: &Pod) -> Result<IpAddr, ServerState> {
     let waiting = |why: &str| ServerState::Waiting(why.to_owned());
@@ -33,6 +43,9 @@ pub fn address(pod: &Pod) -> Result<IpAddr, ServerState> {
     }
     if let Some(scheduled) = condition(pod, "PodScheduled").filter(|scheduled| scheduled.status == "False") {
         return Err(waiting(&format!("has no node{}", quote(scheduled.message.as_deref()))));
+    }
+    if awaits_velero(pod) {
+        return Err(waiting("waits for Velero to restore its volume"));
     }
     let status = pod.status.as_ref();
     let containers = status.and_then(|status| status.container_statuses.as_deref()).unwrap_or_default();

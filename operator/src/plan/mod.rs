@@ -61,9 +61,9 @@ pub fn plan(cluster: &Cluster, observed: &Observed) -> Plan {
     })
 }
 
-/// The steps to take. No blocker keeps back those that save the data from going with the resource.
+/// The steps to take. No blocker keeps back those that save the data from being deleted by others.
 pub fn due(cluster: &Cluster, observed: &Observed, plan: &Plan) -> Vec<Step> {
-    plan.as_ref().map_or_else(|_| volumes::releases(cluster, observed), Vec::clone)
+    plan.as_ref().map_or_else(|_| volumes::safeguards(cluster, observed), Vec::clone)
 }
 
 /// `writes` compares the objects with what they should be. The simulation brings one that builds no JSON.
@@ -115,11 +115,11 @@ fn plan_with(cluster: &Cluster, observed: &Observed, writes: impl FnOnce(&Record
     if is_written && observed.sets.values().all(|set| set.revision.is_some()) {
         let quorum = quorum.filter(|_| is_as_recorded);
         let situation = Situation { cluster, observed, membership, record_version, quorum };
-        if takeover::copied_pods(observed).is_empty() {
+        if takeover::copied_pods(&cluster.names, observed).is_empty() {
             steps.extend(volumes::leftovers(&situation));
             steps.extend(disruption(&situation));
         } else {
-            steps.extend(takeover::stop_copied_pods(observed));
+            steps.extend(takeover::stop_copied_pods(&cluster.names, observed));
         }
     }
     Ok(steps)

@@ -28,7 +28,8 @@ pub fn replace_broken(situation: &Situation) -> Option<Step> {
             && observed.claims.get(&server.myid).is_some_and(|claim| claim.is_terminating)
             && server.report().is_some()
     };
-    let mut idle = observed.servers.values().filter(|server| !server.is_ready && !server.is_terminating);
+    let is_idle = |server: &&Server| !server.is_ready && !server.is_terminating && !server.awaits_velero;
+    let mut idle = observed.servers.values().filter(is_idle);
     idle.find(|server| is_mendable(server) || is_doomed(server)).map(|server| Step::Replace(server.pod.clone()))
 }
 

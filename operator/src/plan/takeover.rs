@@ -5,10 +5,12 @@
 //!
 //! 1. The objects get an owner, and the peers a certificate that has nothing in common with the original's.
 //! 2. The objects are rewritten as for any change. The recorded move gives zoo.cfg a new key.
-//! 3. Every pod that has the old key goes, all at once: it may have a connection to the original open.
+//! 3. Every pod that has the old key goes, all at once: it may have a connection to the original open. One whose
+//!    volume Velero is still filling goes only when that is done.
 
 use super::Step;
 use crate::cluster::Cluster;
+use crate::names::Names;
 use crate::observe::{Observed, Server};
 use crate::record::Record;
 use crate::resources::{Key, Kind, Part, config_map};
@@ -50,15 +52,13 @@ fn has_own_certificate(cluster: &Cluster, observed: &Observed) -> bool {
 }
 
 /// The pods that were made to run on the original's zoo.cfg.
-pub fn copied_pods(observed: &Observed) -> Vec<&Server> {
+pub fn copied_pods<'a>(names: &Names, observed: &'a Observed) -> Vec<&'a Server> {
     let Some(record) = observed.record() else { return Vec::new() };
-    let is_copied =
-        |server: &&Server| server.config_key.as_ref().is_some_and(|key| config_map::is_from_before_a_move(record, key));
-    observed.servers.values().filter(is_copied).collect()
+    observed.servers.values().filter(|server| config_map::is_copied(names, record, observed, server)).collect()
 }
 
 /// Call this only once the StatefulSets are written, or the pods come back as they were.
-pub fn stop_copied_pods(observed: &Observed) -> Vec<Step> {
-    let running = copied_pods(observed).into_iter().filter(|server| !server.is_terminating);
+pub fn stop_copied_pods(names: &Names, observed: &Observed) -> Vec<Step> {
+    let running = copied_pods(names, observed).into_iter().filter(|pod| !pod.is_terminating && !pod.awaits_velero);
     running.map(|server| Step::StopCopy(server.pod.clone())).collect()
 }

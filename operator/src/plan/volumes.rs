@@ -11,16 +11,31 @@ use crate::observe::{Claim, Observed, StoredRecord};
 /// An object takes one write a pass. Those that protect data go first, since growth may fail for ever.
 pub fn upkeep(cluster: &Cluster, observed: &Observed) -> Vec<Step> {
     let mut steps = ownership(cluster, observed);
+    steps.extend(guards(cluster, observed));
     for (myid, claim) in &observed.claims {
-        if claim.is_terminating || changed_owners(cluster, &claim.owners).is_some() {
-            continue;
-        }
         // Only a bound claim can be resized, and one that no pod uses would cost more for nothing.
         let can_grow = claim.capacity_bytes.is_some() && observed.servers.contains_key(myid);
-        if !claim.guard.is_empty() {
-            steps.push(Step::GuardClaim { claim: claim.identity.clone(), annotations: claim.guard.clone() });
-        } else if can_grow && claim.requested_bytes < cluster.volume_bytes {
+        let is_protected = has_its_owners(cluster, claim) && claim.guard.is_empty();
+        if is_protected && can_grow && claim.requested_bytes < cluster.volume_bytes {
             steps.push(Step::GrowClaim { claim: claim.identity.clone(), size: cluster.spec.storage.size.clone() });
+        }
+    }
+    steps
+}
+
+/// Takes the data out of the resource's hands and out of Argo CD's, if the spec says to keep it.
+pub fn safeguards(cluster: &Cluster, observed: &Observed) -> Vec<Step> {
+    match cluster.spec.storage.when_deleted {
+        Retention::Retain => [ownership(cluster, observed), guards(cluster, observed)].concat(),
+        Retention::Delete => Vec::new(),
+    }
+}
+
+fn guards(cluster: &Cluster, observed: &Observed) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for claim in observed.claims.values() {
+        if has_its_owners(cluster, claim) && !claim.guard.is_empty() {
+            steps.push(Step::GuardClaim { claim: claim.identity.clone(), annotations: claim.guard.clone() });
         }
     }
     if let StoredRecord::Present { version, owners, .. } = &observed.record
@@ -32,12 +47,9 @@ pub fn upkeep(cluster: &Cluster, observed: &Observed) -> Vec<Step> {
     steps
 }
 
-/// Takes the data out of the resource's hands, if the spec says to keep it.
-pub fn releases(cluster: &Cluster, observed: &Observed) -> Vec<Step> {
-    match cluster.spec.storage.when_deleted {
-        Retention::Retain => ownership(cluster, observed),
-        Retention::Delete => Vec::new(),
-    }
+/// Whether the claim stays, and needs no write for its owners in this pass.
+fn has_its_owners(cluster: &Cluster, claim: &Claim) -> bool {
+    !claim.is_terminating && changed_owners(cluster, &claim.owners).is_none()
 }
 
 fn ownership(cluster: &Cluster, observed: &Observed) -> Vec<Step> {

@@ -20,14 +20,16 @@ use super::secret::ADMIN_TOKEN;
 use crate::api::ClientCertificates;
 use crate::cluster::Cluster;
 use crate::names::{ADMIN_PORT, CLIENT_PORT, Group, Names, TLS_CLIENT_PORT};
-use crate::observe::Observed;
+use crate::observe::{Observed, Server};
 use crate::record::Record;
 
 pub fn build(metadata: ObjectMeta, cluster: &Cluster, record: &Record, observed: &Observed) -> ConfigMap {
-    let live = observed.objects.get(&Part::ConfigMap.key(&cluster.names));
-    let mounted = observed.servers.values().filter_map(|server| {
-        let key = server.config_key.clone().filter(|key| !is_from_before_a_move(record, key))?;
-        let file = live?.data["data"][&key].as_str()?.to_owned();
+    // A copied pod's container must not start again on the original's file. But Velero needs the pod's volumes mounted.
+    let keeps_its_file =
+        |server: &&Server| server.awaits_velero || !is_copied(&cluster.names, record, observed, server);
+    let mounted = observed.servers.values().filter(keeps_its_file).filter_map(|server| {
+        let key = server.config_key.clone()?;
+        let file = live_file(&cluster.names, observed, &key)?.to_owned();
         Some((key, file))
     });
     let mut files: BTreeMap<_, _> = mounted.collect();
@@ -39,8 +41,18 @@ pub fn key(cluster: &Cluster, record: &Record, group: Group) -> String {
     format!("{}-{}{}", group.component(), short_hash(&settings(cluster).join("\n")), key_ending(record))
 }
 
-pub fn is_from_before_a_move(record: &Record, key: &str) -> bool {
-    record.moved_to.is_some() && !key.ends_with(&key_ending(record))
+/// Whether the pod was made to run on the zoo.cfg of the cluster that this one was copied from.
+///
+/// Such pods are stopped all at once. So the record alone does not decide it: a person may have put back the wrong one.
+pub fn is_copied(names: &Names, record: &Record, observed: &Observed, server: &Server) -> bool {
+    let Some(key) = &server.config_key else { return false };
+    record.moved_to.as_ref() == Some(&names.namespace)
+        && !key.ends_with(&key_ending(record))
+        && live_file(names, observed, key).is_none_or(|file| lists_another_namespace(names, file))
+}
+
+fn live_file<'a>(names: &Names, observed: &'a Observed, key: &str) -> Option<&'a str> {
+    observed.objects.get(&Part::ConfigMap.key(names))?.data["data"][key].as_str()
 }
 
 fn key_ending(record: &Record) -> String {
@@ -53,8 +65,11 @@ fn key_ending(record: &Record) -> String {
 /// Whether a zoo.cfg in the ConfigMap lists voters of another namespace.
 pub fn is_for_another_namespace(names: &Names, live: &DynamicObject) -> bool {
     let files = live.data["data"].as_object().into_iter().flat_map(|files| files.values());
-    let lines = files.filter_map(|file| file.as_str()).flat_map(str::lines);
-    let mut addresses = lines.filter_map(|line| line.strip_prefix("server.1="));
+    files.filter_map(|file| file.as_str()).any(|file| lists_another_namespace(names, file))
+}
+
+fn lists_another_namespace(names: &Names, file: &str) -> bool {
+    let mut addresses = file.lines().filter_map(|line| line.strip_prefix("server.1="));
     addresses.any(|address| names.other_namespace_in(address).is_some())
 }
 

@@ -24,7 +24,7 @@ pub use pod_template::{client_ports, config_key, image};
 
 use crate::cluster::Cluster;
 use crate::names::{CLIENT_PORTS, Group, Labels, Names, POD_NAME_LABEL, Port, STAMP_ANNOTATION};
-use crate::observe::{Observed, Split};
+use crate::observe::{ClaimTemplate, Observed, Split};
 use crate::record::Record;
 
 /// The objects that a cluster with this many voter pods may own, in the order to write them.
@@ -127,13 +127,18 @@ impl Part {
                 Object::new(key, disruption_budget::build(metadata, names, budget))
             }
             Self::StatefulSet(group) => {
-                // A claim template cannot be changed, so the claims themselves are grown.
-                let size = observed.sets.get(&group).and_then(|set| set.claim_size.as_ref());
-                let size = size.unwrap_or(&cluster.spec.storage.size);
-                Object::new(key, stateful_set::build(metadata, cluster, record, group, size))
+                // A claim template cannot be changed, so the claims themselves are grown. A restore may also have mapped
+                // it to another storage class than the spec's.
+                let live = observed.sets.get(&group).and_then(|set| set.claim_template.clone());
+                let claims = live.unwrap_or_else(|| claim_template(cluster));
+                Object::new(key, stateful_set::build(metadata, cluster, record, group, claims))
             }
         })
     }
+}
+
+pub fn claim_template(cluster: &Cluster) -> ClaimTemplate {
+    ClaimTemplate { size: cluster.spec.storage.size.clone(), class_name: cluster.spec.storage.class_name.clone() }
 }
 
 fn owned_metadata(cluster: &Cluster, name: &str) -> ObjectMeta {

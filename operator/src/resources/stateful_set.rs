@@ -2,15 +2,21 @@
 
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, VolumeResourceRequirements};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 
 use super::{matching, pod_template};
 use crate::cluster::Cluster;
 use crate::names::{DATA_VOLUME, Group};
+use crate::observe::ClaimTemplate;
 use crate::record::Record;
 
-pub fn build(metadata: ObjectMeta, cluster: &Cluster, record: &Record, group: Group, size: &Quantity) -> StatefulSet {
+pub fn build(
+    metadata: ObjectMeta,
+    cluster: &Cluster,
+    record: &Record,
+    group: Group,
+    claims: ClaimTemplate,
+) -> StatefulSet {
     let replicas = match group {
         Group::Voters => record.membership.pods(cluster.wanted_voters),
         Group::Observers => cluster.observers,
@@ -23,19 +29,19 @@ pub fn build(metadata: ObjectMeta, cluster: &Cluster, record: &Record, group: Gr
         // Kubernetes does not know who leads or who has caught up, so it must not restart anyone.
         update_strategy: Some(StatefulSetUpdateStrategy { type_: Some("OnDelete".into()), rolling_update: None }),
         template: pod_template::build(cluster, record, group),
-        volume_claim_templates: Some(vec![claim(cluster, size)]),
+        volume_claim_templates: Some(vec![claim(claims)]),
         ..Default::default()
     };
     StatefulSet { metadata, spec: Some(spec), status: None }
 }
 
-fn claim(cluster: &Cluster, size: &Quantity) -> PersistentVolumeClaim {
-    let requests = [("storage".into(), size.clone())];
+fn claim(template: ClaimTemplate) -> PersistentVolumeClaim {
+    let requests = [("storage".into(), template.size)];
     PersistentVolumeClaim {
         metadata: ObjectMeta { name: Some(DATA_VOLUME.into()), ..Default::default() },
         spec: Some(PersistentVolumeClaimSpec {
             access_modes: Some(vec!["ReadWriteOnce".into()]),
-            storage_class_name: cluster.spec.storage.class_name.clone(),
+            storage_class_name: template.class_name,
             resources: Some(VolumeResourceRequirements { requests: Some(requests.into()), limits: None }),
             ..Default::default()
         }),

@@ -60,7 +60,7 @@ pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan,
         return [blocked(&cluster.names, blocker)].into_iter().chain(regardless.into_iter().flatten()).collect();
     }
     // What copied pods report is of the original, or is about to change.
-    if let Some(taking_over) = progress::taking_over(observed, steps) {
+    if let Some(taking_over) = progress::taking_over(&cluster.names, observed, steps) {
         return [failed, certificate::faults(observed), Some(taking_over)].into_iter().flatten().collect();
     }
     let findings = [
@@ -96,7 +96,8 @@ fn blocked(names: &Names, blocker: &Blocker) -> Finding {
             "NameTaken",
             format!(
                 "{key} exists and does not belong to this resource, so the operator leaves it alone. Unless it is \
-                 going away with an earlier resource, give the cluster another name or namespace"
+                 going away with an earlier resource, give the cluster another name or namespace. To move from \
+                 an Apache ensemble, see docs/migration.md"
             ),
         ),
         Blocker::ClaimsTaken(claims) => Finding::fault(
@@ -104,7 +105,7 @@ fn blocked(names: &Names, blocker: &Blocker) -> Finding {
             format!(
                 "This cluster's pods would mount claims that were not made for them ({}), so the operator leaves \
                  them alone. Give the cluster another name or namespace. If they do hold this cluster's data, restore \
-                 Secret {secret}",
+                 Secret {secret}. To move from an Apache ensemble, see docs/migration.md",
                 listed(claims, ", ")
             ),
         ),

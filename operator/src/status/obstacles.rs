@@ -10,11 +10,12 @@ use crate::observe::{Observed, Quorum, Server, Split};
 pub fn history_conflict(observed: &Observed) -> Option<Finding> {
     let mut clauses = Vec::new();
     let mut odd_pods = Vec::new();
-    if let Some(split) = Split::of(observed) {
+    let split = Split::of(observed);
+    if let Some(split) = split {
         odd_pods.push(split.leader.name());
         clauses.push(format!(
             "{} leads a history of its own, as after a restore or a rebuild, and a majority of the voters does not \
-             follow it. The Services send it no new clients",
+             follow it",
             split.leader.name()
         ));
     }
@@ -23,21 +24,31 @@ pub fn history_conflict(observed: &Observed) -> Option<Finding> {
         clauses.extend(server.obstacle().map(|obstacle| stays_out(server, obstacle)));
     }
     let pod = odd_pods.first()?;
-    // With no leader both sides report the conflict, and an emptied member would have nobody to copy from.
-    let choice = if Quorum::of(observed).is_none() && Quorum::apart(observed).is_none() {
-        "First get every voter's pod running. If that gives no quorum, save each history with `zabra backup --offline`, \
-         and run `zabra rebuild` in the pod whose history is to be kept"
-            .into()
-    } else {
-        format!(
-            "To give up that of {pod}, save it with `kubectl exec {pod} -- zabra backup --offline >{pod}.snapshot`, \
-             then run `{}`. To keep it, do the same to each member that has the other",
-            wipe(pod)
-        )
+    let choice = match split {
+        _ if Quorum::of(observed).is_some() => give_up(pod),
+        // The others have no leader, so the restore or rebuild may well have been meant.
+        Some(Split { loyal, .. }) => format!(
+            "To keep that of {pod}, give up the other on each voter that has it. {}. To keep the other, get a majority \
+             of its voters running",
+            give_up(loyal.name())
+        ),
+        None if Quorum::apart(observed).is_some() => give_up(pod),
+        // With no leader both sides report the conflict, and an emptied member would have nobody to copy from.
+        None => "First get every voter's pod running. If that gives no quorum, save each history with `zabra backup \
+                 --offline`, and run `zabra rebuild` in the pod whose history is to be kept"
+            .into(),
     };
     let message =
         format!("{}. Both histories are on disk, and the operator erases neither. {choice}", listed(&clauses, ". "));
     Some(Finding::fault("HistoryConflict", message))
+}
+
+fn give_up(pod: &str) -> String {
+    format!(
+        "To give up that of {pod}, save it with `kubectl exec {pod} -- zabra backup --offline >{pod}.snapshot`, then \
+         run `{}`",
+        wipe(pod)
+    )
 }
 
 /// A leader that was founded again, while too many voters are out of sight to tell whether they go on without it.
@@ -99,7 +110,10 @@ fn stays_out(server: &Server, obstacle: &Obstacle) -> String {
 /// The server's own remedy assumes a shell and a zoo.cfg to edit, and a pod has neither.
 fn remedy(pod: &str, obstacle: &Obstacle) -> String {
     match obstacle.reason {
-        ObstacleReason::NoLeaderToCopy | ObstacleReason::Unconfirmed | ObstacleReason::PreviousVotersMissing => {
+        ObstacleReason::Unconfirmed => {
+            "Get all the voters' pods running. Give one whose volume is lost for good an empty volume".into()
+        }
+        ObstacleReason::NoLeaderToCopy | ObstacleReason::PreviousVotersMissing => {
             "Get the other voters' pods running. If a majority has lost its data for good, run `zabra rebuild` in \
              the pod that has the most"
                 .into()

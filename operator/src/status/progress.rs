@@ -3,15 +3,20 @@
 use super::findings::{Finding, listed};
 use super::roster::Roster;
 use crate::cluster::Cluster;
+use crate::names::Names;
 use crate::observe::{Claim, Observed};
 use crate::plan::{Step, renewal, takeover};
 
-pub fn taking_over(observed: &Observed, steps: &[Step]) -> Option<Finding> {
+pub fn taking_over(names: &Names, observed: &Observed, steps: &[Step]) -> Option<Finding> {
     let is_takeover =
         |step| matches!(step, &Step::RecordMove { .. } | &Step::TakeOver { .. } | &Step::TakeOverKeyring(_));
-    let copied: Vec<_> = takeover::copied_pods(observed).iter().map(|server| server.name().into()).collect();
+    let pods = takeover::copied_pods(names, observed);
+    let copied: Vec<_> = pods.iter().map(|pod| pod.name().into()).collect();
+    let unrestored: Vec<_> = pods.iter().filter(|pod| pod.awaits_velero).map(|pod| pod.name().into()).collect();
     let message = if steps.iter().any(is_takeover) {
         "Taking over the cluster's objects, which have no owner".into()
+    } else if !unrestored.is_empty() {
+        format!("Waiting for Velero to restore the volumes of {}", listed(&unrestored, ", "))
     } else if !copied.is_empty() {
         format!("Replacing the pods that were made for another namespace: {}", listed(&copied, ", "))
     } else {

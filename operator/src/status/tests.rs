@@ -326,6 +326,16 @@ fn a_voter_that_leads_apart_is_neither_the_leader_nor_ready() {
 }
 
 #[test]
+fn beside_voters_without_a_leader_the_advice_spares_the_rebuilt_history() {
+    let mut observed = founded(&three(), &[Electing, Electing]);
+    observed.found_again(1);
+    observed.keep_out(2, ObstacleReason::HistoryConflict);
+    let status = status(&three(), &observed);
+    let message = &condition(&status, "Degraded").message;
+    assert!(message.contains("pvc/data-demo-1") && !message.contains("pvc/data-demo-0"), "{message}");
+}
+
+#[test]
 fn an_obstacle_comes_with_a_remedy_for_kubernetes_once_it_is_more_than_a_start() {
     let mut observed = healthy(&three());
     observed.keep_out(3, ObstacleReason::NotAdmitted);

@@ -113,7 +113,7 @@ impl View {
         let summary = Set {
             replicas: set.it.replicas,
             revision: Some(set.it.image.clone()),
-            claim_size: None,
+            claim_template: None,
             client_ports: Vec::new(),
         };
         self.observed.sets.insert(group, summary);
@@ -140,6 +140,7 @@ impl View {
                 is_ready: pod.is_ready(),
                 is_overdue: out_since.is_some_and(|since| world.now > since + GRACE_TICKS),
                 is_terminating: pod.is_terminating,
+                awaits_velero: false,
                 config_key: None,
                 client_ports: Vec::new(),
                 state,

@@ -80,6 +80,38 @@ fn a_copy_gets_its_own_certificate_then_its_own_names_and_then_new_pods() {
     assert_eq!(plan(&copy, &observed), Ok(vec![]));
 }
 
+/// Makes the writes that are due, and returns the other steps.
+fn steps_once_written(cluster: &Cluster, observed: &mut Observed) -> Vec<String> {
+    for step in plan(cluster, observed).unwrap() {
+        let Step::Apply(writes) = step else { continue };
+        for write in writes {
+            observed.objects.insert(write.object.key, serde_json::from_value(write.object.body).unwrap());
+        }
+    }
+    steps(cluster, observed)
+}
+
+#[test]
+fn a_copied_pod_keeps_its_place_and_its_file_until_velero_has_filled_its_volume() {
+    let mut observed = Observed { objects: healthy().objects, secrets: healthy().secrets, ..orphaned() };
+    record_the_move(&mut observed);
+    observed.server_mut(1).awaits_velero = true;
+    observed.server_mut(3).awaits_velero = true;
+    assert_eq!(steps_once_written(&in_staging(), &mut observed), ["replace demo-1, which has the original's zoo.cfg"]);
+    let key = observed.servers[&1].config_key.clone().unwrap();
+    assert!(observed.object_mut(Kind::ConfigMap, "demo-config").data["data"][key].is_string());
+}
+
+#[test]
+fn no_record_of_a_move_stops_the_pods_of_a_cluster_that_is_at_home() {
+    for moved_to in ["staging", "apps"] {
+        let mut observed = Observed { objects: healthy().objects, secrets: healthy().secrets, ..orphaned() };
+        let StoredRecord::Present { record, .. } = &mut observed.record else { panic!("no record") };
+        record.moved_to = Some(moved_to.into());
+        assert_eq!(steps_once_written(&three(), &mut observed), [""; 0], "{moved_to}");
+    }
+}
+
 #[test]
 fn a_new_image_reaches_voters_that_look_for_their_leader_in_another_namespace() {
     let mut observed = founded(&three(), &[Electing; 3]);

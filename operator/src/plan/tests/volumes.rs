@@ -78,3 +78,20 @@ fn the_claims_and_the_record_of_an_existing_cluster_are_guarded_against_pruning(
         ["guard claim data-demo-0 against pruning", "guard the Secret against pruning"]
     );
 }
+
+#[test]
+fn nothing_holds_up_the_guard_against_pruning() {
+    let mut observed = Observed { record: StoredRecord::Missing { claims: vec![] }, ..healthy() };
+    observed.add_claim(1).guard = prune_guard::missing_from(&Default::default());
+    for cluster in [three(), cluster(json!({"paused": true}))] {
+        let plan = plan(&cluster, &observed);
+        assert!(plan.is_err());
+        assert!(matches!(due(&cluster, &observed, &plan)[..], [Step::GuardClaim { .. }]));
+    }
+}
+
+#[test]
+fn a_claim_template_keeps_the_class_that_a_restore_has_mapped_it_to() {
+    let mapped = founded(&cluster(json!({"storage": {"className": "gp3"}})), &[Leader, Follower, Follower]);
+    assert_eq!(plan(&cluster(json!({"storage": {"className": "gp2"}})), &mapped), Ok(vec![]));
+}

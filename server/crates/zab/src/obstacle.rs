@@ -56,7 +56,7 @@ impl Obstacle {
             }
             Self::Copied => {
                 "Start the other voters: it votes once they have a leader, or all are running. If one is gone for good, \
-                 run `zabra rebuild` on the server with the most data"
+                 start it with an empty directory, or run `zabra rebuild` on the server with the most data"
             }
             Self::Initialized => {
                 "An `initialize` file gives no vote in an ensemble that exists. Start the other voters that have data. If \
