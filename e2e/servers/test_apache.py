@@ -9,6 +9,7 @@ from .ensemble import SUPER_USER, eventually
 from .load import write_one_of_everything, writing
 from .protocol import Call, Op, pack
 from .raw import Raw, request
+from .writes import assert_kept, write
 
 pytestmark = pytest.mark.apache
 
@@ -172,3 +173,23 @@ def test_apache_takes_over_a_membership_that_changed_under_zabra(make):
         ensemble[myid].start("apache")
     ensemble.leader()
     assert ensemble.client(ensemble[1]).get("/zookeeper/config")[0].split()[:-1] == members.split()[:-1]
+
+
+def test_a_snapshot_named_for_the_start_of_an_idle_epoch_is_no_conflict(make):
+    ensemble = make("zabra", "apache", "apache")
+    for _ in range(2):
+        ensemble.stop()
+        for myid in (2, 3):
+            ensemble[myid].start()
+        leader = ensemble.leader()
+        if not any(leader.data.glob("version-2/log.*")):
+            acknowledged = write(leader, "acknowledged", 5)
+    ensemble.start()
+    eventually(lambda: any(ensemble[1].data.glob("version-2/snapshot.200000000")))
+    ensemble.stop()
+
+    for myid in (2, 3):
+        ensemble[myid].start("zabra")
+    ensemble.leader()
+    ensemble.start()
+    assert_kept(ensemble.servers, acknowledged)

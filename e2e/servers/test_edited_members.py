@@ -1,11 +1,12 @@
 """Changing the members on purpose, by editing files."""
 
 import re
+import signal
 from pathlib import Path
 
 import pytest
 
-from .ensemble import PORTS
+from .ensemble import PORTS, eventually
 from .writes import assert_kept, write, write_everywhere
 
 DYNAMIC = {"reconfigEnabled": "true", "standaloneEnabled": "false"}
@@ -43,6 +44,56 @@ def test_three_grow_to_five_once_a_majority_of_the_three_is_back(three, returnin
     for server in [*newcomers, *three.servers[:returning]]:
         server.start()
     assert_serve_as_the_voters(three, [1, 2, 3, 4, 5], acknowledged)
+
+
+def restart_with(server, members):
+    server.stop()
+    server.configure(members, {})
+    server.start()
+
+
+def test_a_dead_voter_is_replaced_by_a_rolling_restart(three):
+    acknowledged = write_everywhere(three.servers, "acknowledged", 10)
+    three[3].stop()
+    three.leader()
+    members = [three[1], three[2], three.add()]
+    restart_with(three[4], members)
+    three.leader()
+    three[1].stop()
+    eventually(lambda: not three[2].mode() and not three[4].mode())
+    # Server 1 hears the newcomer first, whom server 2 cannot back.
+    three[2].send(signal.SIGSTOP)
+    restart_with(three[1], members)
+    eventually(lambda: three[1].status().get("obstacle"))
+    three[2].send(signal.SIGCONT)
+    three.leader()
+    restart_with(three[2], members)
+    assert_serve_as_the_voters(three, [1, 2, 4], acknowledged)
+
+
+def test_a_voter_becomes_an_observer_by_a_rolling_restart(make):
+    four = make("zabra", "zabra", "zabra", "zabra")
+    four.start()
+    acknowledged = write_everywhere(four.servers, "acknowledged", 10)
+    four[4].observer = True
+    restart_with(four[4], four.servers)
+    four.leader()
+    four[1].stop()
+    # By the old list, two are too few.
+    eventually(lambda: not four[2].mode() and not four[3].mode())
+    restart_with(four[1], four.servers)
+    for myid in (2, 3):
+        four.leader()
+        restart_with(four[myid], four.servers)
+    assert_serve_as_the_voters(four, [1, 2, 3], acknowledged)
+
+
+def test_a_server_whose_list_lacks_the_leader_says_so(three):
+    leader, (odd, other) = three.leader(), three.followers()
+    restart_with(odd, [odd, other])
+    said = eventually(lambda: odd.status().get("obstacle"))
+    assert said["reason"] == "VotersMissing"
+    assert f"server {leader.myid}, which its member list lacks" in said["message"]
 
 
 def members_in(servers):
@@ -91,3 +142,16 @@ def test_a_dynamic_file_cut_down_to_one_survivor_is_obeyed(stopped):
     assert_serve_as_the_voters(ensemble, [1], acknowledged)
     assert dynamic_file(survivor).read_text() == alone
     assert "without a majority of its previous voters" in survivor.log.read_text()
+
+
+@pytest.mark.parametrize("edited", [[3], [1, 2]], ids=["by one", "by two"])
+def test_a_line_that_is_dropped_counts_only_if_a_majority_has_dropped_it(stopped, edited):
+    ensemble, acknowledged = stopped
+    kept = [2, 3] if edited == [3] else [1, 2]
+    for myid in edited:
+        dynamic_file(ensemble[myid]).write_text(members_in(ensemble[myid] for myid in kept))
+    for myid in kept:
+        ensemble[myid].start()
+    leader = ensemble.leader()
+    assert leader.status()["voters"] == ([1, 2, 3] if edited == [3] else kept)
+    assert_kept(ensemble.running(), acknowledged)

@@ -5,13 +5,14 @@ sitting leader or into an election, and must either heal or stay out.
 """
 
 import shutil
-import struct
-import zlib
+import signal
+import subprocess
 
 import pytest
 
 from .cli import zabra
 from .ensemble import eventually
+from .logs import edit_records, log_with
 from .raw import EXISTS, Raw, read
 from .test_admin import change
 from .writes import DATA, assert_kept, count_intact, write, write_everywhere
@@ -119,11 +120,6 @@ def stored_history(server):
     return {path.name: path.read_bytes().rstrip(b"\0") for path in paths}
 
 
-def log_with(server, path):
-    (log,) = (log for log in server.data.glob("version-2/log.*") if path.encode() in log.read_bytes())
-    return log
-
-
 def run_alone(scene, writes):
     scene.write_without_the_odd_one()
     scene.odd.configure([], scene.settings)
@@ -194,19 +190,13 @@ def record_altered_under_a_good_checksum(scene):
     scene.write()
     scene.odd.stop()
     path = "/acknowledged-0500"
-    log = log_with(scene.odd, path)
-    content = bytearray(log.read_bytes())
-    # After the file's header, each record has a checksum, a length, its bytes, and one byte that ends it.
-    offset = 16
-    while True:
-        _, length = struct.unpack_from(">qi", content, offset)
-        body = slice(offset + 12, offset + 12 + length)
-        if path.encode() in content[body]:
-            break
-        offset = body.stop + 1
-    content[body] = content[body].replace(DATA, DATA.upper())
-    struct.pack_into(">q", content, offset, zlib.adler32(content[body]))
-    log.write_bytes(content)
+    edit_records(log_with(scene.odd, path), lambda it: it.replace(DATA, DATA.upper()) if path.encode() in it else it)
+
+
+def backup_put_in_as_a_later_snapshot(scene):
+    backup = zabra(scene.odd, "backup").stdout
+    scene.write_without_the_odd_one()
+    (scene.history / "snapshot.1000fffff").write_bytes(backup)
 
 
 def wrote_alone(scene):
@@ -250,6 +240,7 @@ def left_out_of_a_new_founding(scene):
         both_epochs_forged,
         middle_log_lost,
         record_altered_under_a_good_checksum,
+        backup_put_in_as_a_later_snapshot,
     ],
 )
 def test_a_member_with_nothing_of_its_own_heals(make, mishap, arrival):
@@ -305,6 +296,33 @@ def test_a_member_with_another_history_stays_out_and_keeps_it(make, mishap, arri
     scene.restart_the_leader()
     assert_stays_out(scene.epochs())
     scene.assert_an_emptied_member_copies()
+
+
+@pytest.mark.apache
+def test_a_foreign_directory_that_shows_no_lineage_wins_no_election(make):
+    scene = Scene(make)
+    scene.write()
+    # It is in the same epoch, has more transactions, and its snapshots are later than the epoch's first.
+    foreign = make("apache", "apache", "apache", snapCount="100")
+    foreign.start()
+    for batch in range(13):
+        write(foreign[1], f"foreign-{batch}", 100)
+    foreign.stop()
+    scene.ensemble.stop()
+    shutil.rmtree(scene.history)
+    shutil.copytree(foreign[scene.odd.myid].data / "version-2", scene.history)
+    its_history = stored_history(scene.odd)
+
+    for server in (scene.odd, scene.others[0]):
+        server.start()
+    assert not await_verdict(scene.others[0], "Unconfirmed"), "it has followed the foreign member"
+    scene.others[1].start()
+    scene.await_the_others()
+    assert_kept(scene.others, scene.acknowledged)
+    # Nothing in a directory of Apache's is known to be committed, so it heals, and keeps its files under other names.
+    scene.ensemble.leader()
+    assert_kept([scene.odd], scene.acknowledged)
+    assert all((scene.history / f"replaced.{name}").exists() for name in its_history)
 
 
 def test_with_reconfig_a_member_restored_alone_leads_alone_and_is_ignored(make, arrival):
@@ -387,6 +405,24 @@ def test_a_member_that_was_set_back_makes_no_majority_with_one_that_lags(make, t
         server.start()
         await_loaded(server)
     assert not await_verdict(odd, reason), "the two serve without the writes that only the third has"
+    scene.ensemble.start()
+    assert_kept(scene.ensemble.servers, scene.acknowledged)
+
+
+def test_a_copy_of_a_running_member_is_noticed_when_it_is_written_back_over_the_same_files(make, tmp_path):
+    scene = Scene(make)
+    odd, third = scene.odd, scene.ensemble.leader()
+    (lagging,) = (server for server in scene.others if server is not third)
+    subprocess.run(["cp", "-a", scene.history, tmp_path / "older"], check=True)
+    lagging.stop()
+    scene.write()
+    odd.stop(signal.SIGTERM)
+    third.stop()
+
+    subprocess.run(["cp", "-a", f"{tmp_path}/older/.", scene.history], check=True)
+    for server in (odd, lagging):
+        server.start()
+    assert not await_verdict(odd, "Unconfirmed"), "the two serve without the writes that only the third has"
     scene.ensemble.start()
     assert_kept(scene.ensemble.servers, scene.acknowledged)
 

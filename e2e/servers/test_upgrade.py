@@ -7,10 +7,11 @@ import pytest
 from .cli import zabra
 from .ensemble import eventually, released_binary
 from .load import write_one_of_everything, writing
+from .logs import log_with
 from .raw import Raw, create
 from .test_admin import change
 from .test_backup import waiting
-from .test_mishaps import log_with, restore_on_a_majority
+from .test_mishaps import restore_on_a_majority
 from .writes import assert_kept, write, write_everywhere
 
 # Small enough that every directory has several snapshots and logs.
@@ -186,3 +187,17 @@ def test_apache_starts_beside_files_that_were_set_aside(three):
 
     assert_apache_takes_over(three)
     assert_kept(three.servers, [*backed_up, path])
+
+
+def test_two_voters_that_stopped_between_two_epochs_serve(make, released):
+    ensemble = make("released", "released")
+    ensemble.start()
+    acknowledged = write_everywhere(ensemble.servers, "acknowledged", 10)
+    ensemble.stop()
+    # A leader stores its new epoch before its follower does.
+    for server, name in [(1, "acceptedEpoch"), (2, "acceptedEpoch"), (2, "currentEpoch")]:
+        (ensemble[server].data / "version-2" / name).write_text("2")
+    for server in ensemble.servers:
+        server.start("zabra")
+    ensemble.leader()
+    assert_kept(ensemble.servers, acknowledged)

@@ -7,7 +7,7 @@ use tracing::warn;
 use zabra_replica::{Digests, recorded_membership};
 use zabra_storage::{OsDirectory, ReadOnly, Seal, Store, read_snapshot};
 use zabra_tree::{ImageReader, Tree};
-use zabra_wire::{Epoch, Reader, Zxid};
+use zabra_wire::{Epoch, Mismatch, Reader, Zxid};
 use zabra_zab::Membership;
 
 /// All that a data directory holds, committed or not.
@@ -39,7 +39,7 @@ impl History {
             tree.apply(&txn, &mut stats, |_| ());
             digests.compare(&txn, &tree);
         }
-        if let Some(zxid) = digests.differ_since() {
+        if let Some(Mismatch { zxid, .. }) = digests.mismatch() {
             warn!("the tree does not match the digests in the log, from transaction {zxid} on");
         }
         let known = tree.config().parse::<Membership>().ok().into_iter().chain(recorded_membership(&store)?);
@@ -50,7 +50,7 @@ impl History {
             transactions,
             current_epoch: recovered.epochs.current,
             accepted_epoch: recovered.epochs.accepted,
-            matches_digests: digests.differ_since().is_none(),
+            matches_digests: digests.mismatch().is_none(),
             recovering: recovered.recovering,
         })
     }

@@ -13,7 +13,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tracing::{error, warn};
-use zabra_storage::{OsDirectory, Store, copy_backup};
+use zabra_storage::{Aside, Op, OsDirectory, Store, copy_backup};
 use zabra_tree::Tree;
 use zabra_wire::txn::{Body, Header, Txn};
 use zabra_wire::{Epoch, OpCode, Zxid};
@@ -80,6 +80,9 @@ pub fn obey_order(config: &Config, volume: &Volume) -> Result<()> {
         Ok(epoch) => Epoch(epoch.parse().context(AFTER_EPOCH_VARIABLE)?),
         Err(_) => Epoch(0),
     };
+    if let Order::Restore = order {
+        set_damage_aside(volume)?;
+    }
     match prepare(config, volume, order, after) {
         Ok(tree) => install(config, volume, &tree),
         Err(cause) => {
@@ -87,6 +90,17 @@ pub fn obey_order(config: &Config, volume: &Volume) -> Result<()> {
             Ok(())
         }
     }
+}
+
+/// A server with damaged files runs as one without data, so it may be told to restore.
+fn set_damage_aside(volume: &Volume) -> Result<()> {
+    let read = History::read(&volume.snapshots, &volume.logs);
+    if read.is_err_and(|error| matches!(error.downcast_ref(), Some(zabra_storage::Error::Damaged { .. }))) {
+        let mut store = Store::new(OsDirectory(volume.snapshots.clone()), OsDirectory(volume.logs.clone()), None);
+        store.open()?;
+        store.perform(Op::SetAside(Aside::Damaged))?;
+    }
+    Ok(())
 }
 
 /// The first tree of the new ensemble, in an epoch past `after`. It notes that epoch as used, and changes no history.

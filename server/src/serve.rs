@@ -16,6 +16,7 @@ use zabra_zab::Port;
 
 use crate::admin::{self, Server};
 use crate::config::Config;
+use crate::disk::LogWork;
 use crate::mailbox::{Inbox, Mailbox, mailbox};
 use crate::net::{self, Colleagues, CoreMessage, CoreWorker, Dialler, Doorman, ShardMessage, ShardWorker};
 use crate::volume::Volume;
@@ -23,6 +24,7 @@ use crate::{clock, disk, refound};
 
 const HANDOVER_TIME: Duration = Duration::from_secs(2);
 const DRAIN_TIME: Duration = Duration::from_secs(8);
+const LEDGER_TIME: Duration = Duration::from_secs(1);
 
 pub fn run(config: Config) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -39,8 +41,8 @@ async fn serve(config: Arc<Config>) -> Result<()> {
     let (failures, mut failure) = unbounded_channel();
     let (core, core_inbox) = mailbox()?;
     let server = Arc::new(Server::new(config.clone(), Volume::claim(&config)?, core.clone()));
-    let shards = tokio::select! {
-        shards = start(&server, core, core_inbox, Threads(failures)) => shards?,
+    let running = tokio::select! {
+        running = start(&server, core, core_inbox, Threads(failures)) => running?,
         () = told_to_stop() => return Ok(()),
     };
     tokio::select! {
@@ -50,8 +52,14 @@ async fn serve(config: Arc<Config>) -> Result<()> {
     tokio::select! {
         Some(error) = failure.recv() => Err(error),
         () = told_to_stop() => Ok(()),
-        () = leave(&server, &shards) => Ok(()),
+        () = leave(&server, &running) => Ok(()),
     }
+}
+
+/// The threads that have something to do when the server stops.
+struct Running {
+    shards: Vec<Mailbox<ShardMessage>>,
+    log: mpsc::Sender<LogWork>,
 }
 
 /// Starts threads whose end is the server's end.
@@ -75,7 +83,7 @@ async fn start(
     mailbox: Mailbox<CoreMessage>,
     inbox: Inbox<CoreMessage>,
     threads: Threads,
-) -> Result<Vec<Mailbox<ShardMessage>>> {
+) -> Result<Running> {
     let (config, volume) = (&server.config, &server.volume);
     // First, so that probes are answered however long the data takes to load.
     serve_http(server).await?;
@@ -128,7 +136,7 @@ async fn start(
     server.shards.get_or_init(|| shards.clone());
     server.board.get_or_init(|| core.board().clone());
     let dialler = Dialler::new(mailbox, config.peer_tls.dialled.clone());
-    let worker = CoreWorker::new(core, Colleagues { dialler, shards: shards.clone(), disk, snapshots });
+    let worker = CoreWorker::new(core, Colleagues { dialler, shards: shards.clone(), disk: disk.clone(), snapshots });
     threads.spawn("core".into(), || inbox.run(worker))?;
     let doorman = Arc::new(Doorman::new(config, shards.clone()));
     for (listener, port) in listeners {
@@ -140,7 +148,8 @@ async fn start(
         tokio::spawn(tls.clone().keep_fresh());
     }
     tokio::spawn(server.clone().keep_dynamic_file());
-    Ok(shards)
+    tokio::spawn(disk::keep_ledger_fresh(disk.clone()));
+    Ok(Running { shards, log: disk })
 }
 
 /// Damage stops the start only where there is no other voter to copy from.
@@ -179,7 +188,7 @@ fn obey_initialize_file(config: &Config, core: &mut Core) -> Result<()> {
 }
 
 /// Hands over leadership and lets clients go, and votes until the end.
-async fn leave(server: &Server, shards: &[Mailbox<ShardMessage>]) {
+async fn leave(server: &Server, Running { shards, log }: &Running) {
     info!("stopping");
     server.draining.store(true, Ordering::Relaxed);
     step_down(server).await;
@@ -187,6 +196,7 @@ async fn leave(server: &Server, shards: &[Mailbox<ShardMessage>]) {
     wait_until(DRAIN_TIME, || server.board.get().is_none_or(|board| board.traffic().connections == 0)).await;
     // Another server may have handed over to this one meanwhile.
     step_down(server).await;
+    let _ = timeout(LEDGER_TIME, disk::renew_ledger(log)).await;
 }
 
 async fn step_down(server: &Server) {

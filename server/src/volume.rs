@@ -53,11 +53,12 @@ impl Volume {
         let [snapshots, logs] = [&config.data_dir, &config.log_dir].map(|directory| directory.join(HISTORY));
         let mut locks = vec![lock(&snapshots)?];
         create(&logs)?;
-        if fs::canonicalize(&logs)? != fs::canonicalize(&snapshots)? {
+        let has_log_directory = fs::canonicalize(&logs)? != fs::canonicalize(&snapshots)?;
+        if has_log_directory {
             locks.push(lock(&logs)?);
             ensure!(
                 !holds(&snapshots, "log.")?,
-                "{} holds transaction logs, and dataLogDir is elsewhere: move log.* and zabra.synced.* to {}",
+                "{} holds transaction logs, and dataLogDir is elsewhere: move log.*, zabra.synced.* and zabra.logs to {}",
                 snapshots.display(),
                 logs.display()
             );
@@ -76,13 +77,24 @@ impl Volume {
         if fs::read(logs.join(LOG_LABEL)).ok().as_deref() != Some(label.volume_id.as_bytes()) {
             // Snapshots without their log look like a whole history, only an older one.
             let were_moved_here = holds(&logs, "log.")? && !logs.join(LOG_LABEL).exists();
-            ensure!(
-                is_new || were_moved_here || !holds(&snapshots, "snapshot.")?,
-                "{} does not hold this server's transaction logs: mount or move them there, or empty both it and {} \
-                 to copy from the other servers",
-                logs.display(),
-                snapshots.display()
-            );
+            let has_snapshots = holds(&snapshots, "snapshot.")?;
+            if !is_new && !were_moved_here && has_snapshots {
+                bail!(
+                    "{} does not hold this server's transaction logs: mount or move them there, or mend dataLogDir. \
+                     If they are lost, and the other servers have the data, {}",
+                    logs.display(),
+                    advice_to_empty(&snapshots, &logs, has_log_directory)
+                );
+            }
+            if has_log_directory && !has_snapshots && holds(&logs, "log.")? {
+                bail!(
+                    "{} holds transaction logs, and {} has no snapshot for them: mount it, or mend dataDir. If it is \
+                     lost, and the other servers have the data, {}",
+                    logs.display(),
+                    snapshots.display(),
+                    advice_to_empty(&snapshots, &logs, has_log_directory)
+                );
+            }
             write_durably(&logs.join(LOG_LABEL), label.volume_id.as_bytes())?;
         }
         if is_new {
@@ -94,6 +106,14 @@ impl Volume {
     /// The bytes that the log's file system has in all, and free.
     pub fn space(&self) -> (u64, u64) {
         rustix::fs::statvfs(&self.logs).map_or((0, 0), |fs| (fs.f_blocks * fs.f_frsize, fs.f_bavail * fs.f_frsize))
+    }
+}
+
+fn advice_to_empty(snapshots: &Path, logs: &Path, are_two: bool) -> String {
+    if are_two {
+        format!("empty both {} and {} to copy from them", snapshots.display(), logs.display())
+    } else {
+        format!("empty {} to copy from them", snapshots.display())
     }
 }
 

@@ -94,6 +94,8 @@ fn needs_a_person(server: &Server, reason: ObstacleReason) -> bool {
         ObstacleReason::HistoryConflict => false,
         // `Founding`, `AwaitingRestore` and `DataLost` already tell what empty volumes wait for.
         ObstacleReason::NoLeaderToCopy if server.role() == Some(Role::Empty) => false,
+        // The voters that are missing are reported themselves.
+        ObstacleReason::VotersMissing => false,
         // An ordinary start passes through these.
         ObstacleReason::NoLeaderToCopy | ObstacleReason::Unconfirmed | ObstacleReason::NotAdmitted => server.is_overdue,
         ObstacleReason::Duplicate
@@ -113,7 +115,7 @@ fn remedy(pod: &str, obstacle: &Obstacle) -> String {
         ObstacleReason::Unconfirmed => {
             "Get all the voters' pods running. Give one whose volume is lost for good an empty volume".into()
         }
-        ObstacleReason::NoLeaderToCopy | ObstacleReason::PreviousVotersMissing => {
+        ObstacleReason::NoLeaderToCopy | ObstacleReason::PreviousVotersMissing | ObstacleReason::VotersMissing => {
             "Get the other voters' pods running. If a majority has lost its data for good, run `zabra rebuild` in \
              the pod that has the most"
                 .into()

@@ -145,11 +145,14 @@ fn role_of(consensus: &Consensus) -> Role {
 
 fn describe(obstacle: &Obstacle) -> Option<zabra_admin::Obstacle> {
     let reason = match obstacle {
-        Obstacle::Empty | Obstacle::Recovering | Obstacle::Initialized => ObstacleReason::NoLeaderToCopy,
+        Obstacle::Empty | Obstacle::Recovering | Obstacle::Damaged | Obstacle::Initialized => {
+            ObstacleReason::NoLeaderToCopy
+        }
         // Nothing is wrong with this server, and each of the others reports for itself.
         Obstacle::OthersHaveNoData(_) => return None,
-        Obstacle::UnconfirmedEpoch(_) | Obstacle::Copied => ObstacleReason::Unconfirmed,
+        Obstacle::UnconfirmedEpoch(_) | Obstacle::Copied | Obstacle::Incomparable(_) => ObstacleReason::Unconfirmed,
         Obstacle::ConflictWithLeader { .. } | Obstacle::ConflictWithVoters(_) => ObstacleReason::HistoryConflict,
+        Obstacle::Refounded | Obstacle::Unheard(_) => ObstacleReason::VotersMissing,
         Obstacle::Duplicate(_) => ObstacleReason::Duplicate,
         Obstacle::NotAdmitted(_) => ObstacleReason::NotAdmitted,
         Obstacle::TreeDiffers(_) => ObstacleReason::TreeDiffers,

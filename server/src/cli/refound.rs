@@ -25,6 +25,7 @@ use crate::volume::Volume;
 
 /// How long a server may show no sign of the restart, or be silent. Loading may take any time.
 const RESTART_TIME: Duration = Duration::from_secs(20);
+const UNTIL_EMPTIED: &str = "If it has data, it keeps to that until it is emptied or a majority has left it.";
 
 #[derive(Args)]
 pub struct Restore {
@@ -217,7 +218,7 @@ impl Others {
                     others.are_unknown = true;
                 }
                 Answer::Brief(status) if status.last_logged == 0 => output::note(format_args!(
-                    "Server {id} does not serve, and does not say whether it has data. Any that it has will be replaced."
+                    "Server {id} does not serve, and does not say whether it has data. {UNTIL_EMPTIED}"
                 )),
                 Answer::Full(status) | Answer::Brief(status) => {
                     let theirs = Zxid(status.last_logged);
@@ -231,9 +232,7 @@ impl Others {
                     output::note(format_args!("Server {id} runs, and cannot be asked on an HTTP or client port."));
                     others.are_unknown = true;
                 }
-                Answer::Silent => {
-                    output::note(format_args!("Server {id} does not answer. Any data that it has will be replaced."))
-                }
+                Answer::Silent => output::note(format_args!("Server {id} does not answer. {UNTIL_EMPTIED}")),
             }
         }
         Ok(others)

@@ -66,8 +66,10 @@ fn on_loopback(address: Address) -> Address {
 fn read_client_address(properties: &mut Properties, me: Option<&Member>) -> Result<Option<Address>> {
     let (host, port) = (read_host(properties, "clientPortAddress"), properties.number("clientPort", 1, u16::MAX)?);
     match (me.and_then(|me| me.client.clone()), port) {
-        (Some(listed), Some(port)) if listed.port != port => Err(properties
-            .error("clientPort", format!("{port} differs from the {} in this server's server.N line", listed.port))),
+        (Some(listed), Some(port)) if listed.port != port => Err(properties.error(
+            "clientPort",
+            format!("{port} differs from the {} in the server.N line that this server's myid names", listed.port),
+        )),
         (Some(listed), _) => Ok(Some(Address { host: host.unwrap_or(listed.host), port: listed.port })),
         (None, port) => Ok(port.map(|port| Address { host: host.unwrap_or(ANY_HOST.into()), port })),
     }

@@ -14,8 +14,9 @@ use zabra_zab::{LinkId, Port, Ticket};
 use super::link::{Link, Socket};
 use super::stream::Stream;
 use super::{Dialler, ShardMessage};
+use crate::clock;
+use crate::disk::LogWork;
 use crate::mailbox::{FEW, Mailbox, Turn, Worker};
-use crate::{clock, disk};
 
 const READ_SIZE: usize = 256 << 10;
 
@@ -31,7 +32,7 @@ pub enum CoreMessage {
 pub struct Colleagues {
     pub dialler: Dialler,
     pub shards: Vec<Mailbox<ShardMessage>>,
-    pub disk: Sender<disk::Batch>,
+    pub disk: Sender<LogWork>,
     pub snapshots: Sender<Snapshot>,
 }
 
@@ -130,7 +131,7 @@ impl CoreWorker {
         self.broken.extend(links.iter_mut().filter_map(|(id, link)| Some((*id, link.write().err()?))));
         // A send fails only when a disk thread has ended, and its error is then ending the server.
         if !output.disk.is_empty() || output.ticket.is_some() {
-            let _ = disk.send((output.disk, output.ticket));
+            let _ = disk.send(LogWork::Batch(output.disk, output.ticket));
         }
         if let Some(snapshot) = output.snapshot {
             let _ = snapshots.send(snapshot);

@@ -117,6 +117,8 @@ pub enum ObstacleReason {
     TreeDiffers,
     /// Its member list was edited, and too few of the previous voters are here.
     PreviousVotersMissing,
+    /// Too few voters are heard from, or have joined a restored history.
+    VotersMissing,
     /// A reason that a later version has added.
     #[serde(other)]
     Other,

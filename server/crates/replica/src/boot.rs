@@ -1,10 +1,10 @@
 //! From a data directory to the state that a core starts with.
 
 use tracing::{error, info};
-use zabra_storage::{Aside, Directory, Error, Op, Recovered, Replay, State, Store};
+use zabra_storage::{Directory, Error, Recovered, Replay, State, Store};
 use zabra_tree::{ImageReader, Tree};
 use zabra_wire::txn::Record;
-use zabra_wire::{DecodeError, Fed, Reader, Stat, Unframed, Zxid};
+use zabra_wire::{DecodeError, Fed, Mismatch, Reader, Stat, Unframed, Zxid};
 use zabra_zab::{Affiliation, Membership, Standing, Stored};
 
 use crate::Settings;
@@ -42,7 +42,7 @@ impl Loader {
     }
 }
 
-/// A damaged history is set aside where there are peers to copy from. Alone, the damage is the error.
+/// A damaged history is passed over where there are peers to copy from. Alone, the damage is the error.
 pub fn boot<D: Directory>(store: &mut Store<D>, settings: &Settings) -> Result<Booted, Error> {
     let loader = |zxid| Loader {
         image: ImageReader::new(zxid, usize::MAX),
@@ -52,14 +52,14 @@ pub fn boot<D: Directory>(store: &mut Store<D>, settings: &Settings) -> Result<B
     };
     // What is held is what a peer that is only a little behind will need.
     let replay = Replay { held_bytes: settings.zab.history_bytes / 2, apply: Loader::apply };
-    let Recovered { state, recovering, is_copy, epochs, committed } = match store.recover_with(loader, &replay) {
+    let (recovered, is_damaged) = match store.recover_with(loader, &replay) {
         Err(damage @ Error::Damaged { .. }) if has_peers(store, settings)? => {
-            error!("{damage}; setting the files aside as damaged.*, and copying from the other servers");
-            store.perform(Op::SetAside(Aside::Damaged))?;
-            store.recover_with(loader, &replay)?
+            error!("{damage}; once there is a leader to copy from, the files are set aside as damaged.*");
+            (store.pass_over_damage(), true)
         }
-        recovered => recovered?,
+        recovered => (recovered?, false),
     };
+    let Recovered { state, recovering, is_copy, epochs, committed } = recovered;
     let has_snapshot = state.is_some();
     let loaded = state.and_then(|State { image: Loader { image, replayed, digests, .. }, log }| {
         Some((image.tree()?.clone(), replayed, digests, Vec::from(log)))
@@ -76,13 +76,14 @@ pub fn boot<D: Directory>(store: &mut Store<D>, settings: &Settings) -> Result<B
     info!(zxid = %tree.zxid(), nodes = tree.node_count(), unapplied = log.len(), epoch = %epochs.current, "data loaded");
     let stored = Stored {
         standing,
+        is_damaged,
         is_copy,
         accepted_epoch: epochs.accepted,
         current_epoch: epochs.current,
         epochs_are_confirmed: epochs.are_confirmed,
         snapshot: tree.zxid(),
         lineage: tree.lineage().clone(),
-        tree_differs_at: try_out(&tree, digests, &log),
+        mismatch: try_out(&tree, digests, &log),
         log,
         committed,
         membership,
@@ -91,17 +92,17 @@ pub fn boot<D: Directory>(store: &mut Store<D>, settings: &Settings) -> Result<B
     Ok(Booted { tree, stored, has_snapshot, replayed })
 }
 
-/// Applies the rest of the log to a copy of the tree, and returns the transaction since which the digests differ.
+/// Applies the rest of the log to a copy of the tree, to see whether the digests match.
 ///
 /// Only the end counts, since a fuzzy snapshot of Apache's is ahead of the first transactions that follow it.
-fn try_out(tree: &Tree, mut digests: Digests, log: &[Record]) -> Option<Zxid> {
+fn try_out(tree: &Tree, mut digests: Digests, log: &[Record]) -> Option<Mismatch> {
     let (mut tree, mut stats) = (tree.clone(), Vec::new());
     // What cannot be read may never be committed, so it is no reason to stop yet.
     for txn in log.iter().map_while(|record| Reader::new(&record.bytes).get().ok()) {
         tree.apply(&txn, &mut stats, |_| ());
         digests.compare(&txn, &tree);
     }
-    digests.differ_since()
+    digests.mismatch()
 }
 
 fn has_peers<D: Directory>(store: &Store<D>, settings: &Settings) -> Result<bool, Error> {

@@ -86,6 +86,10 @@ impl Network {
     }
 
     pub fn send(&mut self, timeline: &mut Timeline, from: Socket, mut bytes: Vec<u8>) {
+        // A host may not yet know that its socket was reset. More bytes from it would follow a hole in the stream.
+        if self.host_of(from).is_none() {
+            return;
+        }
         let rest =
             timeline.rng.random_ratio(1, 16).then(|| bytes.split_off(timeline.rng.random_range(0..=bytes.len())));
         for piece in [Some(bytes), rest].into_iter().flatten().filter(|piece| !piece.is_empty()) {

@@ -18,7 +18,7 @@ use zabra_tree::{ImageWriter, Tree};
 use zabra_wire::client::{ConnectRequest, MultiHeader, Operation};
 use zabra_wire::election::{Notification, Opening, PeerState, Vote};
 use zabra_wire::quorum::{Evidence, Forwarded, LearnerInfo, Packet, SNAPSHOT_SIGNATURE, Touch};
-use zabra_wire::txn::{Body, Create, Header, Lifetime, Record, Txn};
+use zabra_wire::txn::{Body, Create, Digest, Header, Lifetime, Record, Txn};
 use zabra_wire::*;
 use zabra_zab::{Activity, LinkId, Port};
 
@@ -158,7 +158,7 @@ fn records() -> Vec<Record> {
         let header = Header { session: SessionId(9), cxid: 1, zxid: Zxid::new(Epoch(1), counter), time: 1 };
         let txn = Txn { header, op, body, digest: None };
         tree.apply(&txn, &mut Vec::new(), |_| ());
-        Record::copy_from(&bytes(Txn { digest: Some(tree.digest()), ..txn })).unwrap()
+        Record::copy_from(&bytes(Txn { digest: Some(Digest::ours(tree.digest())), ..txn })).unwrap()
     };
     (1..).zip(bodies).map(record).collect()
 }
@@ -175,7 +175,16 @@ fn tree() -> Tree {
 fn provenance() -> Provenance {
     let (tree, incarnation, previous_voters) = (tree(), Incarnation(7), vec![ServerId(2)]);
     let (last, lineage) = (tree.zxid(), tree.lineage().clone());
-    Provenance { incarnation, branch: Branch::default(), epoch: Epoch(1), last, lineage, previous_voters }
+    Provenance {
+        incarnation,
+        branch: Branch::default(),
+        epoch: Epoch(1),
+        last,
+        lineage,
+        previous_voters,
+        mismatch: None,
+        is_serving: true,
+    }
 }
 
 /// Server 2 calls, and says that it leads.

@@ -240,6 +240,34 @@ fn a_reconfig_is_whole_or_undone_wherever_the_leader_fails() {
 }
 
 #[test]
+fn a_voter_that_has_only_heard_of_a_reconfig_elects_with_those_that_have_only_logged_it() {
+    sweep(
+        |seed| Plan { reconfig: true, spares: 1, clients: 0, disk_ms: 40, ..Plan::plain(seed, 5) },
+        |world, Cast { leader, a, b }, _| {
+            let [hearer, absent] = (1..=5).filter(|id| ![leader, a, b].contains(id)).collect::<Vec<_>>()[..] else {
+                panic!("there are five voters");
+            };
+            let members = |world: &World, id| world.consensus(id).unwrap().membership;
+            let before = members(world, leader);
+            [hearer, absent].into_iter().for_each(|id| world.crash(id, Crash::Kill));
+            // The commit never reaches these two, and their acknowledgements do reach the leader.
+            world.reconfigure(&[], &[absent]);
+            world.stall_disk(leader, ms(300));
+            world.run_for(ms(200));
+            [a, b].into_iter().for_each(|id| world.cut(leader, id, ms(1000)));
+            world.run_until("the leader commits", |world| members(world, leader) != before);
+            [a, b, 6].into_iter().for_each(|id| world.crash(id, Crash::Kill));
+            world.run_for(ms(3000));
+            world.start(hearer);
+            world.run_until("it hears", |world| world.consensus(hearer).is_some_and(|it| it.membership != before));
+            world.crash(leader, Crash::Kill);
+            [a, b].into_iter().for_each(|id| world.start(id));
+            world.run_until("the three elect", |world| world.leader().is_some());
+        },
+    );
+}
+
+#[test]
 fn the_last_voter_restarts_without_those_that_left() {
     sweep(three_with_spares, |world, Cast { leader, a, b }, _| {
         for leaver in [leader, b] {

@@ -5,7 +5,8 @@
 //! not damaged. They are only unconfirmed.
 //!
 //! A whole directory that is put back from an older copy agrees with itself in every way. So the ledger also names the
-//! file that it was written to, and a ledger in any other file is a copy. Only a copy of the disk itself goes unnoticed.
+//! file that it was written to, and a ledger in any other file is a copy. Each new ledger is a new file, so that holds
+//! even for one that is copied over a later one. A copy of the disk itself, or a directory that was only moved, passes.
 
 use tracing::warn;
 use zabra_wire::{DecodeError, Epoch, Put, Reader, Zxid};
@@ -20,7 +21,7 @@ pub(crate) struct Ledger {
     pub recovering: bool,
     /// The ledger has been found to be a copy, and the server has not yet made sure that it lacks nothing.
     pub is_copy: bool,
-    /// The history on disk reaches at least this far. It moves with each new log and snapshot.
+    /// The history on disk reaches at least this far. It moves with each new log and snapshot, and now and then.
     pub reaches: Zxid,
     /// Known to be committed. The side files of the logs may know of more.
     pub committed: Zxid,

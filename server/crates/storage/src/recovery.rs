@@ -76,7 +76,6 @@ impl<D: Directory> Store<D> {
         // A process that was killed may have left changes that only the page cache holds.
         self.snapshots.sync().at(&self.snapshots, "")?;
         self.logs.sync().at(&self.logs, "")?;
-        names::remove_all(&self.snapshots, names::DRAFT)?;
         self.ledger = Ledger::read(&self.snapshots)?;
         if !self.ledger.setting_aside.is_empty() {
             self.finish_setting_aside()?;
@@ -94,6 +93,7 @@ impl<D: Directory> Store<D> {
         replay: &Replay<I>,
     ) -> Result<Recovered<I>, Error> {
         self.open()?;
+        names::remove_all(&self.snapshots, names::DRAFT)?;
         self.ledger.recovering |= names::read(&self.snapshots, names::RECOVERING)?.is_some();
         let logs = Logs::list(&self.logs)?;
         let committed = logs.notes.values().map(|note| note.committed).fold(self.ledger.committed, Zxid::max);
@@ -134,7 +134,12 @@ impl<D: Directory> Store<D> {
             match snapshot::read(&self.snapshots, &name, &mut image) {
                 Err(damage @ Error::Damaged { .. }) => skipped.push((zxid, damage)),
                 Err(error) => return Err(error),
-                Ok(()) => {
+                // Apache's snapshots can be ahead of their names, but none is behind.
+                Ok(Some(reached)) if reached < zxid => {
+                    let cause = format!("it holds the tree as of {reached}, so it has been renamed");
+                    skipped.push((zxid, Error::damaged(&self.snapshots, &name, 0, cause)));
+                }
+                Ok(_) => {
                     let (mut log, mut bytes) = (VecDeque::new(), 0);
                     let mut cover = |zxid| {
                         for (_, damage) in skipped.extract_if(.., |(skipped, _)| *skipped == zxid) {

@@ -4,7 +4,7 @@ use tracing::warn;
 use zabra_wire::Zxid;
 
 use crate::error::At;
-use crate::{Directory, Error, Store, names};
+use crate::{Directory, Epochs, Error, Recovered, Store, names};
 
 /// Why a history is set aside, which its files' new names show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,9 +14,20 @@ pub enum Aside {
 }
 
 impl<D: Directory> Store<D> {
+    /// For a recovery that has found damage: goes on as if there were no history, and sets it aside only when another
+    /// takes its place. If every server has the same damage, such as a disk that is not mounted, a person can then
+    /// still mend it.
+    pub fn pass_over_damage<I>(&mut self) -> Recovered<I> {
+        self.holds_damage = true;
+        let (accepted, current) = (self.ledger.accepted_epoch, self.ledger.current_epoch);
+        let epochs = Epochs { accepted, current, are_confirmed: true };
+        Recovered { state: None, recovering: true, is_copy: self.ledger.is_copy, epochs, committed: Zxid::ZERO }
+    }
+
     /// Leaves a server without a history, which does not vote. If a crash cuts this short, recovery finishes it.
     pub(crate) fn set_aside(&mut self, why: Aside) -> Result<(), Error> {
         self.close_log()?;
+        self.holds_damage = false;
         let prefix = self.unused_prefix(why)?;
         self.replace(names::RECOVERING, "")?;
         self.edit_ledger(|ledger| {
@@ -43,8 +54,8 @@ impl<D: Directory> Store<D> {
         let logs = names::logs(&self.logs)?;
         let mut snapshots = names::snapshots(&self.snapshots)?;
         snapshots.retain(|(zxid, _)| Some(*zxid) != keep);
-        // The snapshot that every directory starts with holds nothing by itself.
-        if logs.is_empty() && matches!(snapshots[..], [(Zxid::ZERO, _)]) && !self.has_files_named(prefix)? {
+        // A restore needs an empty directory, and the snapshot that such a one starts with holds nothing.
+        if keep.is_some() && logs.is_empty() && matches!(snapshots[..], [(Zxid::ZERO, _)]) {
             names::remove(&self.snapshots, &snapshots.remove(0).1)?;
         }
         names::remove_all(&self.logs, names::SIDE_FILE)?;

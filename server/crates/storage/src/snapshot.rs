@@ -93,8 +93,9 @@ impl Trailer {
     }
 }
 
-/// Feeds a snapshot's tree to `image`, and checks its seal. Nothing after that is needed.
-pub fn read(directory: &impl Directory, name: &str, image: &mut impl Unframed) -> Result<(), Error> {
+/// Feeds a snapshot's tree to `image`, and checks its seal. Returns the zxid that the file says it reaches, which older
+/// versions of Apache leave out.
+pub fn read(directory: &impl Directory, name: &str, image: &mut impl Unframed) -> Result<Option<Zxid>, Error> {
     let mut file = decompress(name, directory.open(name).at(directory, name)?);
     let (mut buffer, mut offset, mut checksum) = (Vec::new(), 0, Adler32::new());
     let damaged = |offset: u64, cause: &str| Error::damaged(directory, name, offset, cause);
@@ -132,7 +133,9 @@ pub fn read(directory: &impl Directory, name: &str, image: &mut impl Unframed) -
         read_more(&mut buffer, offset)?;
     }
     if buffer.starts_with(&u64::from(checksum.finish()).to_be_bytes()) {
-        Ok(())
+        while buffer.len() < Trailer::LENGTH && read_more(&mut buffer, offset).is_ok() {}
+        let trailer = Trailer::read(&buffer).ok().filter(|trailer| buffer.starts_with(&trailer.sealed(checksum)));
+        Ok(trailer.map(|trailer| trailer.zxid))
     } else {
         Err(damaged(offset, "bad checksum"))
     }

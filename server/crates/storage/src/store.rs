@@ -47,17 +47,22 @@ pub struct Store<D: Directory> {
     pub(crate) ledger: Ledger,
     /// The end of the history, where that is known.
     pub(crate) last: Option<Zxid>,
+    /// See [`Self::pass_over_damage`].
+    pub(crate) holds_damage: bool,
 }
 
 impl<D: Directory> Store<D> {
     /// The two directories may be the same.
     pub fn new(snapshots: D, logs: D, retain: Option<usize>) -> Self {
-        Self { snapshots, logs, retain, writer: None, ledger: Ledger::default(), last: None }
+        Self { snapshots, logs, retain, writer: None, ledger: Ledger::default(), last: None, holds_damage: false }
     }
 
     pub fn perform(&mut self, op: Op) -> Result<(), Error> {
         if !matches!(op, Op::Append(_) | Op::Committed(_)) {
             self.flush()?;
+        }
+        if self.holds_damage && !matches!(op, Op::Committed(_) | Op::Affiliation(_) | Op::SetAside(_)) {
+            self.set_aside(Aside::Damaged)?;
         }
         match op {
             Op::Append(record) => self.append(&record),
@@ -105,6 +110,13 @@ impl<D: Directory> Store<D> {
         // Before a new log's first acknowledgement, so that losing the log with its side file does not go unnoticed.
         let first = writer.first;
         if self.ledger.reaches < first { self.edit_ledger(|ledger| ledger.reaches = first) } else { Ok(()) }
+    }
+
+    /// Notes in the ledger how far the history has come, so that no earlier copy of it can pass for it.
+    pub fn renew_ledger(&mut self) -> Result<(), Error> {
+        self.flush()?;
+        let last = self.last.unwrap_or_default();
+        self.edit_ledger(|ledger| ledger.reaches = ledger.reaches.max(last))
     }
 
     fn append(&mut self, record: &Record) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! The leader's step from a request to a transaction.
 
 use smol_str::SmolStr;
-use zabra_wire::txn::{Body, Header, Lifetime, Txn};
+use zabra_wire::txn::{Body, Digest, Header, Lifetime, Txn};
 use zabra_wire::{ErrorCode, Identity, OpCode, Put, Zxid};
 
 use crate::Tree;
@@ -71,14 +71,19 @@ impl Pending {
         };
         let failure = checked.and_then(|body| {
             out.clear();
-            out.put(Txn { header, op: write.op, body, digest: Some(self.overlay.digest()) });
+            out.put(Txn { header, op: write.op, body, digest: Some(Digest::ours(self.overlay.digest())) });
             // Followers would refuse a longer one, and again after every election.
             if out.len() > limit { Err(ErrorCode::BAD_ARGUMENTS) } else { Ok(()) }
         });
         if let Err(code) = failure {
             self.overlay.discard();
             out.clear();
-            out.put(Txn { header, op: OpCode::ERROR, body: Body::Error(code), digest: Some(self.overlay.digest()) });
+            out.put(Txn {
+                header,
+                op: OpCode::ERROR,
+                body: Body::Error(code),
+                digest: Some(Digest::ours(self.overlay.digest())),
+            });
         }
         self.overlay.keep();
     }

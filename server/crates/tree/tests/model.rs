@@ -50,7 +50,7 @@ impl Leader {
 fn apply(tree: &mut Tree, bytes: &[u8]) -> Option<u64> {
     let txn: Txn = Reader::new(bytes).get().unwrap();
     tree.apply(&txn, &mut Vec::new(), |_| ());
-    txn.digest
+    txn.digest.map(|digest| digest.value)
 }
 
 fn create(path: &str, flags: i32) -> Operation<'_> {

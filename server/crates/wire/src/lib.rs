@@ -20,5 +20,5 @@ pub use dialect::Dialect;
 pub use ids::{Epoch, ServerId, SessionId, Zxid};
 pub use jute::{Decode, DecodeError, Encode, Fed, Put, Reader, Unframed, put_frame, split_frame};
 pub use lineage::{EpochStart, Fingerprint, Lineage};
-pub use provenance::{Branch, Incarnation, Provenance};
+pub use provenance::{Branch, Incarnation, Mismatch, Provenance};
 pub use records::{AclEntry, AclList, Identity, OPEN_ACL, Perms, Stat};

@@ -17,6 +17,14 @@ pub struct Branch {
     pub refounded: Epoch,
 }
 
+/// The transaction since which a server's tree has not matched the leader's digests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mismatch {
+    pub zxid: Zxid,
+    /// The digest that the server's own tree had after that transaction.
+    pub found: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Provenance {
     pub incarnation: Incarnation,
@@ -27,12 +35,20 @@ pub struct Provenance {
     pub lineage: Lineage,
     /// The voters before the sender's member list was edited, until a leader has carried the edit out.
     pub previous_voters: Vec<ServerId>,
+    pub mismatch: Option<Mismatch>,
+    /// A vote says "leading" as soon as its sender tries to. This says that a quorum has taken its history.
+    pub is_serving: bool,
 }
 
 impl Encode for Provenance {
     fn encode(&self, out: &mut Vec<u8>) {
         out.put(self.incarnation.0).put(self.branch.id).put(self.branch.refounded.0);
         out.put(self.epoch.0).put(self.last).put(&self.lineage).put(&self.previous_voters[..]);
+        match self.mismatch {
+            Some(Mismatch { zxid, found }) => out.put(true).put(zxid).put(found),
+            None => out.put(false),
+        };
+        out.put(self.is_serving);
     }
 }
 
@@ -45,6 +61,8 @@ impl Decode<'_> for Provenance {
             last: input.get()?,
             lineage: input.get()?,
             previous_voters: input.get()?,
+            mismatch: if input.get()? { Some(Mismatch { zxid: input.get()?, found: input.get()? }) } else { None },
+            is_serving: input.get()?,
         })
     }
 }

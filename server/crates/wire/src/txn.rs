@@ -78,20 +78,36 @@ pub struct Txn<'a> {
     pub op: OpCode,
     pub body: Body<'a>,
     /// The tree's digest once this is applied, if the leader sent one that we can compare.
-    pub digest: Option<u64>,
+    pub digest: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Digest {
+    pub value: u64,
+    /// A Zabra leader computed it. The mark is the transaction's last byte, which Apache ignores and does not pass on.
+    pub is_ours: bool,
+}
+
+impl Digest {
+    const MARK: u8 = b'Z';
+
+    pub fn ours(value: u64) -> Self {
+        Self { value, is_ours: true }
+    }
 }
 
 impl<'a> Decode<'a> for Txn<'a> {
     fn decode(input: &mut Reader<'a>) -> Result<Self, DecodeError> {
         let (header, op) = (input.get()?, input.get()?);
         let mut body = Body::decode(op, input)?;
-        let digest = match (input.get(), input.get()) {
-            (Ok(DIGEST_VERSION), Ok(digest)) => Some(digest),
+        let value = match (input.get(), input.get()) {
+            (Ok(DIGEST_VERSION), Ok(value)) => Some(value),
             _ => None,
         };
         if let Body::CreateSession { password_hash, .. } = &mut body {
-            *password_hash = digest.and(input.get().ok());
+            *password_hash = value.and(input.get().ok());
         }
+        let digest = value.map(|value| Digest { value, is_ours: input.rest() == [Digest::MARK] });
         Ok(Self { header, op, body, digest })
     }
 }
@@ -100,9 +116,12 @@ impl Encode for Txn<'_> {
     fn encode(&self, out: &mut Vec<u8>) {
         out.put(self.header).put(self.op).put(&self.body);
         if let Some(digest) = self.digest {
-            out.put(DIGEST_VERSION).put(digest);
+            out.put(DIGEST_VERSION).put(digest.value);
             if let Body::CreateSession { password_hash: Some(hash), .. } = self.body {
                 out.put(hash);
+            }
+            if digest.is_ours {
+                out.put(Digest::MARK);
             }
         }
     }

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use zabra_wire::client::{ConnectRequest, Operation, SetWatches};
 use zabra_wire::election::{Notification, Opening, PeerState, Vote};
 use zabra_wire::quorum::{Challenge, Evidence, Forwarded, LearnerInfo, Packet, Touch};
-use zabra_wire::txn::{Body, Create, Header, Lifetime, Record, Txn};
+use zabra_wire::txn::{Body, Create, Digest, Header, Lifetime, Record, Txn};
 use zabra_wire::*;
 
 const HEADER: Header = Header { session: SessionId(7), cxid: -3, zxid: Zxid(0x1_0000_0002), time: 99 };
@@ -17,7 +17,16 @@ fn provenance() -> Provenance {
     let mut lineage = Lineage::default();
     lineage.note(Zxid(5), &Header { zxid: Zxid::new(Epoch(1), 1), ..HEADER });
     let (incarnation, branch) = (Incarnation(1), Branch { id: 2, refounded: Epoch(3) });
-    Provenance { incarnation, branch, epoch: Epoch(4), last: HEADER.zxid, lineage, previous_voters: vec![ServerId(6)] }
+    Provenance {
+        incarnation,
+        branch,
+        epoch: Epoch(4),
+        last: HEADER.zxid,
+        lineage,
+        previous_voters: vec![ServerId(6)],
+        mismatch: Some(Mismatch { zxid: HEADER.zxid, found: 9 }),
+        is_serving: true,
+    }
 }
 
 #[test]
@@ -92,7 +101,7 @@ fn a_transaction_reads_back() {
             ]),
         ),
     ] {
-        for digest in [None, Some(u64::MAX)] {
+        for digest in [None, Some(Digest { value: u64::MAX, is_ours: false }), Some(Digest::ours(1))] {
             let txn = Txn { header: HEADER, op, body: body.clone(), digest };
             assert_eq!(Reader::new(&encoded(&txn)).get(), Ok(txn));
         }

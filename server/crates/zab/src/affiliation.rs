@@ -61,6 +61,7 @@ impl Start {
         let known = stored.membership.iter().chain(&affiliation.membership);
         let latest = known.max_by_key(|membership| membership.version).map(|latest| settings.relocate(latest.clone()));
         let electors = previous_electors(settings, stored, &affiliation, latest.as_ref());
+        let is_list_new = affiliation.seed.as_ref() != Some(&settings.seed);
         let committed = membership_in_force(settings, latest, &mut affiliation);
         let voters: BTreeSet<_> = committed.voters().collect();
         let only_us = BTreeSet::from([settings.id]);
@@ -88,7 +89,8 @@ impl Start {
         if previous == voters {
             return start;
         }
-        if has_majority_of(&previous, |id| voters.contains(&id)) {
+        // With the list that it had before, the server has only followed a leader whose list is longer.
+        if !is_list_new || has_majority_of(&previous, |id| voters.contains(&id)) {
             info!(previous = ?ids(&previous), "the voters have changed: the first leader needs a majority of both");
             start.quorums.previous = Some(previous);
             return start;
@@ -96,7 +98,7 @@ impl Start {
         warn!(
             previous = ?ids(&previous),
             "this server now runs without a majority of its previous voters. It may lack their latest writes, and once \
-             it has taken a write of its own it can rejoin them only by giving that up"
+             a client has opened a session here it can rejoin them only by giving up its own history"
         );
         start.is_tentative = settings.standalone;
         start.on_new_branch(settings)
@@ -138,10 +140,7 @@ fn previous_electors(
 /// With reconfig on, the data directory knows better than zoo.cfg, unless a person has just edited that.
 fn membership_in_force(settings: &Settings, stored: Option<Membership>, affiliation: &mut Affiliation) -> Membership {
     let (seed, seen) = (&settings.seed, &mut affiliation.seed);
-    if !settings.reconfig {
-        return seed.clone();
-    }
-    let Some(stored) = stored.filter(|stored| stored.version >= seed.version) else {
+    let Some(stored) = stored.filter(|stored| settings.reconfig && stored.version >= seed.version) else {
         *seen = Some(seed.clone());
         return seed.clone();
     };

@@ -4,7 +4,8 @@
 //! all that was committed. That holds only for files that the protocol wrote. A member that was started alone, or given
 //! another ensemble's directory, shows a later epoch and has inherited nothing. A voter therefore backs and follows
 //! only its kin. Among honest members everyone is kin, so this costs no election that ZAB would have finished, unless
-//! the voter has missed more epochs than a lineage holds.
+//! the candidate's lineage does not go back as far as the voter's history: after very many epochs, or in a directory
+//! that has just come from a server that kept no lineage.
 
 use zabra_wire::{Epoch, Provenance, Zxid};
 
@@ -15,7 +16,7 @@ use crate::context::Context;
 pub(crate) enum Kinship {
     /// One of the two histories is the start of the other, but for transactions that were never committed.
     Kin,
-    /// All that it can show of its history is later than ours, in epochs that we never accepted.
+    /// It can show nothing of its history that overlaps ours.
     Unknown,
     /// One of us has left the other's quorum behind. It has not been seen to lack anything that we know is committed.
     OtherBranch,
@@ -27,11 +28,13 @@ impl Kinship {
     /// A server that shows no provenance, as Apache does not, has to be taken at its word.
     pub fn with(context: &Context, theirs: Option<&Provenance>) -> Self {
         let Some(theirs) = theirs else { return Self::Kin };
-        if context.conflicting == Some(theirs.incarnation)
-            || theirs.lineage.contradicts(context.history.lineage())
-            || theirs.lineage.bypasses(context.known_committed)
-        {
+        if theirs.lineage.contradicts(context.history.lineage()) || theirs.lineage.bypasses(context.known_committed) {
             return Self::Conflicting;
+        }
+        if let Some((incarnation, found)) = context.refused
+            && incarnation == theirs.incarnation
+        {
+            return found;
         }
         let is_blank = |epoch, last| epoch == Epoch(0) && last == Zxid::ZERO;
         if is_blank(theirs.epoch, theirs.last) || is_blank(context.epoch_of_history(), context.history.last()) {

@@ -19,9 +19,15 @@ pub enum Obstacle {
     Empty,
     #[error("this server has lost data, and does not vote until it has copied from a leader")]
     Recovering,
+    #[error("this server's files are damaged, as its log has said, and there is no leader to copy from")]
+    Damaged,
+    #[error("this server holds a restored or rebuilt history, and too few voters have joined it")]
+    Refounded,
+    #[error("there is no leader, and this server does not hear from {0}")]
+    Unheard(String),
     #[error("this server has no data and other voters have, so it may have lost writes that it acknowledged")]
     Initialized,
-    #[error("servers {0:?} have no data and do not vote, and without them there is no quorum")]
+    #[error("servers {0:?} do not vote, for reasons that their logs give, and without them there is no quorum")]
     OthersHaveNoData(Vec<u64>),
     #[error("this server's files name epoch {0}, which it has no record of and no majority of the voters has reached")]
     UnconfirmedEpoch(Epoch),
@@ -33,6 +39,8 @@ pub enum Obstacle {
     ConflictWithLeader { leader: ServerId, committed: Zxid },
     #[error("this server's history is not that of servers {0:?}, and without them there is no quorum")]
     ConflictWithVoters(Vec<u64>),
+    #[error("servers {0:?} cannot show that their history is this server's, and without them there is no quorum")]
+    Incomparable(Vec<u64>),
     #[error("another process answers at {0}, which is this server's listed address, so this one is a copy")]
     Duplicate(Address),
     #[error("leader {0} does not let this server in")]
@@ -47,10 +55,24 @@ impl Obstacle {
     pub fn remedy(&self) -> &'static str {
         match self {
             Self::Empty => {
-                "Start the other voters. To found a new ensemble without all of them, give a majority an `initialize` \
-                 file. If the others have lost their data too, run `zabra restore` on one"
+                "Start the other voters. If they run, see that their member lists have this server's address. To found \
+                 a new ensemble without all of them, give a majority an `initialize` file. If the others have lost \
+                 their data too, run `zabra restore` on one"
             }
-            Self::Recovering | Self::UnconfirmedEpoch(_) | Self::TreeDiffers(_) => {
+            Self::Damaged => {
+                "No file has been changed. Start the other voters: it heals as soon as they have a leader. If they \
+                 cannot have one, put missing files back and start again, or run `zabra restore`. To go on without \
+                 files that are gone, remove zabra.ledger and zabra.synced.* and start again"
+            }
+            Self::Refounded => {
+                "If that was meant, stop the other voters, move their version-2 directories away, give just enough of \
+                 them for a majority an `initialize` file, and start them. If not, move this server's away"
+            }
+            Self::Unheard(_) => {
+                "Start them. If they run, see that every member list has the right ids, addresses and ports, and that \
+                 nothing blocks the election port in either direction"
+            }
+            Self::Recovering | Self::UnconfirmedEpoch(_) | Self::Incomparable(_) | Self::TreeDiffers(_) => {
                 "Start the other voters: it heals as soon as they have a leader. If they cannot have one, run \
                  `zabra rebuild` on the server with the most data"
             }
@@ -63,16 +85,17 @@ impl Obstacle {
                  there are none, run `zabra rebuild` on the server with the most data"
             }
             Self::OthersHaveNoData(_) => {
-                "Start the other voters that have data. If there are none, run `zabra rebuild` here, or give just enough \
-                 of the empty ones for a majority an `initialize` file"
+                "Start the other voters that have data. If there are none, run `zabra rebuild` here. Servers that are \
+                 new, and have never had data, may be given an `initialize` file instead"
             }
             Self::ConflictWithLeader { .. } => {
                 "Nothing has been deleted. To keep the leader's history, stop this server, move its version-2 directory \
                  away and start it. To keep this one, save it with `zabra backup --offline` and restore that"
             }
             Self::ConflictWithVoters(_) => {
-                "Nothing has been deleted. Start any voter that is down. If that gives no quorum, run `zabra rebuild` on \
-                 the server whose history is to be kept"
+                "Nothing has been deleted. Whichever history a majority of the voters has is served once they run, \
+                 without the other's writes. To keep another, run `zabra rebuild` on a server that has it. To give this \
+                 one up, stop this server, move its version-2 directory away and start it"
             }
             Self::Duplicate(_) => "Stop this server, or give it a myid or a member list of its own",
             Self::NotAdmitted(_) => {

@@ -7,7 +7,7 @@ use tracing::{info, warn};
 use zabra_wire::election::{Notification, Opening, PeerState, Vote};
 use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet, Touch};
 use zabra_wire::txn::Record;
-use zabra_wire::{Dialect, Epoch, Incarnation, Lineage, ServerId, Zxid};
+use zabra_wire::{Dialect, Epoch, Incarnation, Lineage, Mismatch, ServerId, Zxid};
 
 use crate::callback::{Callbacks, incarnation_in};
 use crate::context::{Context, Distrust};
@@ -410,9 +410,10 @@ impl Peer {
         }
     }
 
-    /// The tree has not matched the digests since `zxid`. The server neither serves nor votes until it has a new one.
-    pub fn distrust_tree(&mut self, zxid: Zxid) {
-        self.context.distrust = Some(Distrust::Tree(zxid));
+    /// The tree has not matched the digests. The server neither serves nor votes with it, unless a majority has the same.
+    pub fn distrust_tree(&mut self, mismatch: Mismatch) {
+        let zxid = mismatch.zxid;
+        (self.context.distrust, self.context.mismatch) = (Some(Distrust::Tree(zxid)), Some(mismatch));
         self.conclude(Exit::because(format!("the tree does not match the digest in transaction {zxid}")));
     }
 

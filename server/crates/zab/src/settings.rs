@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use zabra_wire::txn::Record;
-use zabra_wire::{Dialect, Epoch, Lineage, ServerId, Zxid};
+use zabra_wire::{Dialect, Epoch, Lineage, Mismatch, ServerId, Zxid};
 
 use crate::{Affiliation, Electors, Membership};
 
@@ -91,6 +91,8 @@ pub enum Standing {
 #[derive(Clone, Debug)]
 pub struct Stored {
     pub standing: Standing,
+    /// It is recovering because its files are damaged.
+    pub is_damaged: bool,
     /// The files are not the ones that this server wrote, so they may be from an earlier time.
     pub is_copy: bool,
     pub accepted_epoch: Epoch,
@@ -106,8 +108,8 @@ pub struct Stored {
     /// The latest committed membership that the history shows.
     pub membership: Option<Membership>,
     pub affiliation: Option<Affiliation>,
-    /// The transaction since which the tree has not matched the digests in the log.
-    pub tree_differs_at: Option<Zxid>,
+    /// Unless the tree matches the digest at the end of the log.
+    pub mismatch: Option<Mismatch>,
 }
 
 impl Stored {

@@ -17,7 +17,7 @@ use zabra_storage::{Aside, Op, Snapshot};
 use zabra_tree::Tree;
 use zabra_wire::client::Reconfig;
 use zabra_wire::txn::{Record, Txn};
-use zabra_wire::{Epoch, ErrorCode, Incarnation, Put, Reader, ServerId, Stat, Zxid};
+use zabra_wire::{Epoch, ErrorCode, Incarnation, Mismatch, Put, Reader, ServerId, Stat, Zxid};
 use zabra_zab::{Action, Activity, HandoverError, LinkId, Membership, Peer, Port, Term, Ticket, Write};
 
 pub use self::digests::Digests;
@@ -73,7 +73,7 @@ pub struct Core {
     digests: Digests,
     /// The tree has been found to differ from the leader's, and is neither served nor stored until it is replaced.
     is_tree_rejected: bool,
-    untold_rejection: Option<Zxid>,
+    untold_rejection: Option<Mismatch>,
     digest_mismatches: u64,
     /// What the disk was last told is committed.
     noted_commit: Zxid,
@@ -93,7 +93,7 @@ pub struct Core {
 impl Core {
     /// `seed` is random. It keeps servers from taking snapshots together, and tells two runs apart.
     pub fn new(settings: Arc<Settings>, booted: Booted, seed: u64, now: Now) -> Self {
-        let is_tree_rejected = booted.stored.tree_differs_at.is_some();
+        let is_tree_rejected = booted.stored.mismatch.is_some();
         Self {
             board: Arc::new(Board::new(&settings, booted.tree)),
             now,
@@ -244,10 +244,10 @@ impl Core {
             }
         }
         // One that stands by serves nobody yet, but would be made a voter with this tree.
-        if let Some(zxid) = self.digests.differ_since()
+        if let Some(mismatch) = self.digests.mismatch()
             && self.zab.activity() == Activity::StandingBy
         {
-            self.change_view(|core, view| core.reject_tree(view, zxid));
+            self.change_view(|core, view| core.reject_tree(view, mismatch));
         }
         let is_hopeless =
             |since| self.now.monotonic > since + Settings::HOLD_TIME || self.zab.activity() == Activity::StandingBy;
@@ -295,7 +295,7 @@ impl Core {
 
     /// Whether there was a rejection to tell of. ZAB hears of it only once its earlier actions are carried out.
     fn tell_zab_of_rejection(&mut self) -> bool {
-        self.untold_rejection.take().map(|zxid| self.zab.distrust_tree(zxid)).is_some()
+        self.untold_rejection.take().map(|mismatch| self.zab.distrust_tree(mismatch)).is_some()
     }
 
     fn perform(&mut self, action: Action) {
@@ -315,6 +315,10 @@ impl Core {
             Action::SendSnapshot(link) => {
                 self.apply_commits();
                 self.links.send_tree(link, self.board.tree(), &mut self.output.links);
+            }
+            Action::TrustTree => {
+                (self.is_tree_rejected, self.digests) = (false, Digests::default());
+                self.digests.are_overruled = true;
             }
             Action::Synced => {
                 self.apply_commits();
@@ -373,14 +377,15 @@ impl Core {
 
     fn serve(&mut self, term: Option<Term>) {
         // Until now, a fuzzy snapshot may have been ahead of the transactions.
-        if let (Some(_), Some(zxid)) = (term, self.digests.differ_since()) {
-            self.change_view(|core, view| core.reject_tree(view, zxid));
+        if let (Some(_), Some(mismatch)) = (term, self.digests.mismatch()) {
+            self.change_view(|core, view| core.reject_tree(view, mismatch));
         }
         if self.is_tree_rejected {
             return;
         }
         let since = std::mem::replace(&mut self.term_changed_at, self.now.monotonic);
         if term.is_some() {
+            self.digests.are_overruled = false;
             self.totals.terms += 1;
             self.totals.time_between_terms += self.now.monotonic - since;
         }
@@ -419,20 +424,20 @@ impl Core {
         let mut commits = std::mem::take(&mut self.commits);
         self.totals.commits += commits.len() as u64;
         self.change_view(|core, view| {
-            let (is_watched, mut differs_at) = (core.board.is_watched() && !core.is_tree_rejected, None);
+            let (is_watched, mut first_mismatch) = (core.board.is_watched() && !core.is_tree_rejected, None);
             for batch in commits.chunks(Tree::WARM_BATCH) {
                 view.tree.warm(batch.iter().filter_map(Record::target));
                 for record in batch {
-                    if !core.apply(record, &mut view.tree, is_watched) {
-                        differs_at.get_or_insert(record.zxid);
+                    if let Some(mismatch) = core.apply(record, &mut view.tree, is_watched) {
+                        first_mismatch.get_or_insert(mismatch);
                     }
                 }
             }
             commits.clear();
-            if let (Some(_), Some(zxid)) = (core.term, differs_at) {
-                core.reject_tree(view, zxid);
+            if let (Some(_), Some(mismatch)) = (core.term, first_mismatch) {
+                core.reject_tree(view, mismatch);
             }
-            let is_sound = !core.is_tree_rejected && core.digests.differ_since().is_none();
+            let is_sound = !core.is_tree_rejected && core.digests.mismatch().is_none();
             if is_sound && let Some(snapshot) = core.snapshots.take_if_due(&view.tree) {
                 core.output.disk.push(Op::Roll);
                 core.output.snapshot = Some(snapshot);
@@ -444,8 +449,8 @@ impl Core {
         self.commits = commits;
     }
 
-    /// Returns false if the tree then differs from the leader's.
-    fn apply(&mut self, record: &Record, tree: &mut Tree, is_watched: bool) -> bool {
+    /// Returns a mismatch if the tree then differs from the leader's.
+    fn apply(&mut self, record: &Record, tree: &mut Tree, is_watched: bool) -> Option<Mismatch> {
         let txn = transaction_of(record);
         let bulletin = &mut self.bulletin;
         let ours = self.relay.claim(&txn, tree, bulletin);
@@ -462,11 +467,11 @@ impl Core {
     }
 
     /// Closes every connection under the same lock that changed the tree, so that no client ever sees the change.
-    fn reject_tree(&mut self, view: &mut View, zxid: Zxid) {
+    fn reject_tree(&mut self, view: &mut View, mismatch: Mismatch) {
         if !std::mem::replace(&mut self.is_tree_rejected, true) {
-            error!(%zxid, "this server's tree differs from the leader's");
+            error!(zxid = %mismatch.zxid, "this server's tree differs from the leader's");
             self.digest_mismatches += 1;
-            self.untold_rejection = Some(zxid);
+            self.untold_rejection = Some(mismatch);
         }
         (self.term, self.leading, self.held_since) = (None, None, None);
         self.bulletin.take();

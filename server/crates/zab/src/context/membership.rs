@@ -18,40 +18,64 @@ impl Context {
     }
 
     /// A version is a zxid, so one that lies beyond the sender's own history has not come from that history. It may
-    /// come from a file that was meant for another ensemble, and only a server with nothing to lose takes it.
+    /// come from a file that was meant for another ensemble, so a server takes it only if it has logged that very
+    /// change, or has nothing to lose.
     pub fn learn_from_vote(&mut self, theirs: &Notification) {
         let Some(newer) = self.parse_if_newer(&theirs.config) else { return };
         let is_within_their_history = theirs.provenance.as_ref().is_none_or(|provenance| {
             newer.version <= provenance.last.max(Zxid::new(provenance.epoch, 0)).max(Membership::FOUNDING_VERSION)
         });
         let has_nothing_to_lose = self.epoch_of_history() == Epoch(0) && self.history.last() == Zxid::ZERO;
-        if is_within_their_history || has_nothing_to_lose {
-            self.adopt(newer);
+        let is_in_our_log = self.quorums.pending.as_ref() == Some(&newer);
+        if !(is_within_their_history || is_in_our_log || has_nothing_to_lose) {
+            return;
+        }
+        self.adopt(newer);
+        // What the sender shows may be an edit of that membership, which binds us as it binds the sender.
+        let previous: BTreeSet<_> = theirs.provenance.iter().flat_map(|it| it.previous_voters.clone()).collect();
+        if self.standing == Standing::Whole && !previous.is_empty() {
+            self.affiliation.electors = Electors::Voters(previous.clone());
+            self.quorums.previous = Some(previous);
+            self.store_affiliation();
         }
     }
 
-    /// Hears of another list than ours with the same version, since an edit has none until a leader carries it out.
+    /// The list in a vote, if it has the version of ours. An edit has none of its own until a leader carries it out.
+    pub fn read_rival_list(&self, theirs: &Notification) -> Option<Membership> {
+        let named = self.read_membership(&theirs.config)?;
+        (theirs.provenance.is_some() && named.version == self.quorums.committed.version).then_some(named)
+    }
+
+    /// The voters whose quorum has committed our history, whatever an edit has made of the list since.
+    pub fn previous_voters(&self) -> BTreeSet<ServerId> {
+        self.quorums.previous.clone().unwrap_or_else(|| self.quorums.committed.voters().collect())
+    }
+
+    /// For a server that was no voter before: takes the edit that a voter shows, or the list that a leader has.
     pub fn learn_of_edit(&mut self, theirs: &Notification) {
-        let Quorums { committed, previous, .. } = &self.quorums;
-        let (Some(provenance), Some(named)) = (&theirs.provenance, self.read_membership(&theirs.config)) else {
-            return;
-        };
-        if named.version != committed.version || named == *committed {
+        let (Some(provenance), Some(named)) = (&theirs.provenance, self.read_rival_list(theirs)) else { return };
+        let our_voters = self.previous_voters();
+        if named == self.quorums.committed || our_voters.contains(&self.id()) {
             return;
         }
-        let our_voters = previous.clone().unwrap_or_else(|| committed.voters().collect());
         let is_edit = provenance.previous_voters.iter().eq(&our_voters);
-        if our_voters.contains(&self.id()) {
-            // One server's edit may be a mistake, so a voter only lets the new members stand.
-            if is_edit {
-                self.rumoured.get_or_insert(named);
-            }
-        } else if is_edit || theirs.state == PeerState::Leading {
+        if is_edit || theirs.state == PeerState::Leading {
             let ours = std::mem::replace(&mut self.quorums.committed, named);
             let before_edit = self.affiliation.before_edit.take().unwrap_or(ours);
             self.affiliation.before_edit = is_edit.then_some(before_edit);
             self.quorums.previous = is_edit.then_some(our_voters);
         }
+    }
+
+    /// Takes another list of the same version, which may be the one before our own edit. The next leader still needs a
+    /// majority of the previous voters, so nothing that they have committed can be lost.
+    pub fn switch_list(&mut self, list: Membership) {
+        let previous = self.previous_voters();
+        self.quorums.previous = (!previous.iter().copied().eq(list.voters())).then_some(previous);
+        let ours = std::mem::replace(&mut self.quorums.committed, list);
+        let before_edit = self.affiliation.before_edit.take().unwrap_or(ours);
+        self.affiliation.before_edit = (before_edit != self.quorums.committed).then_some(before_edit);
+        self.store_affiliation();
     }
 
     /// Takes the membership that a leader with a quorum names. Two seeds may differ and have the same version.

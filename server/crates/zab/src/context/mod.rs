@@ -9,12 +9,13 @@ use std::time::Duration;
 use tracing::error;
 use zabra_wire::quorum::Packet;
 use zabra_wire::txn::Record;
-use zabra_wire::{Dialect, Epoch, Incarnation, Lineage, Provenance, ServerId, Zxid};
+use zabra_wire::{Dialect, Epoch, Incarnation, Lineage, Mismatch, Provenance, ServerId, Zxid};
 
 pub(crate) use self::trust::Distrust;
 use crate::affiliation::Start;
 use crate::disk::Disk;
 use crate::history::{History, weight};
+use crate::kinship::Kinship;
 use crate::obstacle::Obstacles;
 use crate::{
     Action, Address, Affiliation, Electors, LinkId, Membership, Message, Obstacle, Port, Quorums, Settings, Standing,
@@ -43,12 +44,17 @@ pub(crate) struct Context {
     /// See [`Start::is_tentative`].
     is_tentative: bool,
     pub standing: Standing,
+    /// Its damaged files are as it found them, until it joins a leader.
+    pub holds_damage: bool,
     pub distrust: Option<Distrust>,
-    /// Holds also while there is a graver reason for distrust.
+    // These two hold also while there is a graver reason for distrust.
     is_copy: bool,
+    epochs_are_confirmed: bool,
+    /// Kept from a distrust of the tree until the next term, so that others who have found the same can see it.
+    pub mismatch: Option<Mismatch>,
     has_started_over: bool,
-    /// A leader that has shown another transaction under our last zxid.
-    pub conflicting: Option<Incarnation>,
+    /// A leader whose evidence has shown that it is not the kin that its votes made it seem.
+    pub refused: Option<(Incarnation, Kinship)>,
     pub obstacles: Obstacles,
     pub accepted_epoch: Epoch,
     pub current_epoch: Epoch,
@@ -69,6 +75,8 @@ impl Context {
         let mut context = Self {
             distrust: Distrust::of(&stored, is_copy),
             is_copy,
+            epochs_are_confirmed: stored.epochs_are_confirmed,
+            mismatch: stored.mismatch,
             settings,
             incarnation,
             now,
@@ -82,11 +90,12 @@ impl Context {
             stored_affiliation: stored.affiliation,
             is_tentative,
             has_started_over: false,
-            conflicting: None,
+            refused: None,
             obstacles: Obstacles::default(),
             rumoured: None,
             membership_stored: Ticket::default(),
             standing: stored.standing,
+            holds_damage: stored.is_damaged,
             accepted_epoch: stored.accepted_epoch,
             current_epoch: stored.current_epoch,
             tree_is_tainted: false,
@@ -123,7 +132,16 @@ impl Context {
             last: self.history.last(),
             lineage: self.history.lineage().clone(),
             previous_voters: self.quorums.previous.iter().flatten().copied().collect(),
+            mismatch: self.mismatch,
+            is_serving: self.term.is_some(),
         })
+    }
+
+    /// Whether a history of our kin, which ends at `last` and has reached `epoch`, goes as far as we know to be committed.
+    pub fn is_covered_by(&self, epoch: Epoch, last: Zxid) -> bool {
+        // Apache names the start of an epoch, which is in no log, for all that the epoch has inherited.
+        let is_start_of_epoch = self.known_committed.counter() == 0;
+        last >= self.known_committed || (is_start_of_epoch && epoch >= self.known_committed.epoch())
     }
 
     pub fn note_obstacle(&mut self, obstacle: Obstacle) {
@@ -156,6 +174,9 @@ impl Context {
     pub fn serve(&mut self, term: Option<Term>) {
         if self.term != term {
             self.term = term;
+            if term.is_some() {
+                (self.mismatch, self.refused) = (None, None);
+            }
             self.actions.push(Action::Serve(term));
         }
     }
@@ -177,6 +198,7 @@ impl Context {
     pub fn accept_epoch(&mut self, epoch: Epoch) {
         // First, so that no crash leaves an epoch of a new branch on the old one.
         self.store_affiliation();
+        self.holds_damage = false;
         if epoch > self.accepted_epoch {
             self.accepted_epoch = epoch;
             self.store(Write::AcceptedEpoch(epoch));

@@ -4,7 +4,7 @@ use zabra_wire::{Epoch, Lineage, Zxid};
 
 use super::Context;
 use crate::history::History;
-use crate::{Affiliation, Quorums, Standing, Stored, Write};
+use crate::{Action, Affiliation, Quorums, Standing, Stored, Write};
 
 /// Why a server whose history is whole, for all that it can tell, does not vote with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,9 +19,9 @@ pub(crate) enum Distrust {
 
 impl Distrust {
     pub(super) fn of(stored: &Stored, is_copy: bool) -> Option<Self> {
-        match stored.tree_differs_at {
+        match stored.mismatch {
             _ if stored.standing != Standing::Whole => None,
-            Some(zxid) => Some(Self::Tree(zxid)),
+            Some(mismatch) => Some(Self::Tree(mismatch.zxid)),
             None if !stored.epochs_are_confirmed => Some(Self::Epochs),
             None => is_copy.then_some(Self::Copy),
         }
@@ -33,8 +33,14 @@ impl Context {
         self.standing == Standing::Whole && self.distrust.is_none()
     }
 
+    pub fn trust_tree(&mut self) {
+        self.distrust =
+            if self.epochs_are_confirmed { self.is_copy.then_some(Distrust::Copy) } else { Some(Distrust::Epochs) };
+        self.actions.push(Action::TrustTree);
+    }
+
     pub fn confirm_epochs(&mut self) {
-        self.distrust = self.is_copy.then_some(Distrust::Copy);
+        (self.distrust, self.epochs_are_confirmed) = (self.is_copy.then_some(Distrust::Copy), true);
         self.store_affiliation();
         self.store_epochs();
     }
@@ -58,7 +64,7 @@ impl Context {
         } else {
             self.set_aside();
         }
-        (self.distrust, self.is_copy) = (None, false);
+        (self.distrust, self.is_copy, self.epochs_are_confirmed, self.mismatch) = (None, false, true, None);
         self.quorums = Quorums::of(&self.read_membership(config).unwrap_or_else(|| self.settings.seed.clone()));
         self.rumoured = None;
         let (branch, seed) = (self.affiliation.branch, self.affiliation.seed.take());
@@ -70,7 +76,7 @@ impl Context {
         self.store(Write::SetAside { is_damaged: matches!(self.distrust, Some(Distrust::Tree(_) | Distrust::Epochs)) });
         (self.standing, self.remembers_since, self.has_started_over) = (Standing::Recovering, self.now, true);
         (self.history, self.known_committed) = (History::starting_at(Zxid::ZERO, Lineage::default()), Zxid::ZERO);
-        (self.quorums.pending, self.tree_is_tainted, self.conflicting) = (None, false, None);
+        (self.quorums.pending, self.tree_is_tainted, self.refused) = (None, false, None);
     }
 
     /// A server without a history may forget its promises, exactly as one whose disk was wiped does.

@@ -31,6 +31,15 @@ fn own_rank(context: &Context) -> (i64, i64) {
 }
 
 impl Election {
+    /// `None` for a server that has not spoken, or does not vote.
+    pub(super) fn rank_as_candidate(&self, context: &Context, id: ServerId) -> Option<(i64, i64)> {
+        match self.heard.get(&id) {
+            Some(heard) if heard.provenance.is_some() && heard.vote.zxid != NO_DATA => Some(rank_of(heard)),
+            None if id == context.id() && context.may_vote() => Some(own_rank(context)),
+            _ => None,
+        }
+    }
+
     /// Starts a new ensemble on this server's side.
     pub fn found(&mut self, context: &mut Context) {
         info!("founding a new ensemble");
@@ -86,19 +95,47 @@ impl Election {
         }
     }
 
+    /// Trusts a tree that does not match a leader's digest, once a majority of the voters has the very same tree.
+    ///
+    /// The leader is then the odd one. If they all waited for a leader to copy from, there would never be one.
+    pub(super) fn consider_trusting_tree(&mut self, context: &mut Context) {
+        let agrees = |id| self.heard.contains_key(&id) && self.may_have_our_tree(context, id);
+        let has_witness = context.quorums.voters().into_iter().any(agrees);
+        if has_witness && context.quorums.agree(|id| id == context.id() || agrees(id)) {
+            warn!("a majority of the voters has this server's tree, so it is the leader's digest that was wrong");
+            context.trust_tree();
+            self.vote_afresh(context);
+        }
+    }
+
+    /// After a mismatch, only a server that has found the same may lead us. Any other would bring it about again.
+    pub(super) fn may_have_our_tree(&self, context: &Context, id: ServerId) -> bool {
+        let theirs = self.heard.get(&id).and_then(|heard| heard.provenance.as_ref()?.mismatch);
+        context.mismatch.is_none() || theirs == context.mismatch
+    }
+
     /// Trusts epochs that this server did not store, once the other voters show that they can do no harm.
     ///
     /// An epoch that a majority has reached is one of this ensemble's. A promise of a later one, to a candidate that then
-    /// failed, is trusted only during an election, where it unseats nobody.
+    /// failed, is trusted only during an election, where it unseats nobody. If the others cannot elect without us, it
+    /// is enough that each holds only a start of our history, since our epoch can then overrule nothing.
     pub(super) fn consider_confirming_epochs(&mut self, context: &mut Context) {
-        let voters = context.quorums.previous.clone().unwrap_or_else(|| context.quorums.committed.voters().collect());
+        let voters = context.previous_voters();
         let has_reached = |heard: &Notification| {
             let epoch = if heard.state == PeerState::Looking { context.current_epoch } else { context.accepted_epoch };
             heard.vote.epoch >= epoch.0.into()
         };
         let has_nothing = |heard: &Notification| last_of(heard) == Zxid::ZERO && heard.state == PeerState::Looking;
+        let ours = context.history.last();
+        let has_no_more = |heard: &Notification| {
+            let is_start_of_ours = last_of(heard).epoch() == ours.epoch() && last_of(heard) <= ours;
+            has_nothing(heard) || (is_start_of_ours && heard.state == PeerState::Looking)
+        };
+        let others_can_elect =
+            context.quorums.agree(|id| self.heard.get(&id).is_some_and(|it| it.vote.zxid != NO_DATA));
         if has_majority_of(&voters, |id| id == context.id() || self.heard.get(&id).is_some_and(has_reached))
             || self.all_other_voters(context, has_nothing)
+            || (!others_can_elect && self.all_other_voters(context, has_no_more))
         {
             context.confirm_epochs();
             self.vote_afresh(context);
@@ -130,7 +167,9 @@ impl Election {
         };
         let is_sure = |(id, heard): &(&ServerId, &Notification)| {
             let rank = (heard.vote.epoch, heard.vote.zxid);
-            let stands = heard.vote.leader == **id && heard.vote.zxid >= context.known_committed.0 as i64;
+            let stands = heard.vote.leader == **id
+                && heard.vote.zxid != NO_DATA
+                && context.is_covered_by(Epoch(heard.vote.epoch as u32), Zxid(heard.vote.zxid as u64));
             let is_latest = || self.all_other_voters(context, |other| rank_of(other) <= rank);
             stands
                 && match context.distrust {
@@ -197,20 +236,38 @@ impl Election {
         (self.settled, self.vote) = (context.disk.ticket(), None);
     }
 
-    /// Why there is no leader to follow, unless it is only that voters are down.
+    /// Names the voters that have not spoken, and any leader that others follow and we have not heard of.
+    fn unheard(&self, context: &Context) -> Option<Obstacle> {
+        let followers = self.heard.values().filter(|heard| heard.state == PeerState::Following);
+        let mut servers = context.electorate();
+        servers.extend(followers.map(|heard| heard.vote.leader));
+        servers.retain(|id| *id != context.id() && self.word_of(*id).is_none());
+        let describe = |id: &ServerId| match context.member(*id) {
+            Some(member) => format!("server {id} at {}", member.election()),
+            None => format!("server {id}, which its member list lacks"),
+        };
+        let names: Vec<_> = servers.iter().map(describe).collect();
+        (!names.is_empty()).then(|| Obstacle::Unheard(names.join(", ")))
+    }
+
+    /// Why there is no leader to follow.
     pub(super) fn obstacle(&self, context: &Context) -> Option<Obstacle> {
         let is_here = |id| id == context.id() || self.heard.contains_key(&id);
         let can_vote = |id| id == context.id() || self.heard.get(&id).is_some_and(|heard| heard.vote.zxid != NO_DATA);
         let committed = Quorums::of(&context.quorums.committed);
         let is_estranged = self.strangers.values().any(|(kinship, _)| *kinship != Kinship::Unknown);
+        let refounded = context.affiliation.branch.refounded;
+        let is_refounded = refounded != Epoch(0) && refounded == context.current_epoch;
         match (context.distrust, context.standing) {
             (Some(Distrust::Tree(zxid)), _) => Some(Obstacle::TreeDiffers(zxid)),
+            (None, Standing::Whole) if is_refounded && !committed.agree(can_vote) => Some(Obstacle::Refounded),
             _ if is_estranged && !committed.agree(can_vote) => {
                 Some(Obstacle::ConflictWithVoters(self.strangers.keys().map(|id| id.0).collect()))
             }
             (Some(Distrust::Epochs), _) => Some(Obstacle::UnconfirmedEpoch(context.accepted_epoch)),
             (Some(Distrust::Copy), _) => Some(Obstacle::Copied),
             (None, Standing::Empty) => Some(Obstacle::Empty),
+            (None, Standing::Recovering) if context.holds_damage => Some(Obstacle::Damaged),
             (None, Standing::Recovering) => Some(Obstacle::Recovering),
             (None, Standing::Whole)
                 if self
@@ -224,12 +281,15 @@ impl Election {
                 Some(previous) if !has_majority_of(previous, can_vote) => {
                     Some(Obstacle::PreviousVotersMissing(ids(previous)))
                 }
-                _ if committed.agree(can_vote) => None,
+                _ if self.has_lone_edit(context) => {
+                    Some(Obstacle::PreviousVotersMissing(ids(&context.previous_voters())))
+                }
+                _ if committed.agree(can_vote) => self.unheard(context),
                 _ if committed.agree(is_here) => Some(Obstacle::OthersHaveNoData(
                     self.heard.keys().filter(|id| !can_vote(**id)).map(|id| id.0).collect(),
                 )),
-                _ if self.strangers.is_empty() => None,
-                _ => Some(Obstacle::ConflictWithVoters(self.strangers.keys().map(|id| id.0).collect())),
+                _ if self.strangers.is_empty() => self.unheard(context),
+                _ => Some(Obstacle::Incomparable(self.strangers.keys().map(|id| id.0).collect())),
             },
         }
     }

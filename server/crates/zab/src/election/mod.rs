@@ -2,13 +2,14 @@
 //!
 //! An election only guesses well. Safety rests on the checks that a candidate makes before it leads.
 
+mod edits;
 mod eligibility;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use zabra_wire::election::{Notification, PeerState, Vote};
-use zabra_wire::{Dialect, ServerId, Zxid};
+use zabra_wire::{Dialect, Epoch, ServerId, Zxid};
 
 use crate::context::{Context, Distrust};
 use crate::kinship::Kinship;
@@ -79,6 +80,11 @@ pub(crate) fn notification(context: &Context, state: PeerState, vote: Vote, roun
         pending_config,
         provenance: context.provenance(),
     }
+}
+
+/// A follower may not yet have noticed that its leader has been restarted as something else.
+fn are_on_different_branches(one: &Notification, other: &Notification) -> bool {
+    one.provenance.as_ref().zip(other.provenance.as_ref()).is_some_and(|(one, other)| one.branch != other.branch)
 }
 
 impl Election {
@@ -160,12 +166,16 @@ impl Election {
         if context.standing != Standing::Whole {
             self.consider_joining(context);
         }
+        if matches!(context.distrust, Some(Distrust::Tree(_))) {
+            self.consider_trusting_tree(context);
+        }
         if context.distrust == Some(Distrust::Epochs) {
             self.consider_confirming_epochs(context);
         }
         if context.distrust == Some(Distrust::Copy) {
             self.consider_accepting_copy(context);
         }
+        self.consider_other_lists(context);
         if context.now < self.not_before || !context.disk.has_done(self.settled) {
             return None;
         }
@@ -185,8 +195,11 @@ impl Election {
                 })
             }
             Some(claim) if context.distrust.is_some() || self.strangers.contains_key(&claim.vote.leader) => {
-                self.start_over(context, &claim);
-                return None;
+                // Its followers may yet refuse it, as we have, and then our history is needed.
+                if claim.provenance.as_ref().is_none_or(|theirs| theirs.is_serving) {
+                    self.start_over(context, &claim);
+                    return None;
+                }
             }
             Some(Notification { vote, round, dialect, .. }) => {
                 return Some(Choice { vote, round, dialect, as_copier: !context.may_vote() });
@@ -195,8 +208,11 @@ impl Election {
         }
         let (round, vote) = if takes_part && context.may_vote() {
             self.best_vote(context, &electorate)
-        } else {
+        } else if takes_part {
             self.sure_candidate(context).map_or((self.round, own_vote(context)), |its| (its.round, its.vote))
+        } else {
+            // A voter whose list still has us as one would otherwise back us, and wait for ever.
+            (self.round, Vote { zxid: NO_DATA, ..own_vote(context) })
         };
         self.speak(context, mesh, &correspondents, round, vote);
         if !takes_part || vote.zxid == NO_DATA {
@@ -205,6 +221,9 @@ impl Election {
         if matches!(context.distrust, Some(Distrust::Epochs | Distrust::Tree(_))) {
             let candidate = self.heard.get(&vote.leader).cloned()?;
             self.start_over(context, &candidate);
+            return None;
+        }
+        if vote.leader == context.id() && self.has_lone_edit(context) {
             return None;
         }
         self.count(context, mesh, &electorate, vote)
@@ -220,11 +239,13 @@ impl Election {
                 && context.may_vote()
                 && self.heard.contains_key(leader)
                 && self.may_back_as_founder(context, &claim.vote)
+                && self.may_have_our_tree(context, **leader)
                 && (own.epoch, own.zxid) <= (claim.vote.epoch, claim.vote.zxid);
             let backs = |id| match self.word_of(id) {
                 Some(heard) => {
                     matches!(heard.state, PeerState::Following | PeerState::Leading)
                         && (heard.vote.leader, heard.vote.epoch) == (claim.vote.leader, claim.vote.epoch)
+                        && !are_on_different_branches(heard, claim)
                 }
                 None => id == context.id() && could_back,
             };
@@ -239,7 +260,7 @@ impl Election {
     fn lacks_our_commits(&self, context: &Context, leader: &Notification) -> bool {
         let is_conflicting = matches!(self.strangers.get(&leader.vote.leader), Some((Kinship::Conflicting, _)));
         match &leader.provenance {
-            Some(theirs) => is_conflicting || theirs.last < context.known_committed,
+            Some(theirs) => is_conflicting || !context.is_covered_by(theirs.epoch, theirs.last),
             None => leader.vote.epoch < context.known_committed.epoch().0.into(),
         }
     }
@@ -254,9 +275,13 @@ impl Election {
             electorate.contains(&vote.leader)
                 && !self.strangers.contains_key(&vote.leader)
                 && self.may_back_as_founder(context, vote)
-                && Zxid(vote.zxid as u64) >= context.known_committed
+                && self.may_have_our_tree(context, vote.leader)
+                && context.is_covered_by(Epoch(vote.epoch as u32), Zxid(vote.zxid as u64))
         };
-        (round, votes.filter(may_back).fold(own_vote(context), Vote::max))
+        let own = own_vote(context);
+        let candidates = votes.filter(may_back).chain([own]);
+        let best = candidates.filter(|vote| !self.gives_way_to_a_previous_voter(context, vote)).max();
+        (round, best.unwrap_or(own))
     }
 
     fn speak(&mut self, context: &mut Context, mesh: &mut Mesh, audience: &BTreeSet<ServerId>, round: i64, vote: Vote) {

@@ -45,6 +45,8 @@ pub(crate) struct Follower {
     leader_has_as_much: bool,
     /// The leader has shown that it holds all that we know to be committed.
     leader_has_shown_evidence: bool,
+    /// That evidence also shows that a quorum had promised its epoch before we came.
+    leader_needs_no_vote: bool,
     phase: Phase,
     began_at: Duration,
     heard_at: Duration,
@@ -70,6 +72,7 @@ impl Follower {
             observes: choice.as_copier || context.observes(),
             leader_has_as_much: Vote { leader: choice.vote.leader, ..own_vote(context) } <= choice.vote,
             leader_has_shown_evidence: false,
+            leader_needs_no_vote: false,
             phase: Phase::Joining(Joining::Introduced),
             began_at: context.now,
             heard_at: context.now,

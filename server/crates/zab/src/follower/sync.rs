@@ -3,7 +3,7 @@
 use tracing::info;
 use zabra_wire::quorum::{Evidence, Packet};
 use zabra_wire::txn::Record;
-use zabra_wire::{Branch, Epoch, Lineage, ServerId, Zxid};
+use zabra_wire::{Branch, Epoch, Lineage, Provenance, ServerId, Zxid};
 
 use super::{Follower, Phase};
 use crate::context::{Context, Distrust};
@@ -57,15 +57,32 @@ fn refuse<T>(context: &mut Context, leader: ServerId) -> Result<T, Exit> {
 
 /// The election has compared the two histories already, but only by what it last heard, and a handover has none.
 fn check_evidence(context: &mut Context, leader: ServerId, evidence: &Evidence) -> Result<(), Exit> {
-    let fingerprints = evidence.fingerprint.zip(context.history.fingerprint_at(context.history.last()));
-    if fingerprints.is_some_and(|(theirs, ours)| theirs != ours) {
-        context.conflicting = Some(evidence.provenance.incarnation);
+    let theirs = &evidence.provenance;
+    match evidence.fingerprint.zip(context.history.fingerprint_at(context.history.last())) {
+        Some((their_last, our_last)) if their_last == our_last => {}
+        Some(_) => context.refused = Some((theirs.incarnation, Kinship::Conflicting)),
+        // Another ensemble's directory can look just like this. So the leader gets no vote of ours, and if it has a
+        // quorum without us, we set our files aside before we copy from it.
+        None if hides_our_history(context, theirs) => {
+            context.refused = Some((theirs.incarnation, Kinship::Unknown));
+            return Exit::because(format!("server {leader} cannot show that its history is this server's"));
+        }
+        None => {}
     }
-    match Kinship::with(context, Some(&evidence.provenance)) {
+    match Kinship::with(context, Some(theirs)) {
         // Kin can seem unknown here, because the leader's epoch has risen since the election.
-        Kinship::Kin | Kinship::Unknown if evidence.provenance.last >= context.known_committed => Ok(()),
+        Kinship::Kin | Kinship::Unknown if context.is_covered_by(theirs.epoch, theirs.last) => Ok(()),
         _ => refuse(context, leader),
     }
+}
+
+/// A lineage that is full has lost its early epochs honestly, and the election has judged it by its later ones. A leader
+/// that ends where we do takes nothing from us, and its first digest shows whether it has our tree.
+fn hides_our_history(context: &Context, theirs: &Provenance) -> bool {
+    context.standing == Standing::Whole
+        && theirs.last != context.history.last()
+        && theirs.lineage.starts().len() < Lineage::LIMIT
+        && context.history.lineage().is_hidden_from(&theirs.lineage, context.known_committed)
 }
 
 fn cut_back(context: &mut Context, leader: ServerId, through: Zxid) -> Result<(), Exit> {
@@ -94,6 +111,7 @@ impl Follower {
                     check_evidence(context, self.leader, evidence)?;
                 }
                 self.leader_has_shown_evidence = evidence.is_some();
+                self.leader_needs_no_vote = evidence.as_ref().is_some_and(|it| it.provenance.epoch == epoch);
                 // Apache knows nothing of branches, so all that it leads are back on the first.
                 self.promise(context, epoch, evidence.map(|evidence| evidence.provenance.branch).unwrap_or_default())
             }
@@ -175,7 +193,10 @@ impl Follower {
         if zxid > context.history.last() || needs_snapshot(context) {
             info!(%zxid, "received a snapshot");
             // The rest may follow the snapshot, but nothing has shown that it will.
-            if zxid < context.known_committed && !self.leader_has_shown_evidence {
+            let may_lose_commits = zxid < context.known_committed && !self.leader_has_shown_evidence;
+            // A tree that is ahead of the leader's may also be another ensemble's. Setting it aside costs our vote for
+            // a while, so that is done only where a quorum stands without it.
+            if may_lose_commits || (context.tree_is_tainted && self.leader_needs_no_vote) {
                 context.set_aside();
             }
             // First: a history that is past a change of membership must never be counted by the old one.

@@ -1,0 +1,86 @@
+"""A digest that does not match may be the leader's fault, and must then not take the ensemble down."""
+
+import struct
+
+import pytest
+from kazoo.security import OPEN_ACL_UNSAFE
+
+from .ensemble import eventually
+from .logs import edit_records, log_with
+from .writes import DATA, assert_kept, count_intact, write, write_everywhere
+
+OP = slice(28, 32)
+CREATE_SESSION = (-10).to_bytes(4, signed=True)
+
+
+def digest_version_in(record):
+    """It follows a new session's timeout. Elsewhere it precedes the digest's eight bytes and Zabra's mark."""
+    return slice(36, 40) if record[OP] == CREATE_SESSION else slice(-13, -9)
+
+
+def test_a_leader_whose_tree_differs_from_the_majoritys_is_the_one_that_is_replaced(three):
+    acknowledged = write_everywhere(three.servers, "acknowledged", 10)
+    three.stop()
+
+    def alter_and_hide(record):
+        """A digest of an unknown version is not compared, so the server starts as if its tree were right."""
+        altered = bytearray(record.replace(DATA, DATA.upper()))
+        altered[digest_version_in(record)] = bytes(4)
+        return bytes(altered)
+
+    edit_records(log_with(three[3], acknowledged[0]), alter_and_hide)
+    three[3].start()
+    three[1].start()
+    assert three.leader() is three[3]
+    three[2].start()
+    three.leader()
+
+    # The first write, which opens this session, shows both followers a digest that they do not have.
+    def all_are_intact():
+        try:
+            return all(count_intact(server, acknowledged) == 10 for server in three.servers)
+        except (AssertionError, OSError, struct.error):
+            return False
+
+    eventually(all_are_intact)
+    assert [any(server.data.glob("version-2/damaged.*")) for server in three.servers] == [False, False, True]
+
+
+def write_the_root_and_a_child_at_once(client):
+    transaction = client.transaction()
+    transaction.set_data("/", b"written")
+    transaction.create("/in-a-multi")
+    assert transaction.commit()[1] == "/in-a-multi"
+    for pending in [client.set_acls_async("/", OPEN_ACL_UNSAFE), client.create_async("/pipelined")]:
+        pending.get(30)
+
+
+@pytest.mark.apache
+def test_the_wrong_digests_of_an_apache_leader_stop_no_follower(make):
+    ensemble = make("apache", "apache", "apache")
+    leader = ensemble.start()
+    for follower in ensemble.followers():
+        follower.stop()
+        follower.start("zabra")
+        assert ensemble.leader() is leader
+    followers, epoch = ensemble.followers(), ensemble.followers()[0].status()["epoch"]
+    write_the_root_and_a_child_at_once(ensemble.client(leader))
+    eventually(lambda: "digest mismatch" in leader.log.read_text().lower())
+
+    assert_kept(followers, write(leader, "afterwards", 10))
+    for follower in followers:
+        assert (follower.status()["epoch"], follower.metrics()["zk_digest_mismatches_count"]) == (epoch, "0")
+
+
+@pytest.mark.apache
+def test_a_log_of_apaches_that_ends_in_a_wrong_digest_opens(make):
+    ensemble = make("apache")
+    server = ensemble.start()
+    transaction = ensemble.client().transaction()
+    transaction.set_data("/", b"written")
+    transaction.create("/child")
+    transaction.commit()
+    server.stop()
+    server.start("zabra")
+    ensemble.leader()
+    assert ensemble.client().get("/")[0] == b"written"
