@@ -183,6 +183,7 @@ fn provenance() -> Provenance {
         lineage,
         previous_voters,
         mismatch: None,
+        is_from_a_copy: false,
         is_serving: true,
     }
 }

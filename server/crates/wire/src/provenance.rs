@@ -36,6 +36,8 @@ pub struct Provenance {
     /// The voters before the sender's member list was edited, until a leader has carried the edit out.
     pub previous_voters: Vec<ServerId>,
     pub mismatch: Option<Mismatch>,
+    /// The sender started on files that were copied, and has not served since.
+    pub is_from_a_copy: bool,
     /// A vote says "leading" as soon as its sender tries to. This says that a quorum has taken its history.
     pub is_serving: bool,
 }
@@ -48,7 +50,7 @@ impl Encode for Provenance {
             Some(Mismatch { zxid, found }) => out.put(true).put(zxid).put(found),
             None => out.put(false),
         };
-        out.put(self.is_serving);
+        out.put(self.is_from_a_copy).put(self.is_serving);
     }
 }
 
@@ -62,6 +64,7 @@ impl Decode<'_> for Provenance {
             lineage: input.get()?,
             previous_voters: input.get()?,
             mismatch: if input.get()? { Some(Mismatch { zxid: input.get()?, found: input.get()? }) } else { None },
+            is_from_a_copy: input.get()?,
             is_serving: input.get()?,
         })
     }

@@ -25,6 +25,7 @@ fn provenance() -> Provenance {
         lineage,
         previous_voters: vec![ServerId(6)],
         mismatch: Some(Mismatch { zxid: HEADER.zxid, found: 9 }),
+        is_from_a_copy: false,
         is_serving: true,
     }
 }

@@ -26,6 +26,8 @@ pub struct Affiliation {
     pub membership: Option<Membership>,
     /// What `membership` was before an edit. Both have one version until a leader carries the edit out.
     pub before_edit: Option<Membership>,
+    /// A leader was about to give an edit its version, and may have. The next leader must then give a later one.
+    pub needs_a_version: bool,
     /// The member list of zoo.cfg that has been taken into account, so that only a new one counts as an edit.
     pub seed: Option<Membership>,
 }
@@ -185,6 +187,7 @@ impl Affiliation {
             electors: Electors::Unknown,
             membership: None,
             before_edit: None,
+            needs_a_version: false,
             seed: None,
         }
     }
@@ -203,6 +206,7 @@ impl Encode for Affiliation {
             Electors::Standalone => out.put(1_u8),
             Electors::Voters(voters) => out.put(2_u8).put(&Vec::from_iter(voters)[..]),
         };
+        out.put(self.needs_a_version);
         for membership in [&self.before_edit, &self.membership, &self.seed] {
             out.put(&*membership.as_ref().map(ToString::to_string).unwrap_or_default());
         }
@@ -219,6 +223,7 @@ impl Decode<'_> for Affiliation {
                 1 => Electors::Standalone,
                 _ => Electors::Voters(input.get::<Vec<_>>()?.into_iter().collect()),
             },
+            needs_a_version: input.get()?,
             before_edit: input.get::<&str>()?.parse().ok(),
             membership: input.get::<&str>()?.parse().ok(),
             seed: input.get::<&str>()?.parse().ok(),

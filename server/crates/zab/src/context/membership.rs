@@ -51,14 +51,15 @@ impl Context {
         self.quorums.previous.clone().unwrap_or_else(|| self.quorums.committed.voters().collect())
     }
 
-    /// For a server that was no voter before: takes the edit that a voter shows, or the list that a leader has.
+    /// For a server that has had no vote: takes the edit that a voter shows, or the list that a leader has.
     pub fn learn_of_edit(&mut self, theirs: &Notification) {
         let (Some(provenance), Some(named)) = (&theirs.provenance, self.read_rival_list(theirs)) else { return };
         let our_voters = self.previous_voters();
-        if named == self.quorums.committed || our_voters.contains(&self.id()) {
+        let was_voter = our_voters.contains(&self.id());
+        if named == self.quorums.committed || (was_voter && self.standing == Standing::Whole) {
             return;
         }
-        let is_edit = provenance.previous_voters.iter().eq(&our_voters);
+        let is_edit = !was_voter && provenance.previous_voters.iter().eq(&our_voters);
         if is_edit || theirs.state == PeerState::Leading {
             let ours = std::mem::replace(&mut self.quorums.committed, named);
             let before_edit = self.affiliation.before_edit.take().unwrap_or(ours);
@@ -106,6 +107,7 @@ impl Context {
         self.quorums.pending.take_if(|pending| pending.version <= membership.version);
         self.rumoured.take_if(|rumoured| rumoured.version <= membership.version);
         (self.affiliation.electors, self.affiliation.before_edit) = (Electors::of(&membership), None);
+        self.affiliation.needs_a_version = false;
         (self.quorums.committed, self.quorums.previous) = (membership, None);
         self.store_affiliation();
     }
@@ -171,14 +173,23 @@ impl Context {
     }
 
     /// For a follower: the leader's voters commit from here on, whatever our own list says.
-    pub fn note_voters_of_leader(&mut self, text: &str) {
+    ///
+    /// One of the previous voters records that before it acknowledges the leader's history, which stops it from
+    /// committing with the others alone. Any other server records it only once the leader is established, since until
+    /// then the previous voters may go on without the edit.
+    pub fn note_voters_of_leader(&mut self, text: &str, is_established: bool) {
         let committed = &self.quorums.committed;
         // A change by reconfig has its own joint quorum, and a version that is the zxid of a transaction.
         let is_by_edit = |named: &Membership| named.version == committed.version || named.version.counter() == 0;
         let named = text.parse::<Membership>().ok().filter(|named| !self.settings.reconfig || is_by_edit(named));
-        let voters: BTreeSet<_> = named.as_ref().unwrap_or(committed).voters().collect();
-        self.quorums.previous = (!voters.iter().copied().eq(committed.voters())).then(|| voters.clone());
-        self.affiliation.electors = Electors::Voters(voters);
+        self.affiliation.needs_a_version =
+            self.settings.reconfig && named.as_ref().is_some_and(|named| named.version > committed.version);
+        let is_newcomer = self.quorums.previous.as_ref().is_some_and(|previous| !previous.contains(&self.id()));
+        if is_established || !is_newcomer {
+            let voters: BTreeSet<_> = named.as_ref().unwrap_or(committed).voters().collect();
+            self.quorums.previous = (!voters.iter().copied().eq(committed.voters())).then(|| voters.clone());
+            self.affiliation.electors = Electors::Voters(voters);
+        }
         self.store_affiliation();
     }
 
@@ -186,7 +197,8 @@ impl Context {
     pub fn membership_in(&self, epoch: Epoch) -> Membership {
         let mut membership = self.quorums.committed.clone();
         // A later version is how servers that missed the edit come to learn of it.
-        if self.affiliation.before_edit.is_some() && self.settings.reconfig && self.quorums.pending.is_none() {
+        let is_edited = self.affiliation.before_edit.is_some() || self.affiliation.needs_a_version;
+        if is_edited && self.settings.reconfig && self.quorums.pending.is_none() {
             membership.version = membership.version.max(Zxid::new(epoch, 0));
         }
         membership
@@ -195,7 +207,7 @@ impl Context {
     /// For a leader that has been established: our own voters commit from here on.
     pub fn note_own_voters(&mut self, epoch: Epoch) {
         self.quorums.committed = self.membership_in(epoch);
-        self.affiliation.before_edit = None;
+        (self.affiliation.before_edit, self.affiliation.needs_a_version) = (None, false);
         self.affiliation.electors = self.settings.electors(&self.quorums.committed);
         self.store_affiliation();
     }

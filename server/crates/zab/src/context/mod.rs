@@ -52,6 +52,8 @@ pub(crate) struct Context {
     epochs_are_confirmed: bool,
     /// Kept from a distrust of the tree until the next term, so that others who have found the same can see it.
     pub mismatch: Option<Mismatch>,
+    /// Kept until the next term, like `mismatch`.
+    is_from_a_copy: bool,
     has_started_over: bool,
     /// A leader whose evidence has shown that it is not the kin that its votes made it seem.
     pub refused: Option<(Incarnation, Kinship)>,
@@ -89,6 +91,7 @@ impl Context {
             affiliation,
             stored_affiliation: stored.affiliation,
             is_tentative,
+            is_from_a_copy: is_copy && stored.standing == Standing::Whole,
             has_started_over: false,
             refused: None,
             obstacles: Obstacles::default(),
@@ -133,6 +136,7 @@ impl Context {
             lineage: self.history.lineage().clone(),
             previous_voters: self.quorums.previous.iter().flatten().copied().collect(),
             mismatch: self.mismatch,
+            is_from_a_copy: self.is_from_a_copy,
             is_serving: self.term.is_some(),
         })
     }
@@ -175,7 +179,7 @@ impl Context {
         if self.term != term {
             self.term = term;
             if term.is_some() {
-                (self.mismatch, self.refused) = (None, None);
+                (self.mismatch, self.is_from_a_copy, self.refused) = (None, false, None);
             }
             self.actions.push(Action::Serve(term));
         }

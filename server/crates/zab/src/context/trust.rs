@@ -64,7 +64,8 @@ impl Context {
         } else {
             self.set_aside();
         }
-        (self.distrust, self.is_copy, self.epochs_are_confirmed, self.mismatch) = (None, false, true, None);
+        (self.distrust, self.mismatch, self.epochs_are_confirmed) = (None, None, true);
+        (self.is_copy, self.is_from_a_copy) = (false, false);
         self.quorums = Quorums::of(&self.read_membership(config).unwrap_or_else(|| self.settings.seed.clone()));
         self.rumoured = None;
         let (branch, seed) = (self.affiliation.branch, self.affiliation.seed.take());

@@ -6,7 +6,7 @@ use tracing::{info, warn};
 use zabra_wire::election::{Notification, PeerState, Vote};
 use zabra_wire::{Epoch, ServerId, Zxid};
 
-use super::{Election, NO_DATA};
+use super::{Election, NO_DATA, WAIT_FOR_THE_SILENT};
 use crate::affiliation::ids;
 use crate::context::{Context, Distrust};
 use crate::kinship::Kinship;
@@ -143,10 +143,18 @@ impl Election {
     }
 
     /// Whatever a copy lacks of the committed writes is on some other voter. So if none is ahead, it lacks nothing.
+    ///
+    /// A majority of copies is no accident of one member, but a person's restore of the ensemble. It goes on without the
+    /// other voters, once those have had time to speak. One that has more keeps it, and stays out.
     pub(super) fn consider_accepting_copy(&mut self, context: &mut Context) {
         let is_not_ahead =
             |heard: &Notification| heard.state == PeerState::Looking && rank_of(heard) <= own_rank(context);
-        if self.all_other_voters(context, is_not_ahead) {
+        let is_copy = |id| {
+            let theirs = self.heard.get(&id).and_then(|heard| heard.provenance.as_ref());
+            id == context.id() || theirs.is_some_and(|theirs| theirs.is_from_a_copy)
+        };
+        let is_restore = context.quorums.agree(is_copy) && context.since(self.not_before) > WAIT_FOR_THE_SILENT;
+        if is_restore || self.all_other_voters(context, is_not_ahead) {
             context.accept_copy();
             self.vote_afresh(context);
         }

@@ -130,7 +130,7 @@ impl Follower {
             }
             (Joining::Copying(copying), Packet::NewLeader { epoch, config }) if epoch == copying.epoch => {
                 cut_back(context, self.leader, copying.matched)?;
-                context.note_voters_of_leader(&config);
+                context.note_voters_of_leader(&config, false);
                 context.enter_epoch(epoch);
                 if context.distrust == Some(Distrust::Copy) {
                     context.accept_copy();
@@ -259,6 +259,7 @@ impl Follower {
 
     fn fall_in_step(&mut self, context: &mut Context, epoch: Epoch, inherited: Zxid, config: &str) {
         info!(leader = %self.leader, %epoch, zxid = %inherited, "in step with the leader");
+        context.note_voters_of_leader(config, true);
         context.commit(inherited);
         context.defer_to_leader(config);
         context.rumoured = None;
