@@ -2,9 +2,10 @@
 
 use tracing::warn;
 use zabra_wire::ServerId;
-use zabra_wire::election::Vote;
+use zabra_wire::election::{PeerState, Vote};
 
-use super::{Election, WAIT_FOR_THE_SILENT};
+use super::eligibility::{own_rank, rank_of};
+use super::{Election, NO_DATA, WAIT_FOR_THE_SILENT};
 use crate::Membership;
 use crate::context::Context;
 use crate::quorums::has_majority_of;
@@ -49,18 +50,25 @@ impl Election {
         })
     }
 
-    /// Voters that still have the old list cannot back a server that an edit has added. So such a one stands only if
-    /// none of the previous voters has as late a history.
-    pub(super) fn gives_way_to_a_previous_voter(&self, context: &Context, candidate: &Vote) -> bool {
+    /// Voters that still have the old list cannot back a server that an edit has added. So such a one does not stand if
+    /// one of the previous voters has as late a history.
+    fn gives_way_to_a_previous_voter(&self, context: &Context) -> bool {
         let Some(previous) = &context.quorums.previous else { return false };
         let is_as_good = |id: &ServerId| {
-            let rank = self.rank_as_candidate(context, *id);
-            context.electorate().contains(id) && rank >= Some((candidate.epoch, candidate.zxid))
+            let heard = self.heard.get(id).filter(|heard| heard.provenance.is_some() && heard.vote.zxid != NO_DATA);
+            context.electorate().contains(id) && heard.is_some_and(|heard| rank_of(heard) >= own_rank(context))
         };
-        // One that has seen the edit carried out will go on standing, and then nobody must hold out against it.
-        let knows_better = self.heard.get(&candidate.leader).is_some_and(|heard| {
-            heard.provenance.as_ref().is_none_or(|theirs| !theirs.previous_voters.iter().eq(previous))
-        });
-        !previous.contains(&candidate.leader) && !knows_better && previous.iter().any(is_as_good)
+        !previous.contains(&context.id()) && previous.iter().any(is_as_good)
+    }
+
+    /// Whether the candidate has given way, which shows in its own vote for a lesser one.
+    pub(super) fn has_given_way(&self, context: &Context, candidate: &Vote) -> bool {
+        if candidate.leader == context.id() {
+            return self.gives_way_to_a_previous_voter(context);
+        }
+        self.heard.get(&candidate.leader).is_some_and(|heard| {
+            let is_newcomer = heard.provenance.as_ref().is_some_and(|theirs| !theirs.previous_voters.is_empty());
+            is_newcomer && heard.state == PeerState::Looking && heard.vote < *candidate
+        })
     }
 }

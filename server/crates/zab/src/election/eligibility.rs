@@ -19,27 +19,18 @@ fn last_of(notification: &Notification) -> Zxid {
 }
 
 /// What histories are ranked by.
-fn rank_of(notification: &Notification) -> (i64, i64) {
+pub(super) fn rank_of(notification: &Notification) -> (i64, i64) {
     match &notification.provenance {
         Some(theirs) => (theirs.epoch.0.into(), theirs.last.0 as i64),
         None => (notification.vote.epoch, notification.vote.zxid),
     }
 }
 
-fn own_rank(context: &Context) -> (i64, i64) {
+pub(super) fn own_rank(context: &Context) -> (i64, i64) {
     (context.epoch_of_history().0.into(), context.history.last().0 as i64)
 }
 
 impl Election {
-    /// `None` for a server that has not spoken, or does not vote.
-    pub(super) fn rank_as_candidate(&self, context: &Context, id: ServerId) -> Option<(i64, i64)> {
-        match self.heard.get(&id) {
-            Some(heard) if heard.provenance.is_some() && heard.vote.zxid != NO_DATA => Some(rank_of(heard)),
-            None if id == context.id() && context.may_vote() => Some(own_rank(context)),
-            _ => None,
-        }
-    }
-
     /// Starts a new ensemble on this server's side.
     pub fn found(&mut self, context: &mut Context) {
         info!("founding a new ensemble");

@@ -282,7 +282,7 @@ impl Election {
         };
         let own = own_vote(context);
         let candidates = votes.filter(may_back).chain([own]);
-        let best = candidates.filter(|vote| !self.gives_way_to_a_previous_voter(context, vote)).max();
+        let best = candidates.filter(|vote| !self.has_given_way(context, vote)).max();
         (round, best.unwrap_or(own))
     }
 
