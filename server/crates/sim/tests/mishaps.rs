@@ -120,6 +120,18 @@ fn voters_that_all_run_on_copies_keep_what_the_latest_one_holds() {
     }
 }
 
+#[test]
+fn a_majority_of_copies_goes_on_without_a_voter_that_stays_away() {
+    for seed in 0..8 {
+        let (mut world, Cast { leader, odd, .. }) = three(seed);
+        (1..=3).for_each(|id| world.crash(id, Crash::Kill));
+        (1..=3).for_each(|id| world.move_files(id));
+        [leader, odd].into_iter().for_each(|id| world.start(id));
+        world.run_until("the two copies elect", |world| world.leader().is_some());
+        world.finish();
+    }
+}
+
 /// No protocol can keep these two from electing each other. The third must then keep what they lack.
 #[test]
 fn a_member_that_knows_of_a_commit_gives_it_up_to_no_majority() {

@@ -1,14 +1,19 @@
 //! Elections while the voters' member lists differ, because people have edited some of them.
 
+use std::time::Duration;
+
 use tracing::warn;
 use zabra_wire::ServerId;
 use zabra_wire::election::{PeerState, Vote};
 
 use super::eligibility::{own_rank, rank_of};
-use super::{Election, NO_DATA, WAIT_FOR_THE_SILENT};
+use super::{Election, NO_DATA};
 use crate::Membership;
 use crate::context::Context;
 use crate::quorums::has_majority_of;
+
+/// How long an edit that lacks a majority waits for voters that have not spoken, since they may have it too.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Election {
     /// With reconfig on, a leader's list becomes everyone's. One server's edit may be a mistake, so the majority decides.
@@ -30,7 +35,7 @@ impl Election {
     fn list_to_fall_back_on(&self, context: &Context) -> Option<Membership> {
         let before_edit = context.affiliation.before_edit.as_ref()?;
         let all_have_spoken = before_edit.voters().all(|id| id == context.id() || self.heard.contains_key(&id));
-        let has_waited = all_have_spoken || context.since(self.not_before) > WAIT_FOR_THE_SILENT;
+        let has_waited = all_have_spoken || context.since(self.not_before) > PATIENCE;
         let is_outvoted = self.has_lone_edit(context) && self.is_listed_by_majority(context, before_edit, true);
         (has_waited && is_outvoted).then(|| before_edit.clone())
     }

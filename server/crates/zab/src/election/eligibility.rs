@@ -6,7 +6,7 @@ use tracing::{info, warn};
 use zabra_wire::election::{Notification, PeerState, Vote};
 use zabra_wire::{Epoch, ServerId, Zxid};
 
-use super::{Election, NO_DATA, WAIT_FOR_THE_SILENT};
+use super::{Election, NO_DATA};
 use crate::affiliation::ids;
 use crate::context::{Context, Distrust};
 use crate::kinship::Kinship;
@@ -136,7 +136,8 @@ impl Election {
     /// Whatever a copy lacks of the committed writes is on some other voter. So if none is ahead, it lacks nothing.
     ///
     /// A majority of copies is no accident of one member, but a person's restore of the ensemble. It goes on without the
-    /// other voters, once those have had time to speak. One that has more keeps it, and stays out.
+    /// other voters after `initLimit`. One that has more then keeps it, and stays out. Under the operator the wait has no
+    /// end, because every voter's pod comes back, if only with an empty volume.
     pub(super) fn consider_accepting_copy(&mut self, context: &mut Context) {
         let is_not_ahead =
             |heard: &Notification| heard.state == PeerState::Looking && rank_of(heard) <= own_rank(context);
@@ -144,8 +145,8 @@ impl Election {
             let theirs = self.heard.get(&id).and_then(|heard| heard.provenance.as_ref());
             id == context.id() || theirs.is_some_and(|theirs| theirs.is_from_a_copy)
         };
-        let is_restore = context.quorums.agree(is_copy) && context.since(self.not_before) > WAIT_FOR_THE_SILENT;
-        if is_restore || self.all_other_voters(context, is_not_ahead) {
+        let has_waited = !context.settings.is_managed && context.since(self.not_before) > context.settings.init_limit;
+        if (has_waited && context.quorums.agree(is_copy)) || self.all_other_voters(context, is_not_ahead) {
             context.accept_copy();
             self.vote_afresh(context);
         }

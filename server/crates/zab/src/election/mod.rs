@@ -22,8 +22,6 @@ const GRACE: Duration = Duration::from_millis(50);
 /// Above the 200 ms of quiet that an Apache voter needs before it decides.
 const FIRST_REPEAT: Duration = Duration::from_millis(250);
 const SLOWEST_REPEAT: Duration = Duration::from_secs(1);
-/// How long a decision that more voters could improve waits for those that have not spoken.
-const WAIT_FOR_THE_SILENT: Duration = Duration::from_secs(1);
 const NO_DATA: i64 = -1;
 
 /// The outcome: who leads, and what to tell those who ask.
