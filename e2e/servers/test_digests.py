@@ -1,13 +1,13 @@
 """A digest that does not match may be the leader's fault, and must then not take the ensemble down."""
 
-import struct
-
 import pytest
 from kazoo.security import OPEN_ACL_UNSAFE
 
 from .ensemble import eventually
 from .logs import edit_records, log_with
-from .writes import DATA, assert_kept, count_intact, write, write_everywhere
+from .raw import Raw
+from .slow_link import slow_link
+from .writes import DATA, assert_kept, write, write_everywhere
 
 OP = slice(28, 32)
 CREATE_SESSION = (-10).to_bytes(4, signed=True)
@@ -18,7 +18,8 @@ def digest_version_in(record):
     return slice(36, 40) if record[OP] == CREATE_SESSION else slice(-13, -9)
 
 
-def test_a_leader_whose_tree_differs_from_the_majoritys_is_the_one_that_is_replaced(three):
+@pytest.mark.parametrize("lag", [0, 0.3])
+def test_a_leader_whose_tree_differs_from_the_majoritys_is_the_one_that_is_replaced(three, lag):
     acknowledged = write_everywhere(three.servers, "acknowledged", 10)
     three.stop()
 
@@ -32,18 +33,17 @@ def test_a_leader_whose_tree_differs_from_the_majoritys_is_the_one_that_is_repla
     three[3].start()
     three[1].start()
     assert three.leader() is three[3]
-    three[2].start()
+    with slow_link(three[3].quorum_port, lag) as port:
+        three[2].config.write_text(three[2].config.read_text().replace(f":{three[3].quorum_port}:", f":{port}:"))
+        three[2].start()
+        three.leader()
+        # Opening a session is the one write. It shows both followers a digest that they do not have.
+        Raw(three[3], timeout=30000).close()
+        eventually(lambda: any(three[3].data.glob("version-2/damaged.*")), 20)
+
     three.leader()
-
-    # The first write, which opens this session, shows both followers a digest that they do not have.
-    def all_are_intact():
-        try:
-            return all(count_intact(server, acknowledged) == 10 for server in three.servers)
-        except (AssertionError, OSError, struct.error):
-            return False
-
-    eventually(all_are_intact)
-    assert [any(server.data.glob("version-2/damaged.*")) for server in three.servers] == [False, False, True]
+    assert_kept(three.servers, acknowledged)
+    assert not any(any(server.data.glob("version-2/damaged.*")) for server in three.servers[:2])
 
 
 def write_the_root_and_a_child_at_once(client):

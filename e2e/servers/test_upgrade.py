@@ -201,3 +201,14 @@ def test_two_voters_that_stopped_between_two_epochs_serve(make, released):
         server.start("zabra")
     ensemble.leader()
     assert_kept(ensemble.servers, acknowledged)
+
+
+def test_an_edit_on_the_one_upgraded_server_does_not_overrule_the_others(make, released):
+    ensemble = make("released", "released", "zabra", reconfigEnabled="true")
+    ensemble.start()
+    write_everywhere(ensemble.servers, "acknowledged", 10)
+    ensemble.stop()
+    ensemble[3].configure([ensemble[1], ensemble[3]], ensemble.settings)
+    for myid in (3, 1):
+        ensemble[myid].start()
+    assert ensemble.leader().status()["voters"] == [1, 2, 3]

@@ -134,7 +134,9 @@ impl Subject {
         let (id, last, members, ports, reach) = if offline {
             let config = target.local.config()?;
             let volume = Volume::claim(&config)?;
-            let history = History::read(&volume.snapshots, &volume.logs).map_err(Exit::if_damage)?;
+            let history = History::read(&volume.snapshots, &volume.logs)
+                .context("cannot read this server's files. For a restore, move its version-2 directory away first")
+                .map_err(Exit::if_damage)?;
             let zab = &config.replica.zab;
             let stored = history.membership.filter(|_| zab.reconfig).unwrap_or_default();
             let members: Members = zab.seed.members.clone().into_iter().chain(stored.members).collect();

@@ -185,6 +185,7 @@ fn provenance() -> Provenance {
         mismatch: None,
         is_from_a_copy: false,
         is_serving: true,
+        applied: last,
     }
 }
 

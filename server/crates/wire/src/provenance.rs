@@ -40,6 +40,8 @@ pub struct Provenance {
     pub is_from_a_copy: bool,
     /// A vote says "leading" as soon as its sender tries to. This says that a quorum has taken its history.
     pub is_serving: bool,
+    /// While it serves, its tree has matched the digests up to here.
+    pub applied: Zxid,
 }
 
 impl Encode for Provenance {
@@ -50,7 +52,7 @@ impl Encode for Provenance {
             Some(Mismatch { zxid, found }) => out.put(true).put(zxid).put(found),
             None => out.put(false),
         };
-        out.put(self.is_from_a_copy).put(self.is_serving);
+        out.put(self.is_from_a_copy).put(self.is_serving).put(self.applied);
     }
 }
 
@@ -66,6 +68,7 @@ impl Decode<'_> for Provenance {
             mismatch: if input.get()? { Some(Mismatch { zxid: input.get()?, found: input.get()? }) } else { None },
             is_from_a_copy: input.get()?,
             is_serving: input.get()?,
+            applied: input.get()?,
         })
     }
 }

@@ -27,6 +27,7 @@ fn provenance() -> Provenance {
         mismatch: Some(Mismatch { zxid: HEADER.zxid, found: 9 }),
         is_from_a_copy: false,
         is_serving: true,
+        applied: HEADER.zxid,
     }
 }
 

@@ -83,6 +83,7 @@ impl Peer {
     /// Call before each batch of events. Time never goes back.
     pub fn set_time(&mut self, now: Duration) {
         self.context.now = now;
+        self.context.applied = self.context.history.committed();
     }
 
     /// Names a connection that another server has made to either port.
@@ -359,7 +360,7 @@ impl Peer {
         self.leader()?.next_zxid(&self.context)
     }
 
-    /// Whether a learner can join only once something, anything, is proposed.
+    /// Whether something, anything, must be proposed for a learner to join, or to check its tree.
     pub fn wants_a_write(&self) -> bool {
         self.leader().is_some_and(|leader| leader.wants_a_write)
     }

@@ -43,7 +43,7 @@ impl Context {
     /// The list in a vote, if it has the version of ours. An edit has none of its own until a leader carries it out.
     pub fn read_rival_list(&self, theirs: &Notification) -> Option<Membership> {
         let named = self.read_membership(&theirs.config)?;
-        (theirs.provenance.is_some() && named.version == self.quorums.committed.version).then_some(named)
+        (named.version == self.quorums.committed.version).then_some(named)
     }
 
     /// The voters whose quorum has committed our history, whatever an edit has made of the list since.

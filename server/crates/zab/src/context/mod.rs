@@ -33,6 +33,8 @@ pub(crate) struct Context {
     pub history: History,
     /// No leader may take this back. The tree can be ahead of it, since Apache's snapshots may hold uncommitted work.
     pub known_committed: Zxid,
+    /// What was committed before this batch of events. The owner has applied that, and has told us of any mismatch.
+    pub applied: Zxid,
     pub disk: Disk,
     pub quorums: Quorums,
     /// A pending membership that another server has logged. Its voters may stand, and we can reach them.
@@ -85,6 +87,7 @@ impl Context {
             remembers_since: now,
             actions: Vec::new(),
             known_committed: if was_alone { stored.last() } else { stored.committed },
+            applied: Zxid::ZERO,
             disk: Disk::holding(stored.last()),
             history: History::starting_at(stored.snapshot, stored.lineage),
             quorums,
@@ -138,6 +141,7 @@ impl Context {
             mismatch: self.mismatch,
             is_from_a_copy: self.is_from_a_copy,
             is_serving: self.term.is_some(),
+            applied: self.applied,
         })
     }
 

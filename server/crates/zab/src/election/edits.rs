@@ -21,7 +21,8 @@ impl Election {
         if !context.settings.reconfig || !context.previous_voters().contains(&context.id()) {
             return;
         }
-        let mut lists = self.heard.values().filter_map(|heard| context.read_rival_list(heard));
+        let from_zabra = self.heard.values().filter(|heard| heard.provenance.is_some());
+        let mut lists = from_zabra.filter_map(|heard| context.read_rival_list(heard));
         let of_the_majority =
             lists.find(|list| *list != context.quorums.committed && self.is_listed_by_majority(context, list, false));
         if let Some(list) = of_the_majority.or_else(|| self.list_to_fall_back_on(context)) {
@@ -48,8 +49,6 @@ impl Election {
 
     fn is_listed_by_majority(&self, context: &Context, list: &Membership, counts_us: bool) -> bool {
         has_majority_of(&context.previous_voters(), |id| match self.heard.get(&id) {
-            // Apache's edits take effect by its own rules, so it is no witness against ours.
-            Some(heard) if heard.provenance.is_none() => counts_us,
             Some(heard) => context.read_rival_list(heard).as_ref() == Some(list),
             None => counts_us && id == context.id(),
         })

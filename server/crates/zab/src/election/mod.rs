@@ -87,6 +87,13 @@ fn are_on_different_branches(one: &Notification, other: &Notification) -> bool {
     one.provenance.as_ref().zip(other.provenance.as_ref()).is_some_and(|(one, other)| one.branch != other.branch)
 }
 
+/// A follower that lags has not yet seen the digest that we dispute, so it does not vouch for the leader's tree.
+fn may_yet_find_our_mismatch(context: &Context, follower: &Notification) -> bool {
+    let (Some(Distrust::Tree(disputed)), Some(theirs)) = (context.distrust, &follower.provenance) else { return false };
+    let has_passed_it = theirs.applied >= disputed || theirs.epoch > disputed.epoch();
+    !(theirs.is_serving && has_passed_it)
+}
+
 impl Election {
     pub fn new(context: &Context, round: i64, pause: Duration) -> Self {
         Self {
@@ -246,6 +253,7 @@ impl Election {
                     matches!(heard.state, PeerState::Following | PeerState::Leading)
                         && (heard.vote.leader, heard.vote.epoch) == (claim.vote.leader, claim.vote.epoch)
                         && !are_on_different_branches(heard, claim)
+                        && !may_yet_find_our_mismatch(context, heard)
                 }
                 None => id == context.id() && could_back,
             };

@@ -56,14 +56,15 @@ impl Leader {
             Phase::Broadcasting(epoch) => (epoch, true, true),
         };
         let mut dismissed = Vec::new();
-        self.wants_a_write = false;
+        let has_written = context.history.last() >= Zxid::new(epoch, 1);
+        self.wants_a_write = self.has_overruled_digests && !has_written;
         for (&link, seat) in &mut self.seats {
             match seat.stage {
                 Stage::Introduced if established || !seat.info.observer => offer(context, link, seat, epoch)?,
                 Stage::Promised { counts, last } if established || (syncing && counts) => {
                     let target = if established { context.history.committed() } else { context.history.last() };
                     let method = choose(&context.history, target, last, seat.info.dialect, established);
-                    self.wants_a_write |= method == Method::Wait && context.history.last() < Zxid::new(epoch, 1);
+                    self.wants_a_write |= method == Method::Wait && !has_written;
                     send_history(context, link, seat, method, target, epoch);
                 }
                 Stage::Syncing(through) | Stage::Synced(through)

@@ -81,7 +81,9 @@ pub(crate) struct Leader {
     wants_echoes: bool,
     own_barriers: VecDeque<Barrier>,
     handover: Option<Handover>,
-    /// A learner waits for this epoch's first transaction.
+    /// We have overruled the last leader's digests. Only a transaction of ours shows it that its tree is the odd one.
+    has_overruled_digests: bool,
+    /// This epoch's first transaction is waited for.
     pub wants_a_write: bool,
 }
 
@@ -97,6 +99,7 @@ impl Leader {
             wants_echoes: false,
             own_barriers: VecDeque::new(),
             handover: None,
+            has_overruled_digests: context.mismatch.is_some(),
             wants_a_write: false,
         }
     }
