@@ -62,17 +62,21 @@ def test_a_cluster_is_rebuilt_from_its_last_voter(running):
 @pytest.mark.slow
 def test_a_cluster_that_lost_every_volume_is_restored_in_place(three, tmp_path):
     last_zxid = back_up(three, tmp_path / "backup")
-    three.wipe(*three.pods())
-    three.await_state("DataLost", mentioning="empty: demo-0, demo-1, demo-2")
-    with (tmp_path / "backup").open("rb") as backup:
-        zabra(three, "demo-0", "restore", stdin=backup)
-    assert_whole(three, "/saved", {"child"}, last_zxid)
+    # The second time, the clock has hardly moved on, and only the operator knows of the first restore's epoch.
+    for _ in range(2):
+        three.wipe(*three.pods())
+        three.await_state("DataLost", mentioning="empty: demo-0, demo-1, demo-2")
+        with (tmp_path / "backup").open("rb") as backup:
+            zabra(three, "demo-0", "restore", stdin=backup)
+        assert_whole(three, "/saved", {"child"}, last_zxid)
+        last_zxid = three.report("demo-0")["zxid"]
 
 
 def give_up_history(ensemble, pod, message, backup):
     """Does what the message of HistoryConflict says."""
-    assert f"kubectl exec {pod} -- zabra backup --offline" in message
-    assert f"kubectl delete pvc/data-{pod} pod/{pod}" in message
+    kubectl = f"kubectl -n {ensemble.namespace.name}"
+    assert f"{kubectl} exec {pod} -- zabra backup --offline" in message
+    assert f"{kubectl} delete pvc/data-{pod} pod/{pod}" in message
     with backup.open("wb") as file:
         zabra(ensemble, pod, "backup", "--offline", stdin=subprocess.DEVNULL, stdout=file)
     ensemble.wipe(pod)

@@ -1,7 +1,7 @@
 //! Choosing the epoch in which a restored or rebuilt ensemble starts.
 //!
-//! It must be later than any that a client has seen, because a server turns away a client that is ahead of it. It should
-//! also be below 2^21, so that zxids stay below 2^53 and survive programs that hold numbers as doubles.
+//! It must be later than any that a client has seen, because a server turns away a client that is ahead of it. It
+//! should also be below 2^21, so that zxids stay below 2^53 and survive programs that hold numbers as doubles.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

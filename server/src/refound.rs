@@ -1,7 +1,8 @@
 //! Founding an ensemble on a tree that it did not commit: a backup's, or one survivor's.
 //!
 //! One snapshot carries all of it: the data, a later epoch and the membership. So a crash leaves the old history or
-//! the new one, and the old one's files are set aside. A running server restarts first, because its threads hold the old one.
+//! the new one, and the old one's files are set aside. A running server restarts first, because its threads hold the
+//! old one.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -120,7 +121,7 @@ pub fn prepare(config: &Config, volume: &Volume, order: Order, after: Epoch) -> 
     };
     let now = clock::now().unix_ms;
     let known_here = tree.zxid().epoch().max(history.accepted_epoch).max(new_epoch::last_founded(&config.data_dir));
-    let zxid = Zxid::new(new_epoch::choose(known_here.max(after), now / 1000)?, 1);
+    let zxid = Zxid::new(new_epoch::choose(known_here.max(after).max(config.restore_after_epoch), now / 1000)?, 1);
     new_epoch::note_founded(&config.data_dir, zxid.epoch());
     close_sessions(&mut tree, zxid, now);
     let zab = &config.replica.zab;

@@ -148,6 +148,11 @@ fn zoo_cfg(cluster: &Cluster, record: &Record, group: Group) -> String {
     if group == Group::Observers {
         lines.push("peerType=observer".into());
     }
+    // With every volume lost, nothing else tells a restore of the epoch that the last one took.
+    let recorded_epoch = record.membership.version >> 32;
+    if recorded_epoch > 0 {
+        lines.push(format!("restore.afterEpoch={recorded_epoch}"));
+    }
     // These only tell an empty server whom to ask. The membership itself is on the volumes.
     let voters = 1..=record.membership.voters;
     lines.extend(voters.map(|myid| format!("server.{myid}={}", cluster.names.voter_address(myid))));

@@ -127,8 +127,8 @@ impl Part {
                 Object::new(key, disruption_budget::build(metadata, names, budget))
             }
             Self::StatefulSet(group) => {
-                // A claim template cannot be changed, so the claims themselves are grown. A restore may also have mapped
-                // it to another storage class than the spec's.
+                // A claim template cannot be changed, so the claims themselves are grown. A restore may also have
+                // mapped it to another storage class than the spec's.
                 let live = observed.sets.get(&group).and_then(|set| set.claim_template.clone());
                 let claims = live.unwrap_or_else(|| claim_template(cluster));
                 Object::new(key, stateful_set::build(metadata, cluster, record, group, claims))

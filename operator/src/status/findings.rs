@@ -52,8 +52,8 @@ pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan,
     if let Err(blocker) = plan {
         let regardless = [
             failed,
-            obstacles::history_conflict(observed),
-            obstacles::kept_out(observed),
+            obstacles::history_conflict(&cluster.names, observed),
+            obstacles::kept_out(&cluster.names, observed),
             certificate::faults(observed),
             certificate::ageing(observed),
         ];
@@ -65,13 +65,14 @@ pub fn all(cluster: &Cluster, observed: &Observed, roster: &Roster, plan: &Plan,
     }
     let findings = [
         failed,
-        obstacles::history_conflict(observed),
+        obstacles::history_conflict(&cluster.names, observed),
         certificate::faults(observed),
         obstacles::former_names(&cluster.names, observed),
         awaiting_restore(cluster, observed),
         data_lost(&cluster.names, observed, roster),
+        claims_deleted(&cluster.names, observed, roster),
         obstacles::unconfirmed_leader(observed),
-        obstacles::kept_out(observed),
+        obstacles::kept_out(&cluster.names, observed),
         unknown_membership(observed, roster),
     ];
     // Members that are out on a planned change are told of after it.
@@ -112,8 +113,8 @@ fn blocked(names: &Names, blocker: &Blocker) -> Finding {
         Blocker::RecordMissing { remains } => Finding::fault(
             "RecordMissing",
             format!(
-                "Secret {secret} is missing, but an ensemble remains ({}). Restore the Secret to keep the data, or \
-                 to start afresh, delete this resource and the claims with the labels {}",
+                "Secret {secret} is missing, but an ensemble remains ({}). Restore the Secret or write it again to \
+                 keep the data, or to start afresh, delete this resource and the claims with the labels {}",
                 listed(remains, ", "),
                 selector(&names.labels())
             ),
@@ -146,13 +147,52 @@ fn data_lost(names: &Names, observed: &Observed, roster: &Roster) -> Option<Find
     let tolerated = if roster.voters == 2 { 1 } else { roster.spare_voters() };
     (wiped.len() > tolerated).then(|| {
         let message = format!(
-            "Too few voters have data to form a quorum (empty: {}), and an ensemble is founded only once. Run \
-             `zabra rebuild` on a voter that has data, or `zabra restore` on an empty one. To start afresh, delete \
-             this resource, its claims and Secret {}",
+            "Too few voters have data to form a quorum (empty: {}), and an ensemble is founded only once. {}. To \
+             start afresh, delete this resource, its claims and Secret {}",
             listed(&wiped, ", "),
+            way_back(observed),
             names.secret()
         );
         Finding::fault("DataLost", message)
+    })
+}
+
+/// Names the member that has the most, since a restore of an older backup would give that up.
+fn way_back(observed: &Observed) -> String {
+    let with_data = observed.servers.values().filter_map(|server| Some((server, server.report()?.last_logged)));
+    let latest = with_data.filter(|(_, zxid)| *zxid > 0).max_by_key(|(it, zxid)| (*zxid, it.group == Group::Voters));
+    match latest {
+        Some((server, zxid)) if server.group == Group::Voters => {
+            format!(
+                "Of those that answer, {} has the most, up to zxid {zxid:#x}: run `zabra rebuild` there",
+                server.name()
+            )
+        }
+        Some((server, zxid)) => format!(
+            "Of those that answer, the observer {} has the most, up to zxid {zxid:#x}: run `zabra backup --offline` \
+             there, and `zabra restore` of that on an empty voter",
+            server.name()
+        ),
+        None => {
+            "Run `zabra rebuild` on a voter that has data, if there is one, or else `zabra restore` on an empty one"
+                .into()
+        }
+    }
+}
+
+/// A claim that is being deleted lasts as long as its pod, so all looks well until those pods go together.
+fn claims_deleted(names: &Names, observed: &Observed, roster: &Roster) -> Option<Finding> {
+    let is_doomed = |voter: &&Server| observed.claims.get(&voter.myid).is_some_and(|claim| claim.is_terminating);
+    let doomed: Vec<_> = roster.servers(Group::Voters).filter(is_doomed).map(|voter| voter.name().into()).collect();
+    (doomed.len() > roster.spare_voters() && roster.leader().is_some()).then(|| {
+        let message = format!(
+            "The claims of {} are being deleted, and go with their pods. Take a backup. With three or more voters, \
+             `kubectl -n {} rollout restart sts/{}` then replaces them one at a time, and loses nothing",
+            listed(&doomed, ", "),
+            names.namespace,
+            names.stateful_set(Group::Voters)
+        );
+        Finding::fault("ClaimsDeleted", message)
     })
 }
 

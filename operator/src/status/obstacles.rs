@@ -7,7 +7,7 @@ use crate::names::{DATA_VOLUME, Names};
 use crate::observe::{Observed, Quorum, Server, Split};
 
 /// Two histories exist, and only a person can say which one counts.
-pub fn history_conflict(observed: &Observed) -> Option<Finding> {
+pub fn history_conflict(names: &Names, observed: &Observed) -> Option<Finding> {
     let mut clauses = Vec::new();
     let mut odd_pods = Vec::new();
     let split = Split::of(observed);
@@ -25,14 +25,14 @@ pub fn history_conflict(observed: &Observed) -> Option<Finding> {
     }
     let pod = odd_pods.first()?;
     let choice = match split {
-        _ if Quorum::of(observed).is_some() => give_up(pod),
+        _ if Quorum::of(observed).is_some() => give_up(names, pod),
         // The others have no leader, so the restore or rebuild may well have been meant.
         Some(Split { loyal, .. }) => format!(
             "To keep that of {pod}, give up the other on each voter that has it. {}. To keep the other, get a majority \
              of its voters running",
-            give_up(loyal.name())
+            give_up(names, loyal.name())
         ),
-        None if Quorum::apart(observed).is_some() => give_up(pod),
+        None if Quorum::apart(observed).is_some() => give_up(names, pod),
         // With no leader both sides report the conflict, and an emptied member would have nobody to copy from.
         None => "First get every voter's pod running. If that gives no quorum, save each history with `zabra backup \
                  --offline`, and run `zabra rebuild` in the pod whose history is to be kept"
@@ -43,11 +43,12 @@ pub fn history_conflict(observed: &Observed) -> Option<Finding> {
     Some(Finding::fault("HistoryConflict", message))
 }
 
-fn give_up(pod: &str) -> String {
+fn give_up(names: &Names, pod: &str) -> String {
     format!(
-        "To give up that of {pod}, save it with `kubectl exec {pod} -- zabra backup --offline >{pod}.snapshot`, then \
-         run `{}`",
-        wipe(pod)
+        "To give up that of {pod}, save it with `kubectl -n {} exec {pod} -- zabra backup --offline \
+         >{pod}.snapshot`, then run `{}`",
+        names.namespace,
+        wipe(names, pod)
     )
 }
 
@@ -67,10 +68,10 @@ pub fn unconfirmed_leader(observed: &Observed) -> Option<Finding> {
 }
 
 /// Every obstacle but a conflict of histories.
-pub fn kept_out(observed: &Observed) -> Option<Finding> {
+pub fn kept_out(names: &Names, observed: &Observed) -> Option<Finding> {
     let clause = |server: &Server| {
         let obstacle = server.obstacle().filter(|obstacle| needs_a_person(server, obstacle.reason))?;
-        Some(format!("{}. {}", stays_out(server, obstacle), remedy(server.name(), obstacle)))
+        Some(format!("{}. {}", stays_out(server, obstacle), remedy(names, server.name(), obstacle)))
     };
     let clauses: Vec<_> = observed.servers.values().filter_map(clause).collect();
     (!clauses.is_empty()).then(|| Finding::fault("MemberKeptOut", listed(&clauses, ". ")))
@@ -110,7 +111,7 @@ fn stays_out(server: &Server, obstacle: &Obstacle) -> String {
 }
 
 /// The server's own remedy assumes a shell and a zoo.cfg to edit, and a pod has neither.
-fn remedy(pod: &str, obstacle: &Obstacle) -> String {
+fn remedy(names: &Names, pod: &str, obstacle: &Obstacle) -> String {
     match obstacle.reason {
         ObstacleReason::Unconfirmed => {
             "Get all the voters' pods running. Give one whose volume is lost for good an empty volume".into()
@@ -129,12 +130,13 @@ fn remedy(pod: &str, obstacle: &Obstacle) -> String {
             format!("See that the leader's pod can reach Service {pod} on ports 2888 and 3888, past any network policy")
         }
         ObstacleReason::TreeDiffers => {
-            format!("If it lasts while the others serve, `{}` makes it copy from the leader", wipe(pod))
+            format!("If it lasts while the others serve, `{}` makes it copy from the leader", wipe(names, pod))
         }
         ObstacleReason::HistoryConflict | ObstacleReason::Other => obstacle.remedy.trim_end_matches('.').into(),
     }
 }
 
-fn wipe(pod: &str) -> String {
-    format!("kubectl delete pvc/{DATA_VOLUME}-{pod} pod/{pod}")
+/// A copy has the names of its original, so a command that is pasted must say which of them it means.
+fn wipe(names: &Names, pod: &str) -> String {
+    format!("kubectl -n {} delete pvc/{DATA_VOLUME}-{pod} pod/{pod}", names.namespace)
 }

@@ -336,6 +336,28 @@ fn beside_voters_without_a_leader_the_advice_spares_the_rebuilt_history() {
 }
 
 #[test]
+fn lost_data_is_sought_on_the_member_that_has_the_most() {
+    let observing = cluster(json!({"observers": {"replicas": 1}}));
+    let mut observed = founded(&observing, &[Electing; 3]);
+    [1, 2].into_iter().for_each(|myid| observed.wipe(myid));
+    let observer = crate::names::Group::Observers.myid(0);
+    for (of_observer, advice) in [(7, "demo-2 has the most"), (8, "the observer demo-observer-0 has the most")] {
+        (observed.report_mut(3).last_logged, observed.report_mut(observer).last_logged) = (7, of_observer);
+        let status = status(&observing, &observed);
+        assert!(condition(&status, READY).message.contains(advice), "{}", condition(&status, READY).message);
+    }
+}
+
+#[test]
+fn claims_that_will_go_with_their_pods_are_a_fault_once_they_are_a_majority() {
+    let mut observed = healthy(&three());
+    observed.add_claim(1).is_terminating = true;
+    assert!(!summary(&status(&three(), &observed)).contains("Degraded"));
+    observed.add_claim(2).is_terminating = true;
+    assert_eq!(summary(&status(&three(), &observed)), "ClaimsDeleted [Available Degraded]");
+}
+
+#[test]
 fn an_obstacle_comes_with_a_remedy_for_kubernetes_once_it_is_more_than_a_start() {
     let mut observed = healthy(&three());
     observed.keep_out(3, ObstacleReason::NotAdmitted);

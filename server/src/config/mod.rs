@@ -19,7 +19,7 @@ use anyhow::Result;
 use zabra_replica::{Features, SessionBounds, Settings, SnapshotPolicy};
 use zabra_tree::Rules;
 use zabra_tree::password::Entropy;
-use zabra_wire::{Dialect, ServerId};
+use zabra_wire::{Dialect, Epoch, ServerId};
 use zabra_zab::{Address, Founding};
 
 pub use self::dynamic::record as record_membership;
@@ -47,6 +47,8 @@ pub struct Config {
     pub ensemble_id: Option<String>,
     /// The stamp of the session bounds.
     pub generation: u64,
+    /// A restore or a rebuild starts past this epoch.
+    pub restore_after_epoch: Epoch,
     /// At least one of the two is set.
     pub client: Option<ClientPort>,
     pub secure_client: Option<ClientPort>,
@@ -125,6 +127,8 @@ fn read(properties: &mut Properties, ordinal: Option<u32>, path: Option<&Path>, 
         id_from_ordinal: members.id_from_ordinal,
         ensemble_id,
         generation: properties.number("zabra.generation", 0, u64::MAX)?.unwrap_or(0),
+        // The key has no `zabra.` prefix, because a pod of the first release would refuse to start on it.
+        restore_after_epoch: Epoch(properties.number("restore.afterEpoch", 0, u32::MAX)?.unwrap_or(0)),
         client,
         secure_client,
         max_connections_per_address: properties.number("maxClientCnxns", i32::MIN, i32::MAX)?.unwrap_or(60).max(0)

@@ -95,7 +95,8 @@ impl World {
         self.disks.insert(id, self.disks[&id].copy_file_by_file());
     }
 
-    /// Puts back a snapshot of the whole volume. Nothing can show a server that this has happened, so no random run draws it.
+    /// Puts back a snapshot of the whole volume. Nothing can show a server that this has happened, so no random run
+    /// draws it.
     pub fn roll_back(&mut self, id: u64) {
         self.crash(id, Crash::Kill);
         self.disks.insert(id, self.older_copies[&id].copy());

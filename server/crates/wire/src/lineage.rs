@@ -75,8 +75,9 @@ impl Lineage {
         })
     }
 
-    /// Whether `other` says nothing of the epochs in which this history reaches `zxid`, so that it can neither contradict
-    /// nor bypass it. That is so for a history that begins with a snapshot from a server that kept no lineage.
+    /// Whether `other` says nothing of the epochs in which this history reaches `zxid`, so that it can neither
+    /// contradict nor bypass it. That is so for a history that begins with a snapshot from a server that kept no
+    /// lineage.
     pub fn is_hidden_from(&self, other: &Self, zxid: Zxid) -> bool {
         let Some(ours) = self.starts().iter().rfind(|start| Zxid::new(start.epoch, 1) <= zxid) else { return false };
         other.starts().first().is_none_or(|earliest| earliest.epoch > ours.epoch)

@@ -97,7 +97,8 @@ pub enum Action {
     Store(Write),
     /// Apply this. It is committed and it is the next.
     Commit(Record),
-    /// The tree that was given to [`crate::Peer::distrust_tree`] is right, and the digests until the next term are wrong.
+    /// The tree that was given to [`crate::Peer::distrust_tree`] is right, and the digests until the next term are
+    /// wrong.
     TrustTree,
     /// Clients may be served in this term, or not at all.
     Serve(Option<Term>),

@@ -3,8 +3,8 @@
 //! ZAB is safe because any two quorums share a voter. An edit of zoo.cfg can break that, so each server records the
 //! voters of the last leader that it followed, and compares them with its list at the next start:
 //!
-//! - If the new list has a majority of the previous voters, the first leader needs a quorum of both. The previous voters
-//!   then hand it all that they committed, and can commit nothing more among themselves.
+//! - If the new list has a majority of the previous voters, the first leader needs a quorum of both. The previous
+//!   voters then hand it all that they committed, and can commit nothing more among themselves.
 //! - If it has not, no such leader can exist. The server goes on, since a person may mean it, but on a new [`Branch`].
 //!   The voters that it left behind give its epochs no weight, so they lose nothing if it was a mistake.
 

@@ -56,8 +56,8 @@ impl Obstacle {
         match self {
             Self::Empty => {
                 "Start the other voters. If they run, see that their member lists have this server's address. To found \
-                 a new ensemble without all of them, give a majority an `initialize` file. If the others have lost \
-                 their data too, run `zabra restore` on one"
+                 a new ensemble without all of them, give a majority an `initialize` file. If a majority has lost \
+                 its data, run `zabra rebuild` on a voter that still has some, or else `zabra restore` on one"
             }
             Self::Damaged => {
                 "No file has been changed. Start the other voters: it heals as soon as they have a leader. If they \
@@ -85,8 +85,8 @@ impl Obstacle {
                  there are none, run `zabra rebuild` on the server with the most data"
             }
             Self::OthersHaveNoData(_) => {
-                "Start the other voters that have data. If there are none, run `zabra rebuild` here. Servers that are \
-                 new, and have never had data, may be given an `initialize` file instead"
+                "Start the other voters that have data. If there are none, run `zabra rebuild` on the voter with the \
+                 most. Servers that are new, and have never had data, may be given an `initialize` file instead"
             }
             Self::ConflictWithLeader { .. } => {
                 "Nothing has been deleted. To keep the leader's history, stop this server, move its version-2 directory \

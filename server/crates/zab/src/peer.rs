@@ -411,7 +411,8 @@ impl Peer {
         }
     }
 
-    /// The tree has not matched the digests. The server neither serves nor votes with it, unless a majority has the same.
+    /// The tree has not matched the digests. The server neither serves nor votes with it, unless a majority has the
+    /// same.
     pub fn distrust_tree(&mut self, mismatch: Mismatch) {
         let zxid = mismatch.zxid;
         (self.context.distrust, self.context.mismatch) = (Some(Distrust::Tree(zxid)), Some(mismatch));

@@ -30,9 +30,9 @@ impl Digests {
     }
 }
 
-/// Apache's leader tracks the root under two names: `/` when it is written, and the empty name when it is a parent. If a
-/// write of the root and a change to its children are in flight together, it therefore computes wrong digests until it
-/// has nothing in flight. Nothing in the transactions shows when that is.
+/// Apache's leader tracks the root under two names: `/` when it is written, and the empty name when it is a parent. If
+/// a write of the root and a change to its children are in flight together, it therefore computes wrong digests until
+/// it has nothing in flight. Nothing in the transactions shows when that is.
 fn apache_may_be_wrong(tree: &Tree) -> bool {
     tree.stat("/").is_some_and(|root| root.version != 0 || root.aversion != 0)
 }

@@ -145,7 +145,8 @@ impl Context {
         })
     }
 
-    /// Whether a history of our kin, which ends at `last` and has reached `epoch`, goes as far as we know to be committed.
+    /// Whether a history of our kin, which ends at `last` and has reached `epoch`, goes as far as we know to be
+    /// committed.
     pub fn is_covered_by(&self, epoch: Epoch, last: Zxid) -> bool {
         // Apache names the start of an epoch, which is in no log, for all that the epoch has inherited.
         let is_start_of_epoch = self.known_committed.counter() == 0;

@@ -16,7 +16,8 @@ use crate::quorums::has_majority_of;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Election {
-    /// With reconfig on, a leader's list becomes everyone's. One server's edit may be a mistake, so the majority decides.
+    /// With reconfig on, a leader's list becomes everyone's. One server's edit may be a mistake, so the majority
+    /// decides.
     pub(super) fn consider_other_lists(&mut self, context: &mut Context) {
         if !context.settings.reconfig || !context.previous_voters().contains(&context.id()) {
             return;

@@ -107,9 +107,9 @@ impl Election {
 
     /// Trusts epochs that this server did not store, once the other voters show that they can do no harm.
     ///
-    /// An epoch that a majority has reached is one of this ensemble's. A promise of a later one, to a candidate that then
-    /// failed, is trusted only during an election, where it unseats nobody. If the others cannot elect without us, it
-    /// is enough that each holds only a start of our history, since our epoch can then overrule nothing.
+    /// An epoch that a majority has reached is one of this ensemble's. A promise of a later one, to a candidate that
+    /// then failed, is trusted only during an election, where it unseats nobody. If the others cannot elect without us,
+    /// it is enough that each holds only a start of our history, since our epoch can then overrule nothing.
     pub(super) fn consider_confirming_epochs(&mut self, context: &mut Context) {
         let voters = context.previous_voters();
         let has_reached = |heard: &Notification| {
@@ -135,9 +135,9 @@ impl Election {
 
     /// Whatever a copy lacks of the committed writes is on some other voter. So if none is ahead, it lacks nothing.
     ///
-    /// A majority of copies is no accident of one member, but a person's restore of the ensemble. It goes on without the
-    /// other voters after `initLimit`. One that has more then keeps it, and stays out. Under the operator the wait has no
-    /// end, because every voter's pod comes back, if only with an empty volume.
+    /// A majority of copies is no accident of one member, but a person's restore of the ensemble. It goes on without
+    /// the other voters after `initLimit`. One that has more then keeps it, and stays out. Under the operator the wait
+    /// has no end, because every voter's pod comes back, if only with an empty volume.
     pub(super) fn consider_accepting_copy(&mut self, context: &mut Context) {
         let is_not_ahead =
             |heard: &Notification| heard.state == PeerState::Looking && rank_of(heard) <= own_rank(context);
@@ -189,8 +189,9 @@ impl Election {
 
     /// Whether this server, if it was founded and has never had a leader, may back `candidate`.
     ///
-    /// It may have been wiped and given an `initialize` file, and would then help a voter that lags to lead. So it backs
-    /// a history only if that waits for new voters, after a restore or an edit, or if a majority has no data anyway.
+    /// It may have been wiped and given an `initialize` file, and would then help a voter that lags to lead. So it
+    /// backs a history only if that waits for new voters, after a restore or an edit, or if a majority has no data
+    /// anyway.
     pub(super) fn may_back_as_founder(&self, context: &Context, candidate: &Vote) -> bool {
         if own_rank(context) != (0, 0) || candidate.zxid == 0 || context.quorums.previous.is_some() {
             return true;

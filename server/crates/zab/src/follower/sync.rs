@@ -76,8 +76,8 @@ fn check_evidence(context: &mut Context, leader: ServerId, evidence: &Evidence) 
     }
 }
 
-/// A lineage that is full has lost its early epochs honestly, and the election has judged it by its later ones. A leader
-/// that ends where we do takes nothing from us, and its first digest shows whether it has our tree.
+/// A lineage that is full has lost its early epochs honestly, and the election has judged it by its later ones. A
+/// leader that ends where we do takes nothing from us, and its first digest shows whether it has our tree.
 fn hides_our_history(context: &Context, theirs: &Provenance) -> bool {
     context.standing == Standing::Whole
         && theirs.last != context.history.last()
