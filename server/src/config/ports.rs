@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use zabra_zab::{Address, Member};
 
 use super::properties::Properties;
@@ -37,7 +37,8 @@ pub fn read_client_ports(
     let is_unified = properties.flag("client.portUnification")?.unwrap_or(false);
     let only_loopback = properties.flag("zabra.plaintextClients")? == Some(false);
     if plain.is_none() && secure.is_none() {
-        return Err(properties.missing("clientPort"));
+        let missing = properties.missing("clientPort");
+        bail!("{missing}; and no server.N line, here or in a dynamicConfigFile, gives this server a client port");
     }
     if only_loopback && (secure.is_none() || is_unified) {
         return Err(

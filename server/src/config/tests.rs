@@ -90,6 +90,13 @@ fn a_required_key_in_the_wrong_case_is_pointed_out() {
 }
 
 #[test]
+fn an_emptied_dynamic_file_is_named_as_a_place_for_the_client_port() {
+    let dynamic = tempfile::NamedTempFile::new().unwrap();
+    let message = load_text(&format!("dynamicConfigFile={}", dynamic.path().display())).err().unwrap().to_string();
+    assert!(message.contains("clientPort: is not set") && message.contains("dynamicConfigFile"), "{message}");
+}
+
+#[test]
 fn the_autocreate_key_makes_founding_wait_for_its_file() {
     let founding = |line| load_text(&format!("{ENSEMBLE}{line}")).unwrap().replica.zab.founding;
     assert_eq!((founding(""), founding("db.autocreate=false")), (Founding::Unanimous, Founding::OnCall));
