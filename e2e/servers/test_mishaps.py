@@ -312,10 +312,13 @@ def test_a_foreign_directory_that_shows_no_lineage_wins_no_election(make):
     shutil.rmtree(scene.history)
     shutil.copytree(foreign[scene.odd.myid].data / "version-2", scene.history)
     its_history = stored_history(scene.odd)
+    its_promise = (scene.history / "acceptedEpoch").read_text()
 
     for server in (scene.odd, scene.others[0]):
         server.start()
     assert not await_verdict(scene.others[0], "Unconfirmed"), "it has followed the foreign member"
+    # With an epoch from a candidacy that nobody joined, it would unseat the leader that the others elect next.
+    assert (scene.history / "acceptedEpoch").read_text() == its_promise
     scene.others[1].start()
     scene.await_the_others()
     assert_kept(scene.others, scene.acknowledged)

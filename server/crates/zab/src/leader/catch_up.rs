@@ -51,7 +51,7 @@ impl Leader {
     pub(super) fn bring_in_learners(&mut self, context: &mut Context) -> Result<(), Exit> {
         let (epoch, syncing, established) = match self.phase {
             Phase::Gathering => return Ok(()),
-            Phase::Promising { epoch, .. } => (epoch, false, false),
+            Phase::Promising(epoch) | Phase::Accepting { epoch, .. } => (epoch, false, false),
             Phase::Syncing { epoch, .. } => (epoch, true, false),
             Phase::Broadcasting(epoch) => (epoch, true, true),
         };

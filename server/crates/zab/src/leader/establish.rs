@@ -36,13 +36,21 @@ impl Leader {
             let Some(epoch) = highest.0.checked_add(1).filter(|epoch| *epoch <= i32::MAX as u32).map(Epoch) else {
                 return Exit::because("there is no epoch left");
             };
-            context.accept_epoch(epoch);
-            self.phase = Phase::Promising { epoch, stored: context.disk.ticket() };
+            self.phase = Phase::Promising(epoch);
         }
-        if let Phase::Promising { epoch, stored } = self.phase
-            && self.has_quorum(context, context.disk.has_done(stored), |stage| {
-                matches!(stage, Stage::Promised { counts: true, .. })
-            })
+        // Our own promise comes last. A candidate that the voters refuse would otherwise raise its epoch at each
+        // attempt, and then unseat the leader that they elect instead. The order of the promises does not matter to
+        // safety: the epoch is used only once a whole quorum, ourselves included, has it on disk, and a voter's promise
+        // counts only the first time that it is made. So no two leaders can use the same epoch.
+        let has_promised = |stage: &Stage| matches!(stage, Stage::Promised { counts: true, .. });
+        if let Phase::Promising(epoch) = self.phase
+            && self.has_quorum(context, true, has_promised)
+        {
+            context.accept_epoch(epoch);
+            self.phase = Phase::Accepting { epoch, stored: context.disk.ticket() };
+        }
+        if let Phase::Accepting { epoch, stored } = self.phase
+            && self.has_quorum(context, context.disk.has_done(stored), has_promised)
         {
             context.enter_epoch(epoch);
             self.phase = Phase::Syncing { epoch, stored: context.disk.ticket() };

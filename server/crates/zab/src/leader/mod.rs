@@ -29,8 +29,10 @@ const MAX_EPOCH_LEAD: u32 = 1 << 16;
 enum Phase {
     /// Waiting for a quorum's accepted epochs.
     Gathering,
-    /// Waiting for a quorum to promise the new epoch and show its histories.
-    Promising {
+    /// Waiting for the rest of a quorum to promise the new epoch and show its histories.
+    Promising(Epoch),
+    /// Waiting for our own promise to reach the disk.
+    Accepting {
         epoch: Epoch,
         stored: Ticket,
     },
