@@ -38,10 +38,12 @@ impl Leader {
             };
             self.phase = Phase::Promising(epoch);
         }
-        // Our own promise comes last. A candidate that the voters refuse would otherwise raise its epoch at each
-        // attempt, and then unseat the leader that they elect instead. The order of the promises does not matter to
-        // safety: the epoch is used only once a whole quorum, ourselves included, has it on disk, and a voter's promise
-        // counts only the first time that it is made. So no two leaders can use the same epoch.
+        // Unlike Apache, we promise last. A candidate that the voters refuse would otherwise raise its epoch at
+        // each attempt, and the leader that they elect instead would step down for it: see `offer`.
+        //
+        // The order is safe. We neither enter the epoch nor send history until a quorum, ourselves included, has the
+        // epoch on disk, and each of them has promised it for the first time. That holds for us because we chose it
+        // above our own, and accept no other while we stand. So no two leaders can enter the same epoch.
         let has_promised = |stage: &Stage| matches!(stage, Stage::Promised { counts: true, .. });
         if let Phase::Promising(epoch) = self.phase
             && self.has_quorum(context, true, has_promised)
