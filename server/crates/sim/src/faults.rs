@@ -287,7 +287,7 @@ impl World {
         self.forget_the_healed();
         let is_safe =
             self.unproven.iter().all(|unproven| *unproven == id) && !self.has_an_odd_member() && self.lists.is_empty();
-        if is_safe && self.processes.contains_key(&id) {
+        if is_safe && !self.may_have_shrunk && self.processes.contains_key(&id) {
             if how == Crash::Kill {
                 self.rot(id)
             } else {
@@ -302,6 +302,9 @@ impl World {
         if self.lists.is_empty() {
             self.unproven = self.unproven.iter().copied().filter(|id| !self.is_in_step(*id)).collect();
         }
+        if self.unproven.is_empty() {
+            self.may_have_shrunk = false;
+        }
     }
 
     fn grow_once_founded(&mut self) {
@@ -311,7 +314,7 @@ impl World {
     }
 
     /// Starts the other servers. Either all member lists are edited at once, or they follow one by one.
-    pub(crate) fn grow(&mut self) {
+    pub fn grow(&mut self) {
         debug!(at = ?self.now(), "ADMIN the ensemble grows");
         self.is_yet_to_grow = false;
         if self.outside.timeline.rng.random() {

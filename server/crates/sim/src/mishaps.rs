@@ -194,6 +194,7 @@ impl World {
         let others = if self.plan.reconfig { 0 } else { rng.random_range(0..self.plan.voters as usize - 1) };
         let mut listed = (1..=self.plan.voters).filter(|other| *other != id).sample(rng, others);
         listed.push(id);
+        self.may_have_shrunk = others > 0;
         self.odd = Some(Odd { leads_alone: others == 0, ..Odd::of(id) });
         self.lists.insert(id, listed);
     }

@@ -65,6 +65,8 @@ pub struct World {
     pub(crate) clients: Vec<Client>,
     /// Servers not yet known to have all their data on disk: at first everyone, later those that lost it.
     pub(crate) unproven: BTreeSet<u64>,
+    /// A member with too short a list may have led some of the others. Those few may not be able to spare a disk.
+    pub(crate) may_have_shrunk: bool,
     pub(crate) rotten: BTreeSet<u64>,
     /// Founders that the operator has yet to see founded.
     pub(crate) uncalled: BTreeSet<u64>,
@@ -103,6 +105,7 @@ impl World {
             processes: BTreeMap::new(),
             clients: (0..plan.clients).map(|index| Client::new(index, &plan, &mut outside)).collect(),
             unproven: (1..=plan.servers()).collect(),
+            may_have_shrunk: false,
             rotten: BTreeSet::new(),
             uncalled: (1..=plan.voters).filter(|_| plan.founding == Founding::OnCall).collect(),
             outside,

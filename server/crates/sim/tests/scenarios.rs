@@ -284,6 +284,22 @@ fn the_last_voter_restarts_without_those_that_left() {
     });
 }
 
+#[test]
+fn an_ensemble_grows_whose_first_leader_was_killed_as_it_began() {
+    for seed in 0..16 {
+        let mut world = World::new(Plan { first_voters: 3, disk_ms: 10, clients: 0, ..Plan::plain(seed, 6) });
+        while world.leader().is_none() {
+            assert!(world.now() < ms(10_000), "there is no first leader");
+            world.run_for(ms(1));
+        }
+        world.stall_disk(world.leader().unwrap(), ms(1000));
+        world.run_for(ms(100));
+        (1..=3).for_each(|id| world.crash(id, Crash::Kill));
+        world.grow();
+        world.finish();
+    }
+}
+
 /// 2325, 2574, 2332
 #[test]
 fn snapshots_and_purging_survive_a_failure_at_any_call() {

@@ -150,8 +150,11 @@ fn membership_in_force(settings: &Settings, stored: Option<Membership>, affiliat
         return stored;
     }
     if seed.members == stored.members {
-        // An older list stays on record, since a template may well write it again at the next start.
-        seen.get_or_insert_with(|| seed.clone());
+        // An older list stays on record, since a template may well write it again at the next start. The list that came
+        // with another server's directory says nothing about our zoo.cfg.
+        if seen.is_none() || affiliation.id != settings.id {
+            *seen = Some(seed.clone());
+        }
         return stored;
     }
     let is_outdated = seed.version != Zxid::ZERO && seed.version < stored.version;

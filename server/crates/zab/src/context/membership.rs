@@ -204,6 +204,15 @@ impl Context {
         membership
     }
 
+    /// For a candidate with a quorum's promises. Like its followers, it records the voters before the epoch. A server
+    /// with an epoch and no voters on record could not show new voters that an edit has added them.
+    pub fn note_first_voters(&mut self) {
+        if self.affiliation.electors == Electors::Unknown && self.quorums.previous.is_none() {
+            self.affiliation.electors = self.settings.electors(&self.quorums.committed);
+            self.store_affiliation();
+        }
+    }
+
     /// For a leader that has been established: our own voters commit from here on.
     pub fn note_own_voters(&mut self, epoch: Epoch) {
         self.quorums.committed = self.membership_in(epoch);

@@ -54,6 +54,7 @@ impl Leader {
         if let Phase::Accepting { epoch, stored } = self.phase
             && self.has_quorum(context, context.disk.has_done(stored), has_promised)
         {
+            context.note_first_voters();
             context.enter_epoch(epoch);
             self.phase = Phase::Syncing { epoch, stored: context.disk.ticket() };
         }
