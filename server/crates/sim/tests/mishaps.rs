@@ -160,23 +160,37 @@ fn a_member_that_knows_of_a_commit_gives_it_up_to_no_majority() {
 
 /// A spare lists itself too. That list comes with its directory, and must not make the borrower's own look edited.
 #[test]
-fn a_member_that_healed_from_a_borrowed_directory_takes_its_own_list_for_no_edit() {
-    for seed in 0..16 {
-        let mut world = World::new(Plan { reconfig: true, spares: 2, ..Plan::plain(seed, 3) });
-        world.settle();
-        world.run_for(ms(500));
+fn a_member_with_a_borrowed_directory_takes_its_own_list_for_no_edit() {
+    let borrow = |world: &mut World| {
+        let before = world.consensus(2).unwrap().membership;
         world.befall(2, Mishap::BorrowedDirectory);
+        // A leader would put it right at once.
+        (1..=5).for_each(|id| world.crash(id, Crash::Kill));
         world.start(2);
+        world.run_for(ms(100));
+        assert_eq!(world.consensus(2).unwrap().membership, before);
+        world.heal();
         world.settle();
-        world.run_for(ms(500));
-        world.reconfigure(&[4, 5], &[2]);
-        world.run_until("it has left", |world| world.consensus(2).unwrap().membership.voters().count() == 4);
+    };
+    let reconfigure = |world: &mut World| {
+        world.reconfigure(&[4, 5], &[1]);
+        world.run_until("it has heard", |world| world.consensus(2).unwrap().membership.voters().count() == 4);
+    };
+    for seed in 0..32 {
+        let mut world = World::new(Plan { reconfig: true, spares: 2, clients: 1, ..Plan::plain(seed, 3) });
+        let steps: [&dyn Fn(&mut World); 2] =
+            if seed % 2 == 0 { [&borrow, &reconfigure] } else { [&reconfigure, &borrow] };
+        for step in steps {
+            world.settle();
+            world.run_for(ms(500));
+            step(&mut world);
+        }
         world.run_for(ms(500));
         (1..=5).for_each(|id| world.crash(id, Crash::Kill));
         world.start(2);
         world.run_for(ms(100));
         let voters: Vec<_> = world.consensus(2).unwrap().membership.voters().map(|id| id.0).collect();
-        assert_eq!(voters, [1, 3, 4, 5], "seed {seed}");
+        assert_eq!(voters, [2, 3, 4, 5], "seed {seed}");
         world.finish();
     }
 }

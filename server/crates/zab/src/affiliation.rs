@@ -64,6 +64,10 @@ impl Start {
         let latest = known.max_by_key(|membership| membership.version).map(|latest| settings.relocate(latest.clone()));
         let electors = previous_electors(settings, stored, &affiliation, latest.as_ref());
         let is_list_new = affiliation.seed.as_ref() != Some(&settings.seed);
+        // The list on record in another server's directory says nothing about whether our zoo.cfg has been edited.
+        if affiliation.is_another_servers(settings) {
+            affiliation.seed = None;
+        }
         let committed = membership_in_force(settings, latest, &mut affiliation);
         let voters: BTreeSet<_> = committed.voters().collect();
         let only_us = BTreeSet::from([settings.id]);
@@ -150,11 +154,8 @@ fn membership_in_force(settings: &Settings, stored: Option<Membership>, affiliat
         return stored;
     }
     if seed.members == stored.members {
-        // An older list stays on record, since a template may well write it again at the next start. The list that came
-        // with another server's directory says nothing about our zoo.cfg.
-        if seen.is_none() || affiliation.id != settings.id {
-            *seen = Some(seed.clone());
-        }
+        // An older list stays on record, since a template may well write it again at the next start.
+        seen.get_or_insert_with(|| seed.clone());
         return stored;
     }
     let is_outdated = seed.version != Zxid::ZERO && seed.version < stored.version;
@@ -183,6 +184,11 @@ fn membership_in_force(settings: &Settings, stored: Option<Membership>, affiliat
 }
 
 impl Affiliation {
+    /// A standalone server has no id of its own, so its data is nobody else's.
+    pub(crate) fn is_another_servers(&self, settings: &Settings) -> bool {
+        !settings.standalone && self.electors != Electors::Standalone && self.id != settings.id
+    }
+
     pub(crate) fn of(id: ServerId) -> Self {
         Self {
             id,

@@ -18,8 +18,8 @@ use crate::history::{History, weight};
 use crate::kinship::Kinship;
 use crate::obstacle::Obstacles;
 use crate::{
-    Action, Address, Affiliation, Electors, LinkId, Membership, Message, Obstacle, Port, Quorums, Settings, Standing,
-    Stored, Term, Ticket, Write,
+    Action, Address, Affiliation, LinkId, Membership, Message, Obstacle, Port, Quorums, Settings, Standing, Stored,
+    Term, Ticket, Write,
 };
 
 #[derive(Debug)]
@@ -74,8 +74,7 @@ pub(crate) struct Context {
 impl Context {
     pub fn new(settings: Settings, stored: Stored, incarnation: Incarnation, now: Duration) -> Self {
         let Start { affiliation, quorums, was_alone, is_tentative } = Start::decide(&settings, &stored);
-        let has_own_id = !settings.standalone && affiliation.electors != Electors::Standalone;
-        let is_copy = stored.is_copy || (has_own_id && affiliation.id != settings.id);
+        let is_copy = stored.is_copy || affiliation.is_another_servers(&settings);
         let mut context = Self {
             distrust: Distrust::of(&stored, is_copy),
             is_copy,
