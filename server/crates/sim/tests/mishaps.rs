@@ -141,9 +141,15 @@ fn a_member_that_knows_of_a_commit_gives_it_up_to_no_majority() {
         world.run_for(ms(500));
         world.stop_clients();
         world.run_for(ms(100));
-        let kept = world.consensus(leader).unwrap().last_logged;
+        let logged = world.consensus(leader).unwrap().last_logged;
         world.crash(leader, Crash::Kill);
         world.roll_back(odd);
+        // Writes in flight may have reached its disk as it died. A start by itself shows what it holds.
+        world.start(leader);
+        world.run_for(ms(100));
+        let kept = world.consensus(leader).unwrap().last_logged;
+        assert!(kept >= logged);
+        world.crash(leader, Crash::Kill);
         [odd, third].into_iter().for_each(|id| world.start(id));
         // They write when the sessions expire. Before that the leader is only behind, and afterwards it has forked.
         for _ in 0..2 {
