@@ -18,6 +18,7 @@ from kazoo.client import KazooClient
 
 E2E = Path(__file__).resolve().parent.parent
 HOST = "127.0.0.1"
+OWN_HOSTS = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
 TOKEN = "test-token"
 SUPER_USER = "super:test"
 QUICK_JVM = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]

@@ -9,7 +9,7 @@ import pytest
 from kazoo.security import make_digest_acl
 
 from .cli import files, zabra
-from .ensemble import HOST, eventually
+from .ensemble import HOST, OWN_HOSTS, eventually
 from .raw import Raw, create
 from .test_access import guessed
 from .test_admin import change
@@ -243,9 +243,6 @@ def without_http(make, hosts):
     for server in ensemble.servers:
         server.configure(ensemble.servers, {"admin.enableServer": "false"})
     return ensemble
-
-
-OWN_HOSTS = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
 
 
 def test_a_serving_quorum_is_found_on_the_client_port_that_all_share(make, one):

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use zabra_admin::{Role, Status};
 use zabra_wire::ServerId;
@@ -11,6 +12,10 @@ use zabra_zab::{Address, Member};
 use super::api::{Api, PATIENCE};
 use super::session::connect;
 use super::target::reach;
+
+/// How long a member that runs is given to open its ports and load its data. An empty one needs milliseconds.
+const STARTING_TIME: Duration = Duration::from_secs(5);
+const ASKING_INTERVAL: Duration = Duration::from_millis(100);
 
 pub type Members = BTreeMap<ServerId, Member>;
 
@@ -36,6 +41,16 @@ pub enum Answer {
     Silent,
 }
 
+impl Answer {
+    fn may_be_starting(&self) -> bool {
+        match self {
+            Self::Full(status) => status.role == Role::Loading,
+            Self::OnlyRuns => true,
+            Self::Brief(_) | Self::Silent => false,
+        }
+    }
+}
+
 /// The reports of those that answer.
 pub fn survey(members: &Members, except: ServerId, admin_port: Option<u16>) -> BTreeMap<ServerId, Status> {
     let ports = SharedPorts { admin: admin_port, client: None };
@@ -48,10 +63,32 @@ pub fn survey(members: &Members, except: ServerId, admin_port: Option<u16>) -> B
 
 /// Tries every means, for work that must not overlook a member that runs.
 pub fn search(members: &Members, except: ServerId, ports: SharedPorts) -> BTreeMap<ServerId, Answer> {
-    for_each_other(members, except, |id| match ask(members, id, ports) {
+    for_each_other(members, except, |id| search_for(members, id, ports))
+}
+
+/// A member's ports are tried one after another, over seconds. A member that starts meanwhile is missed on its HTTP
+/// port, which alone tells whether it has data, and is found on a later one. So it is asked again once it is known to
+/// run: a server opens its HTTP port before any other.
+fn search_for(members: &Members, id: ServerId, ports: SharedPorts) -> Answer {
+    let first_answer = match ask(members, id, ports) {
         Answer::Silent if takes_peers(&members[&id]) => Answer::OnlyRuns,
         answer => answer,
-    })
+    };
+    let ask_again = |earlier: Answer| match ask(members, id, ports) {
+        // A member that was seen to run may be restarting, so its silence does not show that it is gone.
+        Answer::Silent => earlier,
+        later => later,
+    };
+    let mut answer = match &first_answer {
+        Answer::Brief(status) if !status.role.is_serving() => ask_again(first_answer),
+        _ => first_answer,
+    };
+    let deadline = Instant::now() + STARTING_TIME;
+    while answer.may_be_starting() && Instant::now() < deadline {
+        thread::sleep(ASKING_INTERVAL);
+        answer = ask_again(answer);
+    }
+    answer
 }
 
 /// All at once, since each call to a host that is gone takes seconds.
