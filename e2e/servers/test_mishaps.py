@@ -384,15 +384,38 @@ def put_back_from_an_older_copy(server, older):
     shutil.copytree(older, server.data, dirs_exist_ok=True)
 
 
+def wiped(server, _older):
+    server.wipe()
+
+
 def wiped_and_initialized(server, _older):
     server.wipe()
     (server.data / "initialize").touch()
 
 
+def assert_they_do_not_elect(servers, odd, reason):
+    """A server names its obstacle before it has heard the others, so that alone does not show how it decides."""
+    for server in servers:
+        server.start()
+        await_loaded(server)
+    await_verdict(odd, reason)
+    with pytest.raises(TimeoutError):
+        eventually(lambda: any(server.mode() for server in servers), seconds=2)
+    assert obstacle(odd)["reason"] == reason
+
+
+@pytest.mark.parametrize("lists_the_third", [True, False], ids=["with the right list", "with a short list"])
 @pytest.mark.parametrize(
-    ("mishap", "reason"), [(put_back_from_an_older_copy, "Unconfirmed"), (wiped_and_initialized, "NoLeaderToCopy")]
+    ("mishap", "reason"),
+    [
+        (put_back_from_an_older_copy, "Unconfirmed"),
+        (wiped, "NoLeaderToCopy"),
+        (wiped_and_initialized, "NoLeaderToCopy"),
+    ],
 )
-def test_a_member_that_was_set_back_makes_no_majority_with_one_that_lags(make, tmp_path, mishap, reason):
+def test_a_member_that_was_set_back_makes_no_majority_with_one_that_lags(
+    make, tmp_path, mishap, reason, lists_the_third
+):
     scene = Scene(make)
     odd, third = scene.odd, scene.ensemble.leader()
     (lagging,) = (server for server in scene.others if server is not third)
@@ -404,12 +427,39 @@ def test_a_member_that_was_set_back_makes_no_majority_with_one_that_lags(make, t
     scene.ensemble.stop()
 
     mishap(odd, older)
-    for server in (odd, lagging):
-        server.start()
-        await_loaded(server)
-    assert not await_verdict(odd, reason), "the two serve without the writes that only the third has"
+    if not lists_the_third:
+        odd.configure([odd, lagging], scene.settings)
+    assert_they_do_not_elect([odd, lagging], odd, reason)
+    if not lists_the_third:
+        odd.stop()
+        odd.configure(scene.ensemble.servers, scene.settings)
     scene.ensemble.start()
     assert_kept(scene.ensemble.servers, scene.acknowledged)
+
+
+def test_a_member_put_back_with_its_zoo_cfg_from_before_the_ensemble_grew_makes_no_majority(three, tmp_path):
+    odd, *lagging = first_voters = list(three.servers)
+    acknowledged = write_everywhere(first_voters, "early", 10)
+    three.stop()
+    older = shutil.copytree(odd.data, tmp_path / "older")
+    newcomers = [three.add(), three.add()]
+    for server in three.servers:
+        server.configure(three.servers, {})
+    three.start()
+    acknowledged += write_everywhere(three.servers, "grown", 10)
+    for server in lagging:
+        server.stop()
+    three.leader()
+    acknowledged += write_everywhere([odd, *newcomers], "acknowledged", WRITES)
+    three.stop()
+
+    put_back_from_an_older_copy(odd, older)
+    odd.configure(first_voters, {})
+    assert_they_do_not_elect(first_voters, odd, "Unconfirmed")
+    odd.stop()
+    odd.configure(three.servers, {})
+    three.start()
+    assert_kept(three.servers, acknowledged)
 
 
 def test_a_copy_of_a_running_member_is_noticed_when_it_is_written_back_over_the_same_files(make, tmp_path):

@@ -188,6 +188,11 @@ impl World {
         }
     }
 
+    /// Gives a stopped server a zoo.cfg that lists only these voters, on top of whatever else has befallen it.
+    pub fn list_only(&mut self, id: u64, voters: &[u64]) {
+        self.lists.insert(id, voters.to_vec());
+    }
+
     fn list_too_few(&mut self, id: u64) {
         // With reconfig on, a list that keeps a majority is a deliberate change, and takes effect everywhere.
         let rng = &mut self.outside.timeline.rng;

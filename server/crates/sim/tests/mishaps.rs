@@ -81,6 +81,28 @@ fn an_odd_member_makes_no_majority_with_one_that_lags() {
     });
 }
 
+/// By its own list, the one that lags is in every quorum, and no voter is ahead of it.
+#[test]
+fn an_odd_member_makes_no_majority_with_one_that_lags_by_listing_no_other() {
+    for_each_mishap(|world, Cast { leader, odd, third }, mishap| {
+        // That mishap is a short list already.
+        if mishap == Mishap::ListsTooFew {
+            return;
+        }
+        world.crash(third, Crash::Kill);
+        world.run_for(ms(500));
+        world.crash(leader, Crash::Kill);
+        world.befall(odd, mishap);
+        world.list_only(odd, &[odd, third]);
+        [odd, third].into_iter().for_each(|id| world.start(id));
+        world.run_for(ms(2000));
+        world.start(leader);
+        world.run_for(ms(1000));
+        world.crash(odd, Crash::Kill);
+        world.list_only(odd, &[1, 2, 3]);
+    });
+}
+
 #[test]
 fn a_copy_of_a_member_that_is_down_acknowledges_nothing_in_its_name() {
     for seed in 0..4 {

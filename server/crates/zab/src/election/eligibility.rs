@@ -133,6 +133,10 @@ impl Election {
         }
     }
 
+    fn all_other_voters(&self, context: &Context, holds: impl Fn(&Notification) -> bool) -> bool {
+        context.quorums.voters().into_iter().all(|id| id == context.id() || self.heard.get(&id).is_some_and(&holds))
+    }
+
     /// Whatever a copy lacks of the committed writes is on some other voter. So if none is ahead, it lacks nothing.
     ///
     /// A majority of copies is no accident of one member, but a person's restore of the ensemble. It goes on without
@@ -146,14 +150,11 @@ impl Election {
             id == context.id() || theirs.is_some_and(|theirs| theirs.is_from_a_copy)
         };
         let has_waited = !context.settings.is_managed && context.since(self.not_before) > context.settings.init_limit;
-        if (has_waited && context.quorums.agree(is_copy)) || self.all_other_voters(context, is_not_ahead) {
+        let is_restore = has_waited && self.every_possible_majority(context, is_copy);
+        if is_restore || self.all_possible_voters(context, is_not_ahead) {
             context.accept_copy();
             self.vote_afresh(context);
         }
-    }
-
-    fn all_other_voters(&self, context: &Context, holds: impl Fn(&Notification) -> bool) -> bool {
-        context.quorums.voters().into_iter().all(|id| id == context.id() || self.heard.get(&id).is_some_and(&holds))
     }
 
     /// A candidate that holds all that was committed whatever this server has lost, so that even it may back that one.
@@ -161,23 +162,19 @@ impl Election {
     /// That is so for a candidate that is in every quorum. If our files are only a copy, it is also so for one that no
     /// voter at all is ahead of.
     pub(super) fn sure_candidate(&self, context: &Context) -> Option<&Notification> {
-        let is_in_every_quorum = |candidate| {
-            let mut memberships = context.quorums.all().chain(&context.rumoured);
-            memberships.all(|membership| !Quorums::of(membership).agree(|id| id != candidate))
-        };
         let is_sure = |(id, heard): &(&ServerId, &Notification)| {
             let rank = (heard.vote.epoch, heard.vote.zxid);
             let stands = heard.vote.leader == **id
                 && heard.vote.zxid != NO_DATA
                 && context.is_covered_by(Epoch(heard.vote.epoch as u32), Zxid(heard.vote.zxid as u64));
-            let is_latest = || self.all_other_voters(context, |other| rank_of(other) <= rank);
+            let is_latest = || self.all_possible_voters(context, |other| rank_of(other) <= rank);
             stands
                 && match context.distrust {
-                    None => is_in_every_quorum(**id),
+                    None => self.is_in_every_possible_quorum(context, **id),
                     // These files may yet prove to be the later ones, and must not be given up for earlier ones.
                     Some(_) if rank < own_rank(context) => false,
                     Some(Distrust::Copy) => is_latest(),
-                    Some(Distrust::Epochs | Distrust::Tree(_)) => is_in_every_quorum(**id),
+                    Some(Distrust::Epochs | Distrust::Tree(_)) => self.is_in_every_possible_quorum(context, **id),
                 }
         };
         if context.electorate().contains(&context.id()) {
@@ -205,7 +202,9 @@ impl Election {
         });
         let has_no_data =
             |id| id == context.id() || self.heard.get(&id).is_some_and(|heard| last_of(heard) == Zxid::ZERO);
-        waits_for_voters || context.quorums.agree(has_no_data) || !context.quorums.agree(|id| id != candidate.leader)
+        waits_for_voters
+            || self.every_possible_majority(context, has_no_data)
+            || self.is_in_every_possible_quorum(context, candidate.leader)
     }
 
     /// The leader of a restore or rebuild that a majority of our voters has gone over to.

@@ -4,6 +4,7 @@
 
 mod edits;
 mod eligibility;
+mod possible_voters;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
