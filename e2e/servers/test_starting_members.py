@@ -1,12 +1,17 @@
 """`zabra restore` beside a member that starts while it is being asked, as the pods of a new cluster do."""
 
 import contextlib
+import itertools
 import json
+import os
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import pytest
+
 from .cli import files, zabra
-from .ensemble import OWN_HOSTS, eventually
+from .ensemble import OWN_HOSTS, PORTS, eventually
 
 NOT_OPEN = None
 LOADING = {"role": "loading", "lastLogged": 0}
@@ -74,9 +79,57 @@ def test_a_member_with_data_that_is_first_found_on_its_client_port_stops_a_resto
     assert not any("snapshot" in name for name in files(ensemble[1]))
 
 
-def test_a_member_that_falls_silent_while_it_loads_stops_a_restore(make, one):
+@pytest.mark.parametrize("lists_client_port", [False, True], ids=["altogether", "on its HTTP port"])
+def test_a_member_that_falls_silent_while_it_loads_stops_a_restore(make, one, lists_client_port):
     backup = zabra(one[1], "backup").stdout
-    ensemble = on_own_hosts(make, lists_client_port=False)
+    ensemble = on_own_hosts(make, lists_client_port)
     with starting(ensemble[3], ensemble[1], at_first=[LOADING] + [NOT_OPEN] * 1000):
         refusal = zabra(ensemble[1], "restore", "--offline", stdin=backup, code=6).stderr
     assert b"Server 3 is still loading" in refusal
+
+
+def load_for_ever(server):
+    """Reading a pipe that nobody writes to does not end."""
+    server.start()
+    eventually(lambda: server.word("ruok"))
+    server.stop()
+    epoch = server.data / "version-2/acceptedEpoch"
+    epoch.unlink(missing_ok=True)
+    os.mkfifo(epoch)
+    server.start()
+    eventually(lambda: server.role() == "loading")
+
+
+def test_a_member_that_loads_stops_a_restore_even_if_its_http_port_is_unknown(make, one):
+    backup = zabra(one[1], "backup").stdout
+    ensemble = on_own_hosts(make)
+    load_for_ever(ensemble[3])
+    refusal = zabra(ensemble[1], "restore", "--offline", stdin=backup, code=6).stderr
+    assert b"Server 3 runs, and cannot be asked" in refusal and b"try again" in refusal
+    assert ensemble[3].role() == "loading"
+
+
+def test_a_member_with_data_that_starts_during_the_wait_for_another_stops_a_restore(make, one):
+    backup = zabra(one[1], "backup").stdout
+    ensemble = on_own_hosts(make)
+    zabra(ensemble[2], "restore", "--offline", stdin=backup)
+    # Server 1 finds server 2 on no port but the relay's.
+    ensemble[2].client_port, ensemble[2].quorum_port, ensemble[2].election_port = itertools.islice(PORTS, 3)
+    ensemble[2].configure(ensemble.servers, {"admin.serverAddress": ensemble[2].host})
+    with starting(ensemble[2], ensemble[1], [NOT_OPEN] * 2), starting(ensemble[3], ensemble[1], [LOADING] * 2):
+        refusal = zabra(ensemble[1], "restore", "--offline", stdin=backup, code=6).stderr
+    assert b"Server 2 has more data" in refusal
+
+
+def test_a_restore_says_so_if_there_is_nobody_to_ask(make, one):
+    notes = zabra(make("zabra")[1], "restore", "--offline", stdin=zabra(one[1], "backup").stdout).stderr
+    assert b"No other member is listed" in notes
+
+
+def test_a_member_whose_client_port_is_open_and_gives_no_answer_stops_a_restore(make, one):
+    """That is all there is to see of an Apache server while it loads."""
+    backup = zabra(one[1], "backup").stdout
+    ensemble = on_own_hosts(make)
+    with socket.create_server((ensemble[3].host, ensemble[3].client_port)):
+        refusal = zabra(ensemble[1], "restore", "--offline", stdin=backup, code=6).stderr
+    assert b"Server 3 runs, and cannot be asked" in refusal

@@ -87,6 +87,10 @@ async fn start(
     let (config, volume) = (&server.config, &server.volume);
     // First, so that probes are answered however long the data takes to load.
     serve_http(server).await?;
+    let quorum_listener = match &config.peer {
+        Some((quorum, _)) => Some(net::bind(quorum).await?),
+        None => None,
+    };
     let mut settings = config.replica.clone();
     if volume.label.from_apache && settings.access.session_passwords == SessionPasswords::SecretIfOurs {
         settings.access.session_passwords = SessionPasswords::AsBefore;
@@ -95,26 +99,26 @@ async fn start(
     let retain = config.autopurge.unwrap_or(!volume.label.from_apache).then_some(config.retained_snapshots);
     let snapshot_directory = OsDirectory(volume.snapshots.clone());
     let mut store = Store::new(snapshot_directory.clone(), OsDirectory(volume.logs.clone()), retain);
-    let (store, booted) = tokio::task::spawn_blocking({
+    let loading = tokio::task::spawn_blocking({
         let (settings, server) = (settings.clone(), server.clone());
         move || {
             refound::obey_order(&server.config, &server.volume)?;
             let booted = zabra_replica::boot(&mut store, &settings).map_err(with_the_way_out)?;
             anyhow::Ok((store, booted))
         }
-    })
-    .await??;
+    });
+    // An open port shows `zabra restore` on another member that this server runs, and may have data. Other servers
+    // call the quorum port only to follow, so they lose no time there.
+    let (store, booted) = match &quorum_listener {
+        Some(listener) => net::hang_up_on_all_during(listener, loading).await??,
+        None => loading.await??,
+    };
     let mut core = Core::new(settings.clone(), booted, rand::random(), clock::now());
     obey_initialize_file(config, &mut core)?;
 
-    if let Some((quorum, election)) = &config.peer {
-        for (address, port) in [(quorum, Port::Quorum), (election, Port::Election)] {
-            tokio::spawn(net::accept_peers(
-                net::bind(address).await?,
-                port,
-                config.peer_tls.accepted.clone(),
-                mailbox.clone(),
-            ));
+    if let (Some(quorum), Some((_, election))) = (quorum_listener, &config.peer) {
+        for (listener, port) in [(quorum, Port::Quorum), (net::bind(election).await?, Port::Election)] {
+            tokio::spawn(net::accept_peers(listener, port, config.peer_tls.accepted.clone(), mailbox.clone()));
         }
     }
     let mut listeners = Vec::new();

@@ -36,19 +36,39 @@ pub enum Answer {
     Full(Box<Status>),
     /// From its client port, where a member that does not serve says nothing of its data.
     Brief(Box<Status>),
-    /// It takes calls from other servers, so it runs, and that is all that is known.
+    /// It takes connections, so it runs, and that is all that is known.
     OnlyRuns,
     Silent,
 }
 
 impl Answer {
+    fn serves(&self) -> bool {
+        matches!(self, Self::Full(status) | Self::Brief(status) if status.role.is_serving())
+    }
+
     fn may_be_starting(&self) -> bool {
+        matches!(self.detail(), Detail::Runs | Detail::Loads)
+    }
+
+    fn detail(&self) -> Detail {
         match self {
-            Self::Full(status) => status.role == Role::Loading,
-            Self::OnlyRuns => true,
-            Self::Brief(_) | Self::Silent => false,
+            Self::Silent => Detail::Nothing,
+            Self::OnlyRuns => Detail::Runs,
+            Self::Brief(status) if status.last_logged == 0 && !self.serves() => Detail::DoesNotServe,
+            Self::Full(status) if status.role == Role::Loading => Detail::Loads,
+            Self::Full(_) | Self::Brief(_) => Detail::History,
         }
     }
+}
+
+/// How much an answer tells, from least to most. A member that loads may have data, and `srvr` cannot clear that up.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Detail {
+    Nothing,
+    Runs,
+    DoesNotServe,
+    Loads,
+    History,
 }
 
 /// The reports of those that answer.
@@ -62,33 +82,31 @@ pub fn survey(members: &Members, except: ServerId, admin_port: Option<u16>) -> B
 }
 
 /// Tries every means, for work that must not overlook a member that runs.
-pub fn search(members: &Members, except: ServerId, ports: SharedPorts) -> BTreeMap<ServerId, Answer> {
-    for_each_other(members, except, |id| search_for(members, id, ports))
-}
-
+///
 /// A member's ports are tried one after another, over seconds. A member that starts meanwhile is missed on its HTTP
-/// port, which alone tells whether it has data, and is found on a later one. So it is asked again once it is known to
-/// run: a server opens its HTTP port before any other.
-fn search_for(members: &Members, id: ServerId, ports: SharedPorts) -> Answer {
-    let first_answer = match ask(members, id, ports) {
-        Answer::Silent if takes_peers(&members[&id]) => Answer::OnlyRuns,
-        answer => answer,
+/// port, which alone tells whether it has data, and is found on a later one. So all are asked a second time then, and
+/// for longer while one may be starting. An answer that tells less replaces no earlier one: a member that has fallen
+/// silent may only be restarting.
+pub fn search(members: &Members, except: ServerId, ports: SharedPorts) -> BTreeMap<ServerId, Answer> {
+    let ask_all = || {
+        for_each_other(members, except, |id| match ask(members, id, ports) {
+            Answer::Silent if takes_connections(members, id, ports) => Answer::OnlyRuns,
+            answer => answer,
+        })
     };
-    let ask_again = |earlier: Answer| match ask(members, id, ports) {
-        // A member that was seen to run may be restarting, so its silence does not show that it is gone.
-        Answer::Silent => earlier,
-        later => later,
-    };
-    let mut answer = match &first_answer {
-        Answer::Brief(status) if !status.role.is_serving() => ask_again(first_answer),
-        _ => first_answer,
-    };
+    let mut answers = ask_all();
     let deadline = Instant::now() + STARTING_TIME;
-    while answer.may_be_starting() && Instant::now() < deadline {
+    let mut is_unclear = answers.values().any(|it| it.may_be_starting() || it.detail() == Detail::DoesNotServe);
+    while is_unclear && !answers.values().any(Answer::serves) && Instant::now() < deadline {
         thread::sleep(ASKING_INTERVAL);
-        answer = ask_again(answer);
+        for (id, later) in ask_all() {
+            if later.detail() >= answers[&id].detail() {
+                answers.insert(id, later);
+            }
+        }
+        is_unclear = answers.values().any(Answer::may_be_starting);
     }
-    answer
+    answers
 }
 
 /// All at once, since each call to a host that is gone takes seconds.
@@ -106,31 +124,34 @@ fn for_each_other<T: Send>(
 
 /// Over HTTP, and failing that as Apache would be asked.
 fn ask(members: &Members, id: ServerId, ports: SharedPorts) -> Answer {
-    let member = &members[&id];
-    let host = &member.quorum.host;
-    let on_its_host = |port| Address { host: host.clone(), port };
     if let Some(port) = ports.admin
-        && let Ok(status) = Api::new(on_its_host(port), None).status()
+        && let Ok(status) = Api::new(Address { host: members[&id].quorum.host.clone(), port }, None).status()
         && status.id == id.0
     {
         return Answer::Full(status.into());
     }
-    // The answer to `srvr` names no server, so on a host that has several it could be another's.
-    let shares_its_host = members.values().filter(|other| other.quorum.host == *host).count() > 1;
-    let client = match &member.client {
-        Some(listed) => Some(reach(listed.clone(), Some(host))),
-        None if shares_its_host => None,
-        None => ports.client.map(on_its_host),
-    };
-    match client.and_then(|address| read_srvr(id, &ask_srvr(&address)?)) {
+    match client_address(members, id, ports).and_then(|address| read_srvr(id, &ask_srvr(&address)?)) {
         Some(status) => Answer::Brief(status.into()),
         None => Answer::Silent,
     }
 }
 
-/// Apache opens its quorum port only while it leads, so the election port comes first.
-fn takes_peers(member: &Member) -> bool {
-    connect(&member.election()).is_ok() || connect(&member.quorum).is_ok()
+fn client_address(members: &Members, id: ServerId, ports: SharedPorts) -> Option<Address> {
+    let member = &members[&id];
+    let host = &member.quorum.host;
+    // The answer to `srvr` names no server, so on a host that has several it could be another's.
+    let shares_its_host = members.values().filter(|other| other.quorum.host == *host).count() > 1;
+    match &member.client {
+        Some(listed) => Some(reach(listed.clone(), Some(host))),
+        None if shares_its_host => None,
+        None => ports.client.map(|port| Address { host: host.clone(), port }),
+    }
+}
+
+/// While they load their data, Zabra has its quorum port open, and Apache only its client port.
+fn takes_connections(members: &Members, id: ServerId, ports: SharedPorts) -> bool {
+    let for_peers = [members[&id].election(), members[&id].quorum.clone()];
+    client_address(members, id, ports).into_iter().chain(for_peers).any(|address| connect(&address).is_ok())
 }
 
 fn ask_srvr(address: &Address) -> Option<String> {

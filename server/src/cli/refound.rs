@@ -77,8 +77,8 @@ impl Restore {
         }
         if subject.others.are_unknown && !self.accept_data_loss {
             return Err(Exit::Conflict.because(
-                "the ensemble may still have its data, or even a quorum: \
-                 stop the members that cannot be asked, or add --accept-data-loss",
+                "the ensemble may still have its data, or even a quorum. If members are starting, try again later. \
+                 Otherwise stop those that cannot be asked, or add --accept-data-loss",
             ));
         }
         match &subject.reach {
@@ -209,6 +209,9 @@ struct Others {
 impl Others {
     /// Tells the user of each member that matters, and fails if one serves. This server's history ends at `last`.
     fn judge(answers: BTreeMap<ServerId, Answer>, last: Zxid) -> Result<Self> {
+        if answers.is_empty() {
+            output::note("No other member is listed, so none was asked whether it has data.");
+        }
         let mut others = Self::default();
         for (id, answer) in answers {
             match answer {

@@ -74,6 +74,18 @@ async fn accept(listener: &TcpListener) -> (TcpStream, IpAddr) {
     }
 }
 
+/// Closes each connection at once, so that no caller waits for `work` to end.
+pub async fn hang_up_on_all_during<T>(listener: &TcpListener, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    loop {
+        tokio::select! {
+            biased;
+            outcome = &mut work => return outcome,
+            _ = accept(listener) => {}
+        }
+    }
+}
+
 /// Tasks for callers who have proved nothing. The oldest gives way, so that silent ones cannot keep others out.
 #[derive(Default)]
 struct Callers(VecDeque<JoinHandle<()>>);
