@@ -437,6 +437,47 @@ def test_a_member_that_was_set_back_makes_no_majority_with_one_that_lags(
     assert_kept(scene.ensemble.servers, scene.acknowledged)
 
 
+@pytest.mark.parametrize("reconfig", ["false", "true"], ids=["static", "with reconfig"])
+@pytest.mark.parametrize("mistake", ["standalone", "listed alone", "initialized with a short list"])
+def test_a_wiped_member_has_no_vote_once_its_wrong_list_is_mended(make, mistake, reconfig):
+    scene = Scene(make, reconfigEnabled=reconfig, standaloneEnabled="false")
+    odd, third = scene.odd, scene.ensemble.leader()
+    (lagging,) = (server for server in scene.others if server is not third)
+    lagging.stop()
+    scene.write()
+    scene.ensemble.stop()
+
+    wiped_and_initialized(odd, None)
+    if mistake == "standalone":
+        odd.configure([], {})
+    else:
+        odd.configure([odd] if mistake == "listed alone" else [odd, lagging], scene.settings)
+    odd.start()
+    eventually(lambda: odd.mode() or obstacle(odd))
+    odd.stop(signal.SIGTERM)
+    odd.configure(scene.ensemble.servers, scene.settings)
+    assert_they_do_not_elect([odd, lagging], odd, "NoLeaderToCopy")
+    scene.ensemble.start()
+    assert_kept(scene.ensemble.servers, scene.acknowledged)
+
+
+def test_a_raised_epoch_is_not_confirmed_by_the_few_on_a_short_list(make):
+    five = make(*["zabra"] * 5)
+    five.start()
+    acknowledged = write_everywhere(five.servers, "acknowledged", 10)
+    five.stop()
+    odd, other = five[1], five[2]
+    for name in ("currentEpoch", "acceptedEpoch"):
+        (odd.data / "version-2" / name).write_text("500")
+    odd.configure([odd, other], {})
+    assert_they_do_not_elect([odd, other], odd, "Unconfirmed")
+    odd.stop()
+    odd.configure(five.servers, {})
+    five.start()
+    assert_kept(five.servers, acknowledged)
+    assert odd.status()["epoch"] < 500
+
+
 def test_a_member_put_back_with_its_zoo_cfg_from_before_the_ensemble_grew_makes_no_majority(three, tmp_path):
     odd, *lagging = first_voters = list(three.servers)
     acknowledged = write_everywhere(first_voters, "early", 10)

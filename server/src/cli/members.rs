@@ -83,30 +83,35 @@ pub fn survey(members: &Members, except: ServerId, admin_port: Option<u16>) -> B
 
 /// Tries every means, for work that must not overlook a member that runs.
 ///
-/// A member's ports are tried one after another, over seconds. A member that starts meanwhile is missed on its HTTP
-/// port, which alone tells whether it has data, and is found on a later one. So all are asked a second time then, and
-/// for longer while one may be starting. An answer that tells less replaces no earlier one: a member that has fallen
-/// silent may only be restarting.
+/// All are asked again for as long as one may be starting. An answer that tells less replaces no earlier one: a member
+/// that has fallen silent may only be restarting.
 pub fn search(members: &Members, except: ServerId, ports: SharedPorts) -> BTreeMap<ServerId, Answer> {
-    let ask_all = || {
-        for_each_other(members, except, |id| match ask(members, id, ports) {
-            Answer::Silent if takes_connections(members, id, ports) => Answer::OnlyRuns,
-            answer => answer,
-        })
-    };
+    let ask_all = || for_each_other(members, except, |id| try_every_port(members, id, ports));
     let mut answers = ask_all();
     let deadline = Instant::now() + STARTING_TIME;
-    let mut is_unclear = answers.values().any(|it| it.may_be_starting() || it.detail() == Detail::DoesNotServe);
-    while is_unclear && !answers.values().any(Answer::serves) && Instant::now() < deadline {
+    while answers.values().any(Answer::may_be_starting)
+        && !answers.values().any(Answer::serves)
+        && Instant::now() < deadline
+    {
         thread::sleep(ASKING_INTERVAL);
         for (id, later) in ask_all() {
             if later.detail() >= answers[&id].detail() {
                 answers.insert(id, later);
             }
         }
-        is_unclear = answers.values().any(Answer::may_be_starting);
     }
     answers
+}
+
+/// The ports are tried one after another, over seconds. A member that starts meanwhile is missed on its HTTP port,
+/// which alone tells whether it has data, and is found on a later one.
+fn try_every_port(members: &Members, id: ServerId, ports: SharedPorts) -> Answer {
+    let answer = ask(members, id, ports);
+    match answer.detail() {
+        Detail::Nothing if takes_connections(members, id, ports) => Answer::OnlyRuns,
+        Detail::DoesNotServe => ask_over_http(members, id, ports).unwrap_or(answer),
+        _ => answer,
+    }
 }
 
 /// All at once, since each call to a host that is gone takes seconds.
@@ -124,16 +129,19 @@ fn for_each_other<T: Send>(
 
 /// Over HTTP, and failing that as Apache would be asked.
 fn ask(members: &Members, id: ServerId, ports: SharedPorts) -> Answer {
-    if let Some(port) = ports.admin
-        && let Ok(status) = Api::new(Address { host: members[&id].quorum.host.clone(), port }, None).status()
-        && status.id == id.0
-    {
-        return Answer::Full(status.into());
+    if let Some(answer) = ask_over_http(members, id, ports) {
+        return answer;
     }
     match client_address(members, id, ports).and_then(|address| read_srvr(id, &ask_srvr(&address)?)) {
         Some(status) => Answer::Brief(status.into()),
         None => Answer::Silent,
     }
+}
+
+fn ask_over_http(members: &Members, id: ServerId, ports: SharedPorts) -> Option<Answer> {
+    let address = Address { host: members[&id].quorum.host.clone(), port: ports.admin? };
+    let status = Api::new(address, None).status().ok()?;
+    (status.id == id.0).then(|| Answer::Full(status.into()))
 }
 
 fn client_address(members: &Members, id: ServerId, ports: SharedPorts) -> Option<Address> {
@@ -148,7 +156,7 @@ fn client_address(members: &Members, id: ServerId, ports: SharedPorts) -> Option
     }
 }
 
-/// While they load their data, Zabra has its quorum port open, and Apache only its client port.
+/// While they load their data, Zabra has its quorum port open, and Apache its client port, unless it uses Netty.
 fn takes_connections(members: &Members, id: ServerId, ports: SharedPorts) -> bool {
     let for_peers = [members[&id].election(), members[&id].quorum.clone()];
     client_address(members, id, ports).into_iter().chain(for_peers).any(|address| connect(&address).is_ok())

@@ -77,7 +77,8 @@ impl Obstacle {
                  `zabra rebuild` on the server with the most data"
             }
             Self::Copied => {
-                "Start the other voters: it votes once they have a leader, or all are running. If one is gone for good, \
+                "Start the other voters: it votes once they have a leader, or all are running. That includes any that \
+                 only another server's member list names, or that an edit has just dropped. If one is gone for good, \
                  start it with an empty directory, or run `zabra rebuild` on the server with the most data"
             }
             Self::Initialized => {

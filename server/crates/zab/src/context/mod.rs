@@ -113,6 +113,7 @@ impl Context {
             context.vouch_for_seed();
         }
         stored.log.into_iter().for_each(|record| context.remember(record));
+        context.forget_epoch_led_alone();
         context
     }
 

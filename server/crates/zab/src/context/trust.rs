@@ -33,6 +33,18 @@ impl Context {
         self.standing == Standing::Whole && self.distrust.is_none()
     }
 
+    /// An epoch shows that a server took a leader's history, and gives it a full vote. If it only ever led itself and
+    /// logged nothing, it may be a wiped member that was started alone by mistake. So among other voters it begins as a
+    /// founder does. No write depends on the epoch of an empty history.
+    pub(super) fn forget_epoch_led_alone(&mut self) {
+        let was_only_voter = self.quorums.previous.as_ref().is_some_and(|voters| voters.iter().eq([&self.id()]));
+        let has_only_an_epoch = self.current_epoch > Epoch(0) && self.history.last() == Zxid::ZERO;
+        if was_only_voter && has_only_an_epoch && self.epochs_are_confirmed {
+            self.current_epoch = Epoch(0);
+            self.store(Write::CurrentEpoch(Epoch(0)));
+        }
+    }
+
     pub fn trust_tree(&mut self) {
         self.distrust =
             if self.epochs_are_confirmed { self.is_copy.then_some(Distrust::Copy) } else { Some(Distrust::Epochs) };

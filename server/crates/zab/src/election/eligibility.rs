@@ -125,16 +125,12 @@ impl Election {
         let others_can_elect =
             context.quorums.agree(|id| self.heard.get(&id).is_some_and(|it| it.vote.zxid != NO_DATA));
         if has_majority_of(&voters, |id| id == context.id() || self.heard.get(&id).is_some_and(has_reached))
-            || self.all_other_voters(context, has_nothing)
-            || (!others_can_elect && self.all_other_voters(context, has_no_more))
+            || self.all_possible_voters(context, has_nothing)
+            || (!others_can_elect && self.all_possible_voters(context, has_no_more))
         {
             context.confirm_epochs();
             self.vote_afresh(context);
         }
-    }
-
-    fn all_other_voters(&self, context: &Context, holds: impl Fn(&Notification) -> bool) -> bool {
-        context.quorums.voters().into_iter().all(|id| id == context.id() || self.heard.get(&id).is_some_and(&holds))
     }
 
     /// Whatever a copy lacks of the committed writes is on some other voter. So if none is ahead, it lacks nothing.
@@ -187,17 +183,20 @@ impl Election {
     /// Whether this server, if it was founded and has never had a leader, may back `candidate`.
     ///
     /// It may have been wiped and given an `initialize` file, and would then help a voter that lags to lead. So it
-    /// backs a history only if that waits for new voters, after a restore or an edit, or if a majority has no data
-    /// anyway.
+    /// backs a history only if that waits for new voters, after a restore or after an edit that has added this server,
+    /// or if a majority has no data anyway.
     pub(super) fn may_back_as_founder(&self, context: &Context, candidate: &Vote) -> bool {
-        if own_rank(context) != (0, 0) || candidate.zxid == 0 || context.quorums.previous.is_some() {
+        let has_joined = context.quorums.previous.as_ref().is_some_and(|previous| !previous.contains(&context.id()));
+        if own_rank(context) != (0, 0) || candidate.zxid == 0 || has_joined {
             return true;
         }
         let waits_for_voters = self.heard.get(&candidate.leader).is_some_and(|heard| {
             heard.provenance.as_ref().is_none_or(|theirs| {
                 let is_refounded =
                     theirs.branch.refounded != Epoch(0) && theirs.branch.refounded == theirs.last.epoch();
-                is_refounded || !theirs.previous_voters.is_empty()
+                let has_added_us =
+                    !theirs.previous_voters.is_empty() && !theirs.previous_voters.contains(&context.id());
+                is_refounded || has_added_us
             })
         });
         let has_no_data =
