@@ -324,7 +324,7 @@ impl World {
     }
 
     /// Restarts a server with the plan's whole member list.
-    pub(crate) fn edit_list(&mut self, id: u64) {
+    pub fn edit_list(&mut self, id: u64) {
         debug!(at = ?self.now(), "ADMIN server {id} gets the whole member list");
         self.lists.remove(&id);
         self.crash_for_a_while(id, Crash::Kill);

@@ -300,6 +300,22 @@ fn an_ensemble_grows_whose_first_leader_was_killed_as_it_began() {
     }
 }
 
+/// A newcomer that founded instead would not know of the edit, and as leader would give it no version to spread by.
+#[test]
+fn a_lone_voter_that_has_logged_nothing_grows_as_any_other() {
+    for seed in 0..16 {
+        let plan = Plan { first_voters: 1, reconfig: true, clients: 0, ..Plan::plain(seed, 2 + seed % 2) };
+        let mut world = World::new(plan);
+        world.settle();
+        let before = world.consensus(1).unwrap().membership.version;
+        world.grow();
+        world.edit_list(1);
+        world.settle();
+        assert!(world.consensus(1).unwrap().membership.version > before, "seed {seed}");
+        world.finish();
+    }
+}
+
 /// 2325, 2574, 2332
 #[test]
 fn snapshots_and_purging_survive_a_failure_at_any_call() {

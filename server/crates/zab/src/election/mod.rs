@@ -168,11 +168,12 @@ impl Election {
     }
 
     pub fn poll(&mut self, context: &mut Context, mesh: &mut Mesh) -> Option<Choice> {
-        if context.standing == Standing::Empty {
-            self.consider_founding(context);
-        }
+        // Joining comes first: voters that have logged nothing look empty, and may yet have an edit to carry out.
         if context.standing != Standing::Whole {
             self.consider_joining(context);
+        }
+        if context.standing == Standing::Empty {
+            self.consider_founding(context);
         }
         if matches!(context.distrust, Some(Distrust::Tree(_))) {
             self.consider_trusting_tree(context);
