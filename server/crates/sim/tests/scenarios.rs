@@ -316,6 +316,22 @@ fn a_lone_voter_that_has_logged_nothing_grows_as_any_other() {
     }
 }
 
+#[test]
+fn a_lone_voter_grows_although_only_its_learners_have_logged_its_first_write() {
+    for seed in 0..16 {
+        let mut world = World::new(Plan { first_voters: 1, reconfig: true, clients: 0, ..Plan::plain(seed, 3) });
+        world.settle();
+        world.grow();
+        world.run_for(ms(2000));
+        world.stall_disk(1, ms(5000));
+        world.reconfigure(&[], &[]);
+        world.run_for(ms(100));
+        world.crash(1, Crash::PowerCut);
+        world.edit_list(1);
+        world.finish();
+    }
+}
+
 /// 2325, 2574, 2332
 #[test]
 fn snapshots_and_purging_survive_a_failure_at_any_call() {

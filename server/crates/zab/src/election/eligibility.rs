@@ -184,7 +184,8 @@ impl Election {
     ///
     /// It may have been wiped and given an `initialize` file, and would then help a voter that lags to lead. So it
     /// backs a history only if that waits for new voters, after a restore or after an edit that has added this server,
-    /// or if a majority has no data anyway.
+    /// or if a majority has no data anyway. It also backs one who says that this server was the only voter, since no
+    /// other voter can then hold what this server lacks.
     pub(super) fn may_back_as_founder(&self, context: &Context, candidate: &Vote) -> bool {
         let has_joined = context.quorums.previous.as_ref().is_some_and(|previous| !previous.contains(&context.id()));
         if own_rank(context) != (0, 0) || candidate.zxid == 0 || has_joined {
@@ -196,7 +197,7 @@ impl Election {
                     theirs.branch.refounded != Epoch(0) && theirs.branch.refounded == theirs.last.epoch();
                 let has_added_us =
                     !theirs.previous_voters.is_empty() && !theirs.previous_voters.contains(&context.id());
-                is_refounded || has_added_us
+                is_refounded || has_added_us || theirs.previous_voters == [context.id()]
             })
         });
         let has_no_data =
