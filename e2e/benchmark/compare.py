@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from servers.crowd import report_of, start_load
 from servers.ensemble import HOST, PORTS, Ensemble
 
-from .rig import MILLION, ensemble, load, mebibytes, report_of, seconds_to_serve, start_load
+from .rig import MILLION, ensemble, load, seconds_to_serve
 
 ROUNDS = 5
 BLOCKING = "--connections 256 --depth 1"
@@ -52,7 +53,7 @@ def cost_row(name: str, samples: Sequence[Sequence[float]]) -> str:
 def small_tree() -> Iterator[str]:
     with ensemble("zabra") as zabra, ensemble("apache") as apache:
         pair = [zabra, apache]
-        idle = [[mebibytes(server) for server in each.servers] for each in pair]
+        idle = [[server.mebibytes() for server in each.servers] for each in pair]
         for each in pair:
             load(each.servers, "create")
         # For the JIT.
@@ -93,7 +94,7 @@ def million_nodes() -> Iterator[str]:
         pair = [zabra, apache]
         for each in pair:
             load(each.servers, f"create {MILLION}")
-        peaks = [[mebibytes(server, "VmHWM") for server in each.servers] for each in pair]
+        peaks = [[server.mebibytes("VmHWM") for server in each.servers] for each in pair]
         yield cost_row("peak resident memory, a million nodes, MiB", peaks)
         yield cost_row("serving again after kill -9, a million nodes, s", in_turns(pair, restart))
         waits = [[p99_while_snapshots_are_written(each)] for each in pair]

@@ -4,9 +4,10 @@ import functools
 import time
 from collections.abc import Iterator
 
+from servers.crowd import report_of, start_load
 from servers.ensemble import Server, eventually
 
-from .rig import MILLION, ensemble, load, mebibytes, proc, report_of, seconds_to_serve, start_load
+from .rig import MILLION, ensemble, load, seconds_to_serve
 
 MIB = 1 << 20
 
@@ -14,9 +15,9 @@ MIB = 1 << 20
 def nodes() -> Iterator[str]:
     for count, parents in [(10**6, 1000), (10**7, 10_000), (10**5, 1), (10**6, 1)]:
         with ensemble("zabra", 1) as one:
-            idle = mebibytes(one[1])
+            idle = one[1].mebibytes()
             cpu = load(one.servers, f"create --nodes {count} --parents {parents}")["cpu"]
-            size = (mebibytes(one[1], "VmHWM") - idle) * MIB / count
+            size = (one[1].mebibytes("VmHWM") - idle) * MIB / count
             one[1].stop()
             start = seconds_to_serve(one[1]) * 1e6 / count
             yield f"{count:,} nodes in {parents:,}: {cpu:.1f} µs and {size:.0f} bytes each, {start:.2f} µs to load"
@@ -32,10 +33,10 @@ def watches() -> Iterator[str]:
         for per_connection in (10_000, 100_000):
             one[1].stop()
             one.start()
-            before, work = mebibytes(one[1]), f"mix --percent-reads 100 --watch --nodes {per_connection}"
+            before, work = one[1].mebibytes(), f"mix --percent-reads 100 --watch --nodes {per_connection}"
             running = start_load(one.servers, f"{work} --connections 10 --seconds 20")
             eventually(functools.partial(has_watches, one[1], per_connection * 9.9))
-            size = (mebibytes(one[1]) - before) * MIB / (per_connection * 10)
+            size = (one[1].mebibytes() - before) * MIB / (per_connection * 10)
             rate = report_of(running)["perSecond"]
             yield f"{per_connection * 10:,} watches: {size:.0f} bytes each, {rate:,.0f} reads with a watch a second"
 
@@ -44,9 +45,9 @@ def sessions() -> Iterator[str]:
     for count in (1000, 10_000):
         with ensemble("zabra", 1) as one:
             load(one.servers, "create --nodes 1")
-            idle = mebibytes(one[1])
+            idle = one[1].mebibytes()
             pushed = load(one.servers, f"fan-out --connections {count}")["medianMilliseconds"] * 1000 / count
-            size = (mebibytes(one[1], "VmHWM") - idle) * MIB / count
+            size = (one[1].mebibytes("VmHWM") - idle) * MIB / count
             yield f"{count:,} sessions: {size:.0f} bytes each, {pushed:.1f} µs for each to hear of a change"
 
 
@@ -57,15 +58,15 @@ def catch_up() -> Iterator[str]:
         follower.stop()
         follower.wipe()
         load([leader], f"create {tree}")
-        epoch, before = leader.status()["epoch"], mebibytes(leader)
-        proc(leader, "clear_refs").write_text("5")
+        epoch, before = leader.status()["epoch"], leader.mebibytes()
+        leader.forget_peak()
         running = start_load([leader, other], f"mix --percent-reads 0 {tree} --rate 5000 --seconds 20")
         time.sleep(1)
         seconds = seconds_to_serve(follower)
         assert running.poll() is None, "the load ended first"
         waits = report_of(running)["milliseconds"]["writes"]
         assert leader.status()["epoch"] == epoch
-        memory = f"the leader went from {before:.0f} to {mebibytes(leader, 'VmHWM'):.0f} MiB"
+        memory = f"the leader went from {before:.0f} to {leader.mebibytes('VmHWM'):.0f} MiB"
         yield f"A new follower copied 5,000,000 nodes in {seconds:.1f} s; writes waited {waits} ms; {memory}"
 
 

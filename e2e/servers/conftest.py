@@ -1,6 +1,7 @@
 import pytest
 
-from .ensemble import Ensemble
+from .crowd import DEFAULTS
+from .ensemble import Ensemble, optimised
 
 
 @pytest.fixture
@@ -18,6 +19,19 @@ def make(tmp_path):
         for server in ensemble.servers:
             if server.log.exists():
                 print(f"--- {server.log}", *server.log.read_text(errors="replace").splitlines()[-60:], sep="\n")
+
+
+@pytest.fixture
+def make_fast(make):
+    """Makes ensembles of optimised servers with default settings, for heavy loads."""
+
+    def make_fast(*kinds, **settings):
+        ensemble = make(*(kinds or ["zabra"] * 3), **{**DEFAULTS, **settings})
+        for server in ensemble.servers:
+            server.binary = optimised
+        return ensemble
+
+    return make_fast
 
 
 @pytest.fixture

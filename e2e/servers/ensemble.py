@@ -46,13 +46,25 @@ def eventually(probe: Callable[[], T | None], seconds: float = 60) -> T:
     return result
 
 
+def built_by(cargo: list[str]) -> str:
+    command = [*cargo, "--message-format", "json-render-diagnostics"]
+    messages = subprocess.run(command, cwd=E2E, check=True, stdout=subprocess.PIPE).stdout.splitlines()
+    return next(str(path) for line in messages if (path := json.loads(line).get("executable")))
+
+
 @functools.cache
 def zabra_binary() -> str:
     if given := os.environ.get("ZABRA_BINARY"):
         return given
-    command = ["cargo", "build", "--quiet", "--package", "zabra", "--message-format", "json-render-diagnostics"]
-    messages = subprocess.run(command, cwd=E2E, check=True, stdout=subprocess.PIPE).stdout.splitlines()
-    return next(str(path) for line in messages if (path := json.loads(line).get("executable")))
+    return built_by(["cargo", "build", "--quiet", "--package", "zabra"])
+
+
+@functools.cache
+def optimised(program: str = "zabra") -> str:
+    """The server or the load generator as users run it, for work that an unoptimised build would take minutes over."""
+    if program == "zabra" and (given := os.environ.get("ZABRA_BINARY")):
+        return given
+    return built_by(["cargo", "build", "--quiet", "--release", "--package", program])
 
 
 @functools.cache
@@ -100,6 +112,7 @@ class Server:
         # Without this, `clientPort` names the port, and the other members' zoo.cfg says nothing of it.
         self.lists_client_port = True
         self.launcher: list[str] = []
+        self.binary: Callable[[], str] = zabra_binary
         self.jvm_options = QUICK_JVM
         self.process: subprocess.Popen[bytes] | None = None
         self.data.mkdir(parents=True)
@@ -133,7 +146,7 @@ class Server:
     def start(self, kind: Kind | None = None) -> None:
         self.kind = kind or self.kind
         if self.kind == "zabra":
-            command = [zabra_binary(), "serve"]
+            command = [self.binary(), "serve"]
         elif self.kind == "released":
             command = [str(released_binary()), "serve"]
         else:
@@ -176,6 +189,18 @@ class Server:
                 return connection.makefile().read()
         except OSError:
             return ""
+
+    def proc(self, name: str) -> Path:
+        assert self.process
+        return Path(f"/proc/{self.process.pid}/{name}")
+
+    def mebibytes(self, field: str = "VmRSS") -> float:
+        """`VmHWM` is the most that it has had resident since its start, or since `forget_peak`."""
+        fields = dict(line.split(":", 1) for line in self.proc("status").read_text().splitlines())
+        return int(fields[field].split()[0]) / 1024
+
+    def forget_peak(self) -> None:
+        self.proc("clear_refs").write_text("5")
 
     def mode(self) -> str | None:
         modes = [line.removeprefix("Mode: ") for line in self.word("srvr").splitlines() if line.startswith("Mode: ")]

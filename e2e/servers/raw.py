@@ -2,12 +2,15 @@
 
 import socket
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .ensemble import HOST, Server
 
 CREATE, EXISTS, GET_DATA, SET_DATA, GET_CHILDREN, PING, SET_WATCHES = 1, 3, 4, 5, 8, 11, 101
-SYNC, CLOSE_SESSION = 9, -11
+DELETE, SYNC, MULTI, MULTI_READ, CREATE_TTL, ADD_WATCH, CLOSE_SESSION = 2, 9, 14, 22, 21, 106, -11
+EPHEMERAL, SEQUENTIAL, WITH_TTL = 1, 2, 5
+QUOTA_EXCEEDED = -125
 EVENT_XID = -1
 OPEN_ACL = struct.pack(">iii5si6s", 1, 31, 5, b"world", 6, b"anyone")
 
@@ -27,6 +30,20 @@ def request(xid: int, op: int, body: bytes = b"") -> bytes:
 
 def create(xid: int, path: str, data: bytes = b"", flags: int = 0) -> bytes:
     return request(xid, CREATE, buffer(path) + buffer(data) + OPEN_ACL + struct.pack(">i", flags))
+
+
+def create_with_ttl(xid: int, path: str, milliseconds: int) -> bytes:
+    return request(xid, CREATE_TTL, create(0, path, flags=WITH_TTL)[12:] + struct.pack(">q", milliseconds))
+
+
+def delete(xid: int, path: str) -> bytes:
+    return request(xid, DELETE, buffer(path) + struct.pack(">i", -1))
+
+
+def multi(xid: int, requests: Iterable[bytes], op: int = MULTI) -> bytes:
+    """Made of whole requests, whose xids do not matter."""
+    steps = (frame[8:12] + struct.pack(">?i", False, -1) + frame[12:] for frame in requests)
+    return request(xid, op, b"".join(steps) + struct.pack(">i?i", -1, True, -1))
 
 
 def set_data(xid: int, path: str, data: bytes) -> bytes:

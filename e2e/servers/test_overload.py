@@ -15,8 +15,6 @@ from .ensemble import HOST, eventually
 from .raw import Raw
 
 MEGABYTE = b"x" * 1_000_000
-MULTI, MULTI_READ, CLOSE_SESSION, SEQUENTIAL_EPHEMERAL = 14, 22, -11, 3
-END_OF_MULTI = struct.pack(">i?i", -1, True, -1)
 
 
 @pytest.fixture
@@ -31,10 +29,6 @@ def capped(make):
     return capped
 
 
-def multi(xid, kind, op, bodies):
-    return raw.request(xid, kind, b"".join(struct.pack(">i?i", op, False, -1) + body for body in bodies) + END_OF_MULTI)
-
-
 def assert_still_serves(server):
     assert Raw(server).ask(raw.create(1, "/still-", flags=2)).error == 0
 
@@ -44,7 +38,7 @@ SET = raw.set_data(3, "/", b"")
 GREEDY = {
     "reads": GET_BIG * 2000,
     "reads between writes": (SET + GET_BIG * 250) * 8,
-    "multiRead": multi(4, MULTI_READ, raw.GET_DATA, [raw.buffer("/big") + b"\0"] * 2000) * 4,
+    "multiRead": raw.multi(4, [GET_BIG] * 2000, raw.MULTI_READ) * 4,
 }
 
 
@@ -112,27 +106,13 @@ def test_a_stalled_follower_costs_the_leader_bounded_memory(capped):
     eventually(lambda: stalled.status().get("zxid") == leader.status()["zxid"])
 
 
-def test_a_session_with_200000_ephemerals_closes(make):
-    # An unoptimised build takes seconds over this one transaction.
-    ensemble = make("zabra", "zabra", "zabra", syncLimit="120", **{"zabra.failureTimeout": "60000"})
-    leader = ensemble.start()
-    client = Raw(leader, 30000)
-    create = raw.create(0, "/ephemeral-", flags=SEQUENTIAL_EPHEMERAL)[12:]
-    for _ in range(40):
-        assert client.ask(multi(1, MULTI, raw.CREATE, [create] * 5000)).error == 0
-    assert leader.metrics()["zk_ephemerals_count"] == "200000"
-    client.send(raw.request(2, CLOSE_SESSION))
-    for server in ensemble.servers:
-        eventually(lambda server=server: server.status().get("nodes") == 4)
-    ensemble.assert_identical()
-
-
 def test_auth_entries_cannot_blow_up_a_multi(capped):
     server = capped(1, 200)[1]
     client = Raw(server)
     assert client.ask(raw.request(-4, 100, bytes(4) + raw.buffer("digest") + raw.buffer("u" * 16000))).error == 0
     acl = struct.pack(">i", 32) + b"".join(struct.pack(">ii4si", perms, 4, b"auth", 0) for perms in range(32))
-    client.ask(multi(1, MULTI, raw.CREATE, [raw.buffer("/n") + raw.buffer("") + acl + struct.pack(">i", 2)] * 1800))
+    create = raw.request(0, raw.CREATE, raw.buffer("/n") + raw.buffer("") + acl + struct.pack(">i", raw.SEQUENTIAL))
+    client.ask(raw.multi(1, [create] * 1800))
     assert server.status()["nodes"] == 4
     assert_still_serves(server)
 

@@ -1,25 +1,37 @@
-//! The two threads that write files. An error in either ends the server, so nothing is acknowledged after it.
+//! The threads that write files and read the log back.
+//!
+//! An error in writing ends the server, so nothing is acknowledged after it. The exception is a snapshot that the
+//! volume has no room for, since the log holds all that it would.
 
-use std::sync::mpsc::{Receiver, Sender};
+use std::collections::VecDeque;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use tokio::time::sleep;
-use zabra_storage::{Op, OsDirectory, Snapshot, Store};
+use tracing::{info, warn};
+use zabra_replica::LogRead;
+use zabra_storage::{LogReader, Op, OsDirectory, Snapshot, Store};
 use zabra_zab::Ticket;
 
 use crate::mailbox::Mailbox;
-use crate::net::CoreMessage;
-use crate::timings;
+use crate::net::{Complaints, CoreMessage};
+use crate::{memory, timings};
 
 pub enum LogWork {
-    Batch(Vec<Op>, Option<Ticket>),
+    Batch {
+        ops: Vec<Op>,
+        ticket: Option<Ticket>,
+        snapshot: Option<Snapshot>,
+    },
     /// The answer comes once the ledger is durable.
     RenewLedger(oneshot::Sender<()>),
 }
 
 /// Each renewal costs two syncs. A copy that is younger than this when the server crashes can be put back unnoticed.
 const RENEW_LEDGER_EVERY: Duration = Duration::from_secs(10);
+/// A long backlog is synced in parts of this length, so that a slow disk shows progress and is not taken for stalled.
+const SYNC_BYTES: usize = 4 << 20;
 
 pub async fn renew_ledger(log: &Sender<LogWork>) {
     let (done, answer) = oneshot::channel();
@@ -35,36 +47,105 @@ pub async fn keep_ledger_fresh(log: Sender<LogWork>) {
     }
 }
 
-/// One sync covers all that arrived during the one before. After a small one, this thread may take the core's turn.
-pub fn write_log(
-    mut store: Store<OsDirectory>,
-    batches: Receiver<LogWork>,
+pub struct LogWriter {
+    store: Store<OsDirectory>,
+    inbox: Receiver<LogWork>,
+    queue: VecDeque<LogWork>,
+    drafts: Sender<Snapshot>,
     core: Mailbox<CoreMessage>,
-) -> anyhow::Result<()> {
-    while let Ok(first) = batches.recv() {
+    complaints: Complaints,
+}
+
+impl LogWriter {
+    pub fn new(
+        store: Store<OsDirectory>,
+        inbox: Receiver<LogWork>,
+        drafts: Sender<Snapshot>,
+        core: Mailbox<CoreMessage>,
+    ) -> Self {
+        Self { store, inbox, queue: VecDeque::new(), drafts, core, complaints: Complaints::default() }
+    }
+
+    pub fn run(mut self) -> anyhow::Result<()> {
+        loop {
+            if self.queue.is_empty() {
+                let Ok(work) = self.inbox.recv() else { return Ok(()) };
+                self.queue.push_back(work);
+            }
+            self.queue.extend(self.inbox.try_iter());
+            self.wait_for_room()?;
+            self.write_some()?;
+        }
+    }
+
+    /// Where the log would take the room that a draft needs, it waits for the draft. To the core that is a slow disk.
+    fn wait_for_room(&mut self) -> anyhow::Result<()> {
+        while self.store.must_wait_for_draft() {
+            if let Some(end) = self.take_end_of_draft() {
+                return Ok(self.store.perform(end)?);
+            }
+            match self.inbox.recv_timeout(Duration::from_millis(100)) {
+                Ok(work) => self.queue.extend([work].into_iter().chain(self.inbox.try_iter())),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// It may overtake all that is queued. The draft began only once the log held all that it covers, all of that is
+    /// committed, and the core discards the draft of a history that it has replaced since.
+    fn take_end_of_draft(&mut self) -> Option<Op> {
+        self.queue.iter_mut().find_map(|work| {
+            let LogWork::Batch { ops, .. } = work else { return None };
+            let position = ops.iter().position(|op| matches!(op, Op::Publish(_) | Op::Discard(_)))?;
+            Some(ops.remove(position))
+        })
+    }
+
+    /// One sync covers all that arrived during the one before. After a small one, this thread may take the core's turn.
+    fn write_some(&mut self) -> anyhow::Result<()> {
         let (mut latest, mut renewals) = (None, Vec::new());
-        for work in [first].into_iter().chain(batches.try_iter()).collect::<Vec<_>>() {
+        while self.store.unflushed_bytes() < SYNC_BYTES
+            && let Some(work) = self.queue.pop_front()
+        {
             match work {
-                LogWork::Batch(ops, ticket) => {
-                    ops.into_iter().try_for_each(|op| store.perform(op))?;
+                LogWork::Batch { ops, ticket, snapshot } => {
+                    ops.into_iter().try_for_each(|op| self.store.perform(op))?;
                     latest = ticket.or(latest);
+                    snapshot.map_or(Ok(()), |snapshot| self.begin_draft(snapshot))?;
                 }
                 LogWork::RenewLedger(done) => renewals.push(done),
             }
         }
-        let began = store.has_unflushed().then(Instant::now);
-        store.flush()?;
+        let began = (self.store.unflushed_bytes() > 0).then(Instant::now);
+        self.store.flush()?;
         began.inspect(|began| timings::LOG_SYNCS.note(began.elapsed()));
         if let Some(ticket) = latest {
-            core.post(CoreMessage::Stored(ticket));
-            core.hurry();
+            self.core.post(CoreMessage::Stored(ticket));
+            self.core.hurry();
         }
+        self.store.watch_volume()?;
         for done in renewals {
-            store.renew_ledger()?;
+            self.store.renew_ledger()?;
+            memory::return_own_pages();
             let _ = done.send(());
         }
+        Ok(())
     }
-    Ok(())
+
+    fn begin_draft(&mut self, snapshot: Snapshot) -> anyhow::Result<()> {
+        if self.store.make_room_for_draft(snapshot.zxid, snapshot.length)? {
+            // A send fails only when that thread has ended, and its error is then ending the server.
+            let _ = self.drafts.send(snapshot);
+        } else {
+            let length = snapshot.length >> 20;
+            self.complaints
+                .warn(format_args!("the volume has no room for a snapshot of {length} MiB, so the log grows"));
+            self.core.send(CoreMessage::SnapshotEnded { is_written: false });
+        }
+        Ok(())
+    }
 }
 
 pub fn write_snapshots(
@@ -74,10 +155,36 @@ pub fn write_snapshots(
 ) -> anyhow::Result<()> {
     for snapshot in snapshots {
         let (zxid, began) = (snapshot.zxid, Instant::now());
-        snapshot.write_draft(&directory)?;
-        timings::SNAPSHOTS.note(began.elapsed());
-        tracing::info!(%zxid, "snapshot written");
-        core.send(CoreMessage::SnapshotWritten);
+        match snapshot.write_draft(&directory) {
+            Ok(()) => {
+                timings::SNAPSHOTS.note(began.elapsed());
+                info!(%zxid, "snapshot written");
+                core.send(CoreMessage::SnapshotEnded { is_written: true });
+            }
+            Err(error) if error.is_lack_of_space() => {
+                warn!("giving up a snapshot: {error}");
+                core.send(CoreMessage::SnapshotEnded { is_written: false });
+            }
+            Err(error) => return Err(error.into()),
+        }
+        memory::return_own_pages();
+    }
+    Ok(())
+}
+
+/// What cannot be read back is only a reason to send a snapshot.
+pub fn read_log_back(
+    directory: OsDirectory,
+    reads: Receiver<LogRead>,
+    core: Mailbox<CoreMessage>,
+) -> anyhow::Result<()> {
+    let mut reader = LogReader::new(directory);
+    for LogRead { link, after, through, bytes } in reads {
+        let stretch = reader.read(after, through, bytes).unwrap_or_else(|error| {
+            warn!("cannot read the log back for another server: {error}");
+            None
+        });
+        core.send(CoreMessage::LogRead(link, stretch));
     }
     Ok(())
 }

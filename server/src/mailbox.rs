@@ -10,12 +10,13 @@ use std::time::Duration;
 use mio::{Events, Poll, Registry, Token, Waker};
 use parking_lot::Mutex;
 
-use crate::clock;
+use crate::{clock, memory};
 
 /// No socket has this token.
 const WAKE: Token = Token(usize::MAX);
 /// More items than this are worth a thread of their own, which can run on another core.
 pub const FEW: usize = 16;
+const RETURN_PAGES_EVERY: Duration = Duration::from_secs(2);
 
 pub trait Worker<T>: Send {
     /// Does what can be done now, and returns the uptime at which the next turn is due.
@@ -129,7 +130,12 @@ impl<T> Inbox<T> {
         let (registry, mut due) = (poll.registry().try_clone()?, Duration::ZERO);
         let mut events = [(); 2].map(|()| Events::with_capacity(1024));
         *shared.desk.lock() = Some(Desk { worker: Box::new(worker), messages, registry, due, failure: None });
+        let mut pages_due = RETURN_PAGES_EVERY;
         loop {
+            if clock::uptime() >= pages_due {
+                memory::return_own_pages();
+                pages_due = clock::uptime() + RETURN_PAGES_EVERY;
+            }
             wait(&mut poll, &mut events[0], due)?;
             let (mut desk, polls) = match shared.desk.try_lock() {
                 Some(desk) => (desk, 1),

@@ -4,6 +4,7 @@
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod admin;
+mod caretaker;
 mod cli;
 mod clock;
 mod config;
@@ -11,9 +12,11 @@ mod disk;
 mod history;
 mod logs;
 mod mailbox;
+mod memory;
 mod net;
 mod new_epoch;
 mod refound;
+mod restart;
 mod serve;
 mod timings;
 mod tls;

@@ -7,9 +7,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -22,6 +20,7 @@ use zabra_zab::{Member, Membership};
 
 use crate::config::Config;
 use crate::history::{History, read_backup};
+use crate::restart;
 use crate::volume::Volume;
 use crate::{clock, new_epoch};
 
@@ -59,18 +58,15 @@ fn upload(volume: &Volume) -> PathBuf {
     volume.snapshots.join(UPLOAD)
 }
 
-/// Starts this program again in the same process, which keeps a container alive. Returns only if it cannot.
+/// Starts this program again, to carry out the order. Returns only if it cannot.
 pub fn restart_with(order: Order, after: Epoch) -> io::Error {
-    let mut arguments = std::env::args_os();
-    // After an upgrade the file may be gone.
-    let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
     let order = serde_json::to_string(&order).expect("an order is plain data");
-    Command::new(program)
-        .arg0(arguments.next().unwrap_or_default())
-        .args(arguments)
-        .env(ORDER_VARIABLE, order)
-        .env(AFTER_EPOCH_VARIABLE, after.0.to_string())
-        .exec()
+    restart::now(|command| command.env(ORDER_VARIABLE, order).env(AFTER_EPOCH_VARIABLE, after.0.to_string()))
+}
+
+/// Starts this program again, without the order that it may have been started with.
+pub fn restart_as_it_is() -> io::Error {
+    restart::now(|command| command.env_remove(ORDER_VARIABLE))
 }
 
 /// Carries out what [`restart_with`] was given. If the state has changed meanwhile, the server starts as it is.

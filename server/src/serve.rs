@@ -15,12 +15,13 @@ use zabra_storage::{OsDirectory, Store};
 use zabra_zab::Port;
 
 use crate::admin::{self, Server};
+use crate::caretaker::Caretaker;
 use crate::config::Config;
-use crate::disk::LogWork;
+use crate::disk::{LogWork, LogWriter};
 use crate::mailbox::{Inbox, Mailbox, mailbox};
 use crate::net::{self, Colleagues, CoreMessage, CoreWorker, Dialler, Doorman, ShardMessage, ShardWorker};
 use crate::volume::Volume;
-use crate::{clock, disk, refound};
+use crate::{clock, disk, refound, restart};
 
 const HANDOVER_TIME: Duration = Duration::from_secs(2);
 const DRAIN_TIME: Duration = Duration::from_secs(8);
@@ -31,7 +32,10 @@ pub fn run(config: Config) -> Result<()> {
     let result = runtime.block_on(serve(Arc::new(config)));
     // All that was acknowledged is on disk, so there is nothing to wait for.
     runtime.shutdown_background();
-    result
+    match result {
+        Err(error) if restart::is_wanted_by(&error) => Err(refound::restart_as_it_is()).context("cannot start again"),
+        result => result,
+    }
 }
 
 async fn serve(config: Arc<Config>) -> Result<()> {
@@ -97,8 +101,10 @@ async fn start(
     }
     let settings = Arc::new(settings);
     let retain = config.autopurge.unwrap_or(!volume.label.from_apache).then_some(config.retained_snapshots);
-    let snapshot_directory = OsDirectory(volume.snapshots.clone());
-    let mut store = Store::new(snapshot_directory.clone(), OsDirectory(volume.logs.clone()), retain);
+    let (snapshots, logs) = (OsDirectory(volume.snapshots.clone()), OsDirectory(volume.logs.clone()));
+    let mut store = Store::new(snapshots.clone(), logs.clone(), retain);
+    let caretaker =
+        Caretaker { limits: config.memory_limits.clone(), snapshots: snapshots.clone(), logs: logs.clone() };
     let loading = tokio::task::spawn_blocking({
         let (settings, server) = (settings.clone(), server.clone());
         move || {
@@ -114,6 +120,7 @@ async fn start(
         None => loading.await??,
     };
     let mut core = Core::new(settings.clone(), booted, rand::random(), clock::now());
+    core.note_resources(caretaker.measure()?);
     obey_initialize_file(config, &mut core)?;
 
     if let (Some(quorum), Some((_, election))) = (quorum_listener, &config.peer) {
@@ -133,16 +140,22 @@ async fn start(
         threads.spawn(format!("shard-{index}"), || shard_inbox.run(worker))?;
         shards.push(shard_mailbox);
     }
-    let ((disk, batches), (snapshots, drafts)) = (mpsc::channel(), mpsc::channel());
-    let (stored, written) = (mailbox.clone(), mailbox.clone());
-    threads.spawn("log".into(), || disk::write_log(store, batches, stored))?;
-    threads.spawn("snapshots".into(), || disk::write_snapshots(snapshot_directory, drafts, written))?;
+    let ((disk, batches), (to_draft, drafts)) = (mpsc::channel(), mpsc::channel());
+    let ((log_reader, reads), (to_free, garbage)) = (mpsc::channel(), mpsc::channel());
+    let [stored, written, read, measured] = [(); 4].map(|()| mailbox.clone());
+    threads.spawn("log".into(), || LogWriter::new(store, batches, to_draft, stored).run())?;
+    threads.spawn("snapshots".into(), || disk::write_snapshots(snapshots, drafts, written))?;
+    threads.spawn("log-reader".into(), || disk::read_log_back(logs, reads, read))?;
+    threads.spawn("caretaker".into(), || caretaker.run(garbage, measured))?;
     server.shards.get_or_init(|| shards.clone());
     server.board.get_or_init(|| core.board().clone());
     let dialler = Dialler::new(mailbox, config.peer_tls.dialled.clone());
-    let worker = CoreWorker::new(core, Colleagues { dialler, shards: shards.clone(), disk: disk.clone(), snapshots });
+    let colleagues = Colleagues { dialler, shards: shards.clone(), disk: disk.clone(), log_reader, caretaker: to_free };
+    let worker = CoreWorker::new(core, colleagues);
     threads.spawn("core".into(), || inbox.run(worker))?;
-    let doorman = Arc::new(Doorman::new(config, shards.clone()));
+    let handshakes = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let doorman = Arc::new(Doorman::new(config, shards.clone(), handshakes.handle().clone()));
+    threads.spawn("handshakes".into(), move || handshakes.block_on(std::future::pending()))?;
     for (listener, port) in listeners {
         info!(tls = port.transport.tls().is_some(), "listening for clients on {}", port.address);
         tokio::spawn(doorman.clone().attend(listener, port));

@@ -9,10 +9,11 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use rustix::time::{ClockId, clock_gettime};
-use zabra_admin::{Role, Status};
+use zabra_admin::{Role, Status, Usage, UsageState};
 
 use super::facts::{Errand, Facts, unix_ms};
 use super::http::Shared;
+use crate::memory;
 use crate::timings::{self, Summary};
 
 /// Answers in every role: the metrics matter most when there is no quorum.
@@ -55,17 +56,22 @@ impl Page {
         self.family("zabra_learner_lag_transactions", "gauge", lags);
         self.one("zabra_disk_size_bytes", "gauge", status.disk_total_bytes);
         self.one("zabra_disk_free_bytes", "gauge", status.disk_free_bytes);
+        let usages = [("memory", status.memory), ("volume", status.volume)];
+        let each = |value_of: fn(Usage) -> u64| {
+            usages
+                .into_iter()
+                .filter_map(move |(name, usage)| Some((format!("{{resource=\"{name}\"}}"), value_of(usage?))))
+        };
+        self.family("zabra_tree_bytes", "gauge", each(|usage| usage.tree_bytes));
+        self.family("zabra_tree_limit_bytes", "gauge", each(|usage| usage.limit_bytes));
+        self.family("zabra_full", "gauge", each(|usage| (usage.state == UsageState::Full).into()));
     }
 
     fn add_process(&mut self) {
         let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
         self.one("process_cpu_seconds_total", "counter", cpu.as_secs_f64());
         self.one("process_start_time_seconds", "gauge", unix_ms(Duration::ZERO) / 1000);
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let field = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-        if let Some(kilobytes) = field.and_then(|field| field.trim().parse::<u64>().ok()) {
-            self.one("process_resident_memory_bytes", "gauge", kilobytes << 10);
-        }
+        self.one("process_resident_memory_bytes", "gauge", memory::resident());
     }
 
     fn one(&mut self, name: &str, kind: &str, value: impl Display) {

@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use zabra_admin::{Learner, Member, ObstacleReason, Role, Status};
-use zabra_replica::{Board, Consensus, Core};
+use zabra_admin::{Learner, Member, ObstacleReason, Role, Status, Usage, UsageState};
+use zabra_replica::{Board, Consensus, Core, Fill};
 use zabra_wire::ServerId;
 use zabra_zab::{Activity, Obstacle, Standing};
 
@@ -27,7 +27,7 @@ use crate::mailbox::Mailbox;
 use crate::net::{CoreMessage, ShardMessage};
 use crate::volume::Volume;
 
-/// The core reports many times a second, so this long without a word means that it is stuck.
+/// The core and each shard report several times a second, so this long without a word means that one is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 /// A server as seen from outside its threads.
@@ -77,7 +77,9 @@ impl Server {
     }
 
     fn is_live(&self) -> bool {
-        self.consensus().is_none_or(|consensus| clock::uptime() < consensus.at + STUCK_AFTER)
+        let of_shards = self.board.get().and_then(|board| board.shards_stepped_at());
+        let last_words = self.consensus().map(|consensus| consensus.at).into_iter().chain(of_shards);
+        last_words.min().is_none_or(|at| clock::uptime() < at + STUCK_AFTER)
     }
 
     fn is_ready(&self) -> bool {
@@ -105,7 +107,7 @@ impl Server {
             ..Status::default()
         };
         let Some((board, consensus)) = self.board.get().zip(self.consensus()) else { return loading };
-        let tree = board.tree();
+        let (tree, footprint, room) = (board.tree(), consensus.footprint, consensus.room);
         let learner = |lag: &zabra_zab::Lag| Learner { id: lag.id.0, observer: lag.observer, lag: lag.transactions };
         let member = |(id, line): (&ServerId, &zabra_zab::Member)| Member { id: id.0, address: line.to_string() };
         Status {
@@ -124,10 +126,21 @@ impl Server {
             connections: board.traffic().connections as u64,
             digest: tree.digest(),
             digest_mismatches: consensus.digest_mismatches,
+            memory: Some(usage(footprint.memory, room.memory, Fill::of_memory(footprint, room))),
+            volume: Some(usage(footprint.snapshot, room.snapshot, Fill::of_volume(footprint, room))),
             obstacle: consensus.obstacle.as_ref().and_then(describe),
             ..loading
         }
     }
+}
+
+fn usage(tree_bytes: u64, limit_bytes: u64, fill: Fill) -> Usage {
+    let state = match fill {
+        Fill::Ample => UsageState::Ample,
+        Fill::Filling => UsageState::Filling,
+        Fill::Full => UsageState::Full,
+    };
+    Usage { tree_bytes, limit_bytes, state }
 }
 
 fn role_of(consensus: &Consensus) -> Role {

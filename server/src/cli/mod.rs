@@ -79,13 +79,14 @@ pub fn run() -> ExitCode {
     conclude(match command {
         Command::Serve { zoo_cfg, ordinal, log_format } => {
             logs::start(log_format);
-            match config::load(zoo_cfg.as_deref(), ordinal).and_then(serve::run) {
-                Err(error) if log_format == logs::Format::Json => {
-                    tracing::error!("{error:#}");
-                    return ExitCode::FAILURE;
-                }
-                outcome => outcome,
+            let outcome = config::load(zoo_cfg.as_deref(), ordinal).and_then(serve::run);
+            if let (Err(error), logs::Format::Json) = (&outcome, log_format) {
+                tracing::error!("{error:#}");
+                logs::flush();
+                return ExitCode::FAILURE;
             }
+            logs::flush();
+            outcome
         }
         Command::Status(command) => command.run(),
         Command::Ls(command) => command.run(),

@@ -16,7 +16,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use zabra_replica::{Features, SessionBounds, Settings, SnapshotPolicy};
+use bytesize::ByteSize;
+use zabra_replica::{Budgets, Features, SessionBounds, Settings, SnapshotPolicy};
 use zabra_tree::Rules;
 use zabra_tree::password::Entropy;
 use zabra_wire::{Dialect, Epoch, ServerId};
@@ -29,6 +30,7 @@ pub use self::ports::ClientPort;
 use self::properties::Properties;
 pub use self::properties::read_text;
 pub use self::tls::PeerTls;
+use crate::memory;
 
 const WITHOUT_A_FILE: &str =
     "dataDir=data\nclientPort=2181\nclientPortAddress=127.0.0.1\nadmin.serverAddress=127.0.0.1";
@@ -59,6 +61,7 @@ pub struct Config {
     pub peer: Option<(Address, Address)>,
     pub peer_tls: PeerTls,
     pub admin: Admin,
+    pub memory_limits: memory::Limits,
     pub retained_snapshots: usize,
     /// `None` leaves it to where the data came from.
     pub autopurge: Option<bool>,
@@ -115,7 +118,9 @@ fn read(properties: &mut Properties, ordinal: Option<u32>, path: Option<&Path>, 
     }
     let members = members::read(properties, &data_dir, ordinal)?;
     let ensemble_id = properties.text("zabra.ensembleId");
-    let zab = read_consensus(properties, &members, ensemble_id.is_some())?;
+    let memory_limits = memory::Limits::find(read_memory_limit(properties)?);
+    let memory = memory_limits.lowest();
+    let zab = read_consensus(properties, &members, ensemble_id.is_some(), memory)?;
     let features = read_features(properties, zab.id)?;
     let me = members.seed.members.get(&members.id);
     let (client, secure_client) = ports::read_client_ports(properties, me)?;
@@ -137,6 +142,7 @@ fn read(properties: &mut Properties, ordinal: Option<u32>, path: Option<&Path>, 
         peer_tls: tls::read_for_peers(properties)?,
         peer: ports::read_peer_addresses(properties, me, zab.observer)?.filter(|_| !members.standalone),
         admin: read_admin(properties, features.read_only)?,
+        memory_limits,
         retained_snapshots: properties.number("autopurge.snapRetainCount", 0, i32::MAX as usize)?.unwrap_or(0).max(3),
         autopurge: properties.number("autopurge.purgeInterval", i32::MIN, i32::MAX)?.map(|hours| hours > 0),
         replica: Settings {
@@ -149,13 +155,28 @@ fn read(properties: &mut Properties, ordinal: Option<u32>, path: Option<&Path>, 
                 .number("snapCount", 2, u64::MAX)?
                 .map_or(SnapshotPolicy::Proportional, SnapshotPolicy::Count),
             shards: std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARDS),
+            budgets: Budgets::within(memory),
             features,
             zab,
         },
     })
 }
 
-fn read_consensus(properties: &mut Properties, members: &Members, is_managed: bool) -> Result<zabra_zab::Settings> {
+fn read_memory_limit(properties: &mut Properties) -> Result<Option<u64>> {
+    const KEY: &str = "zabra.memoryLimit";
+    let Some(text) = properties.text(KEY) else { return Ok(None) };
+    match text.parse::<ByteSize>() {
+        Ok(size) if size >= ByteSize::mib(32) => Ok(Some(size.as_u64())),
+        _ => Err(properties.error(KEY, format!("{text:?} is not a size of at least 32Mi, such as 512Mi or 4Gi"))),
+    }
+}
+
+fn read_consensus(
+    properties: &mut Properties,
+    members: &Members,
+    is_managed: bool,
+    memory: u64,
+) -> Result<zabra_zab::Settings> {
     let millis = |count: u32| Duration::from_millis(count.into());
     let tick = millis(properties.number("tickTime", 10, 3_600_000)?.unwrap_or(3000));
     let observer = match properties.text("peerType").map(|kind| kind.to_lowercase()).as_deref() {
@@ -181,7 +202,9 @@ fn read_consensus(properties: &mut Properties, members: &Members, is_managed: bo
         init_limit: tick * properties.number("initLimit", 1, 1_000_000)?.unwrap_or(10),
         sync_limit: tick * properties.number("syncLimit", 1, 1_000_000)?.unwrap_or(5),
         failure_timeout: millis(properties.number("zabra.failureTimeout", 200, 3_600_000)?.unwrap_or(1500)),
-        history_bytes: 16 << 20,
+        history_bytes: (memory / 16).min(16 << 20) as usize,
+        backlog_bytes: (memory / 8).clamp(8 << 20, 256 << 20) as usize,
+        link_bytes: 2 << 20,
         last_counter: zabra_zab::Settings::LAST_COUNTER,
     })
 }

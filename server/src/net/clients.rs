@@ -1,6 +1,7 @@
 //! A shard's worker: it moves bytes between client sockets and the shard.
 
-use std::io;
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,12 @@ use crate::clock;
 use crate::mailbox::{FEW, Mailbox, Turn, Worker};
 
 const READ_SIZE: usize = 64 << 10;
+/// An output up to this length is written at once. Longer ones take turns, so that they hold up no short one.
+const SHORT_OUTPUT: usize = 32 << 10;
+/// The most that one long output gets at a time, and that all of them get before the shard's next step.
+const WRITE_SIZE: usize = 256 << 10;
+const LONG_WRITES_IN_A_TURN: usize = 4 * WRITE_SIZE;
+const SLICES_IN_A_WRITE: usize = 32;
 
 pub enum ShardMessage {
     Accepted(Stream, Permit),
@@ -30,6 +37,8 @@ struct Client {
     ready: Readiness,
     /// Whether it is in the list of those to read from.
     is_listed: bool,
+    /// Whether it is among the long outputs.
+    is_queued: bool,
     _permit: Permit,
 }
 
@@ -41,6 +50,7 @@ pub struct ShardWorker {
     clients: HashMap<ConnectionId, Client>,
     to_read: Vec<ConnectionId>,
     to_write: Vec<ConnectionId>,
+    long_outputs: VecDeque<ConnectionId>,
     buffer: Vec<u8>,
 }
 
@@ -79,16 +89,17 @@ impl Worker<ShardMessage> for ShardWorker {
             self.core.wake();
         }
         for id in std::mem::take(&mut self.to_write) {
-            if self.write(id).is_err() || self.shard.is_finished(id) {
-                self.remove(id);
-            } else {
-                self.list_if_readable(id);
+            if self.shard.output_length(id) <= SHORT_OUTPUT {
+                self.write(id);
             }
+            self.follow_up(id);
         }
+        self.write_long_outputs();
         if has_submitted && !is_busy {
             self.core.hurry();
         }
-        Ok(if self.to_read.is_empty() { now + self.shard.idle_time(now) } else { Duration::ZERO })
+        let has_work = !self.to_read.is_empty() || !self.long_outputs.is_empty();
+        Ok(if has_work { Duration::ZERO } else { now + self.shard.idle_time(now) })
     }
 
     fn has_little_to_do(&self) -> bool {
@@ -106,6 +117,7 @@ impl ShardWorker {
             clients: HashMap::default(),
             to_read: Vec::new(),
             to_write: Vec::new(),
+            long_outputs: VecDeque::new(),
             buffer: vec![0; READ_SIZE],
         }
     }
@@ -116,11 +128,16 @@ impl ShardWorker {
         if let Some(certificate) = stream.certificate() {
             self.shard.note_subject(id, certificate.subject);
         }
-        if registry.register(&mut stream.socket, Token(id.0 as usize), Interest::READABLE | Interest::WRITABLE).is_err()
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        if stream
+            .buffer_little()
+            .and_then(|()| registry.register(&mut stream.socket, Token(id.0 as usize), interest))
+            .is_err()
         {
             return self.shard.remove(id);
         }
-        self.clients.insert(id, Client { ready: Readiness::of(&stream), stream, is_listed: false, _permit: permit });
+        let ready = Readiness::of(&stream);
+        self.clients.insert(id, Client { stream, ready, is_listed: false, is_queued: false, _permit: permit });
         self.list_if_readable(id);
     }
 
@@ -133,7 +150,7 @@ impl ShardWorker {
         if let Some(client) = self.clients.get_mut(&id)
             && client.ready.readable
             && !client.is_listed
-            && self.shard.wants_input(id)
+            && self.shard.input_room(id) > 0
         {
             client.is_listed = true;
             self.to_read.push(id);
@@ -144,22 +161,64 @@ impl ShardWorker {
     fn read(&mut self, id: ConnectionId, now: Duration) {
         let Some(client) = self.clients.get_mut(&id) else { return };
         client.is_listed = false;
-        match client.ready.read(&mut client.stream, &mut self.buffer) {
+        let room = self.shard.input_room(id).min(READ_SIZE);
+        if room == 0 {
+            return;
+        }
+        match client.ready.read(&mut client.stream, &mut self.buffer[..room]) {
             Ok(0) => self.list_if_readable(id),
             Ok(count) => self.shard.receive(id, &self.buffer[..count], now),
             Err(_) => self.shard.receive(id, &[], now),
         }
     }
 
-    fn write(&mut self, id: ConnectionId) -> io::Result<()> {
-        let Some(client) = self.clients.get_mut(&id) else { return Ok(()) };
-        while client.ready.writable && !self.shard.output(id).is_empty() {
-            match client.stream.write(self.shard.output(id)) {
-                Ok(count) => self.shard.sent(id, count),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => client.ready.writable = false,
-                Err(error) => return Err(error),
-            }
+    /// Closes the connection, or lists it for what it has yet to read and write.
+    fn follow_up(&mut self, id: ConnectionId) {
+        if self.shard.is_finished(id) {
+            return self.remove(id);
         }
-        Ok(())
+        if let Some(client) = self.clients.get_mut(&id)
+            && client.ready.writable
+            && !client.is_queued
+            && self.shard.output_length(id) > 0
+        {
+            client.is_queued = true;
+            self.long_outputs.push_back(id);
+        }
+        self.list_if_readable(id);
+    }
+
+    fn write_long_outputs(&mut self) {
+        let mut written = 0;
+        while written < LONG_WRITES_IN_A_TURN
+            && let Some(id) = self.long_outputs.pop_front()
+        {
+            self.clients.entry(id).and_modify(|client| client.is_queued = false);
+            // A call that writes nothing still takes time.
+            written += self.write(id).max(SHORT_OUTPUT / 8);
+            self.follow_up(id);
+        }
+    }
+
+    /// One call at the most. Returns how much the socket has taken.
+    fn write(&mut self, id: ConnectionId) -> usize {
+        let Some(client) = self.clients.get_mut(&id).filter(|client| client.ready.writable) else { return 0 };
+        let (mut slices, mut count, mut room) = ([IoSlice::new(&[]); SLICES_IN_A_WRITE], 0, WRITE_SIZE);
+        for bytes in self.shard.output(id).take(SLICES_IN_A_WRITE) {
+            slices[count] = IoSlice::new(&bytes[..bytes.len().min(room)]);
+            (room, count) = (room - slices[count].len(), count + 1);
+        }
+        if count == 0 {
+            return 0;
+        }
+        match client.stream.write(&slices[..count]) {
+            Ok(written) => {
+                self.shard.sent(id, written);
+                return written;
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => client.ready.writable = false,
+            Err(_) => self.remove(id),
+        }
+        0
     }
 }

@@ -1,14 +1,14 @@
 //! One socket to another server, with what waits to be sent on it.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, IoSlice};
 
 use tokio::task::AbortHandle;
 
 use super::readiness::Readiness;
 use super::stream::Stream;
 
-/// A peer that is this far behind is dropped, and catches up afresh.
+/// The core sends a peer little more than it takes. One that asks for answers and reads none is dropped here.
 const MAX_QUEUED_BYTES: usize = 512 << 20;
 /// The most that one link writes before the core gets its turn again.
 const TURN_BYTES: usize = 1 << 20;
@@ -30,20 +30,26 @@ pub struct Link {
     /// Of the first in the queue.
     written: usize,
     queued_bytes: usize,
+    streams: usize,
 }
 
 impl Link {
     pub fn new(socket: Socket) -> Self {
         let ready = if let Socket::Open(stream) = &socket { Readiness::of(stream) } else { Readiness::default() };
-        Self { socket, ready, queue: VecDeque::new(), written: 0, queued_bytes: 0 }
+        Self { socket, ready, queue: VecDeque::new(), written: 0, queued_bytes: 0, streams: 0 }
     }
 
     pub fn open(&mut self, stream: Stream) {
         (self.ready, self.socket) = (Readiness::of(&stream), Socket::Open(stream));
     }
 
-    pub fn has_work(&self) -> bool {
-        self.ready.readable || (self.ready.writable && !self.queue.is_empty())
+    pub fn can_write(&self) -> bool {
+        self.ready.writable && !self.queue.is_empty()
+    }
+
+    /// A stream has no known end.
+    pub fn unsent(&self) -> usize {
+        if self.streams > 0 { usize::MAX } else { self.queued_bytes - self.written }
     }
 
     pub fn queue_bytes(&mut self, bytes: Vec<u8>) {
@@ -52,6 +58,7 @@ impl Link {
     }
 
     pub fn queue_stream(&mut self, chunks: Box<dyn Iterator<Item = Vec<u8>> + Send>) {
+        self.streams += 1;
         self.queue.push_back(Queued::Stream(chunks));
     }
 
@@ -71,21 +78,27 @@ impl Link {
                         self.queued_bytes += chunk.len();
                         self.queue.push_front(Queued::Bytes(chunk));
                     }
-                    None => drop(self.queue.pop_front()),
+                    None => {
+                        self.streams -= 1;
+                        self.queue.pop_front();
+                    }
                 },
                 Some(Queued::Bytes(bytes)) if self.written == bytes.len() => {
                     self.queued_bytes -= bytes.len();
                     self.written = 0;
                     self.queue.pop_front();
                 }
-                Some(Queued::Bytes(bytes)) => match stream.write(&bytes[self.written..]) {
+                Some(Queued::Bytes(bytes)) => match stream.write(&[IoSlice::new(&bytes[self.written..])]) {
                     Ok(count) => (self.written, budget) = (self.written + count, budget.saturating_sub(count)),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.ready.writable = false,
                     Err(error) => return Err(error),
                 },
             }
         }
-        if self.queued_bytes > MAX_QUEUED_BYTES { Err(io::Error::other("the peer does not keep up")) } else { Ok(()) }
+        if self.queued_bytes > MAX_QUEUED_BYTES {
+            return Err(io::Error::other("the peer does not keep up"));
+        }
+        Ok(())
     }
 }
 

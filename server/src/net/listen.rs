@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream, lookup_host};
+use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tracing::warn;
 use zabra_replica::Certified;
@@ -141,11 +142,13 @@ pub struct Doorman {
     census: Arc<Mutex<Census>>,
     shards: Vec<Mailbox<ShardMessage>>,
     turn: AtomicUsize,
+    /// A thread for TLS handshakes alone, so that probes and other servers never wait behind thousands of them.
+    handshakes: Handle,
     complaints: Complaints,
 }
 
 impl Doorman {
-    pub fn new(config: &Config, shards: Vec<Mailbox<ShardMessage>>) -> Self {
+    pub fn new(config: &Config, shards: Vec<Mailbox<ShardMessage>>, handshakes: Handle) -> Self {
         let or_unlimited = |limit| if limit == 0 { usize::MAX } else { limit };
         Self {
             per_address: or_unlimited(config.max_connections_per_address),
@@ -153,15 +156,19 @@ impl Doorman {
             census: Arc::default(),
             shards,
             turn: AtomicUsize::new(0),
+            handshakes,
             complaints: Complaints::default(),
         }
     }
 
     pub async fn attend(self: Arc<Self>, listener: TcpListener, port: ClientPort) {
+        let runtime = if port.transport.tls().is_some() { self.handshakes.clone() } else { Handle::current() };
         loop {
             let (socket, from) = accept(&listener).await;
             match Permit::take(&self.census, from, self.per_address, self.total) {
-                Ok(permit) => drop(tokio::spawn(self.clone().let_in(socket, port.transport.clone(), permit))),
+                Ok(permit) => {
+                    drop(runtime.spawn(self.clone().let_in(socket.into_std(), port.transport.clone(), permit)))
+                }
                 Err(limit) => {
                     self.complaints.warn(format_args!("refusing connections from {from}: {limit} is reached"))
                 }
@@ -169,8 +176,9 @@ impl Doorman {
         }
     }
 
-    async fn let_in(self: Arc<Self>, socket: TcpStream, transport: Transport, permit: Permit) {
-        match transport.accept(socket).await {
+    async fn let_in(self: Arc<Self>, socket: io::Result<std::net::TcpStream>, transport: Transport, permit: Permit) {
+        // The socket is registered anew, with the runtime that this runs on.
+        match async { transport.accept(TcpStream::from_std(socket?)?).await }.await {
             Ok(stream) => {
                 let turn = self.turn.fetch_add(1, Ordering::Relaxed);
                 self.shards[turn % self.shards.len()].send(ShardMessage::Accepted(stream, permit));

@@ -10,6 +10,7 @@ mod readiness;
 mod stream;
 
 pub use self::clients::{ShardMessage, ShardWorker};
+pub use self::complaints::Complaints;
 pub use self::dial::Dialler;
 pub use self::listen::{Doorman, accept_peers, bind, hang_up_on_all_during, serve_http};
 pub use self::peers::{Colleagues, CoreMessage, CoreWorker};

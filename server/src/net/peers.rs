@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use mio::{Interest, Registry, Token};
 use tracing::debug;
-use zabra_replica::{Certified, Core, LinkOp, Output};
-use zabra_storage::Snapshot;
+use zabra_replica::{Certified, Core, Garbage, LinkOp, LogRead, Output, Resources};
+use zabra_wire::txn::Stretch;
 use zabra_zab::{LinkId, Port, Ticket};
 
 use super::link::{Link, Socket};
 use super::stream::Stream;
 use super::{Dialler, ShardMessage};
-use crate::clock;
 use crate::disk::LogWork;
 use crate::mailbox::{FEW, Mailbox, Turn, Worker};
+use crate::{clock, restart};
 
 const READ_SIZE: usize = 256 << 10;
 
@@ -24,7 +24,9 @@ pub enum CoreMessage {
     Accepted(Port, Stream, Option<Certified>),
     Dialled(LinkId, Option<Stream>),
     Stored(Ticket),
-    SnapshotWritten,
+    SnapshotEnded { is_written: bool },
+    LogRead(LinkId, Option<Stretch>),
+    Measured(Resources),
     Call(Box<dyn FnOnce(&mut Core) + Send>),
 }
 
@@ -33,7 +35,8 @@ pub struct Colleagues {
     pub dialler: Dialler,
     pub shards: Vec<Mailbox<ShardMessage>>,
     pub disk: Sender<LogWork>,
-    pub snapshots: Sender<Snapshot>,
+    pub log_reader: Sender<LogRead>,
+    pub caretaker: Sender<Garbage>,
 }
 
 pub struct CoreWorker {
@@ -57,6 +60,10 @@ impl Worker<CoreMessage> for CoreWorker {
             self.handle(message, turn.registry)?;
         }
         for (id, link) in &mut self.links {
+            if !self.core.wants_input(*id) {
+                self.core.note_unread(*id);
+                continue;
+            }
             match link.read(&mut self.buffer) {
                 Ok(0) => {}
                 Ok(count) => self.core.receive(*id, &self.buffer[..count]),
@@ -69,8 +76,15 @@ impl Worker<CoreMessage> for CoreWorker {
             self.core.closed(id);
         }
         let output = self.core.finish();
+        if output.restarts {
+            return Err(io::Error::other(restart::Wanted));
+        }
         self.carry_out(output);
-        let is_busy = !self.broken.is_empty() || self.links.values().any(Link::has_work);
+        let mut is_busy = !self.broken.is_empty();
+        for (id, link) in &self.links {
+            self.core.note_unsent(*id, link.unsent());
+            is_busy |= link.can_write() || (link.ready.readable && self.core.wants_input(*id));
+        }
         Ok(if is_busy { Duration::ZERO } else { now.monotonic + self.core.idle_time() })
     }
 
@@ -104,14 +118,16 @@ impl CoreWorker {
                 self.core.closed(id);
             }
             CoreMessage::Stored(ticket) => self.core.stored(ticket),
-            CoreMessage::SnapshotWritten => self.core.snapshot_written(),
+            CoreMessage::SnapshotEnded { is_written } => self.core.snapshot_ended(is_written),
+            CoreMessage::LogRead(id, stretch) => self.core.log_read(id, stretch),
+            CoreMessage::Measured(resources) => self.core.note_resources(resources),
             CoreMessage::Call(call) => call(&mut self.core),
         }
         Ok(())
     }
 
     fn carry_out(&mut self, output: Output) {
-        let (links, Colleagues { dialler, shards, disk, snapshots }) = (&mut self.links, &self.colleagues);
+        let (links, Colleagues { dialler, shards, disk, log_reader, caretaker }) = (&mut self.links, &self.colleagues);
         for op in output.links {
             match op {
                 LinkOp::Dial(id, address) => {
@@ -129,13 +145,12 @@ impl CoreWorker {
         }
         // Other servers first: their way to a disk is longer than ours.
         self.broken.extend(links.iter_mut().filter_map(|(id, link)| Some((*id, link.write().err()?))));
-        // A send fails only when a disk thread has ended, and its error is then ending the server.
+        // A send fails only when that thread has ended, and its error is then ending the server.
         if !output.disk.is_empty() || output.ticket.is_some() {
-            let _ = disk.send(LogWork::Batch(output.disk, output.ticket));
+            let _ = disk.send(LogWork::Batch { ops: output.disk, ticket: output.ticket, snapshot: output.snapshot });
         }
-        if let Some(snapshot) = output.snapshot {
-            let _ = snapshots.send(snapshot);
-        }
+        let _ = output.log_reads.into_iter().try_for_each(|read| log_reader.send(read));
+        let _ = output.garbage.into_iter().try_for_each(|garbage| caretaker.send(garbage));
         if let Some((last, others)) = output.wake.split_last() {
             others.iter().for_each(|shard| shards[*shard].wake());
             shards[*last].hurry();

@@ -1,12 +1,13 @@
 //! A socket that is plain or has TLS. Its handshake runs on tokio, and all after it on an `epoll` thread.
 
-use std::io::{self, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use mio::net::TcpStream;
 use rustls::Connection;
 use rustls::pki_types::ServerName;
+use socket2::SockRef;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -72,6 +73,13 @@ impl Stream {
         Ok(Self { socket: TcpStream::from_std(socket.into_std()?), tls: tls.map(Box::new), in_transit: 0 })
     }
 
+    /// Keeps TLS and the kernel from each holding a copy of much that a client is slow to take. A container's memory
+    /// limit counts both.
+    pub fn buffer_little(&mut self) -> io::Result<()> {
+        self.tls.iter_mut().for_each(|tls| tls.set_buffer_limit(Some(16 << 10)));
+        SockRef::from(&self.socket).set_tcp_notsent_lowat(32 << 10)
+    }
+
     /// Such a stream may hold bytes that `epoll` does not know of.
     pub fn has_tls(&self) -> bool {
         self.tls.is_some()
@@ -111,16 +119,19 @@ impl Stream {
         if filled == 0 { Err(io::ErrorKind::Interrupted.into()) } else { Ok(filled) }
     }
 
-    /// As [`Write::write`]. After `WouldBlock`, the next call must begin with the same bytes.
-    pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Some(tls) = &mut self.tls else { return self.socket.write(bytes) };
+    /// As [`Write::write_vectored`]. After `WouldBlock`, the next call must begin with the same bytes.
+    pub fn write(&mut self, bytes: &[IoSlice<'_>]) -> io::Result<usize> {
+        let Some(tls) = &mut self.tls else {
+            // A plain `send` skips the file layer that `writev` goes through.
+            return if let [only] = bytes { self.socket.write(only) } else { self.socket.write_vectored(bytes) };
+        };
         if self.in_transit == 0 {
-            self.in_transit = tls.writer().write(bytes)?;
+            self.in_transit = tls.writer().write_vectored(bytes)?;
         }
         while tls.wants_write() {
             tls.write_tls(&mut self.socket)?;
         }
-        Ok(std::mem::take(&mut self.in_transit).min(bytes.len()))
+        Ok(std::mem::take(&mut self.in_transit).min(bytes.iter().map(|slice| slice.len()).sum()))
     }
 }
 

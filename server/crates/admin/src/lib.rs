@@ -74,6 +74,11 @@ pub struct Status {
     pub disk_total_bytes: u64,
     #[serde(default)]
     pub disk_free_bytes: u64,
+    /// The tree against the server's memory limit, and against its volumes. Both are left out while it loads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Usage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume: Option<Usage>,
     pub tick_time_ms: u64,
     pub min_session_timeout_ms: u64,
     pub max_session_timeout_ms: u64,
@@ -90,6 +95,26 @@ pub struct Status {
     /// Why this server takes no part in the ensemble, while something other than a lack of peers keeps it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    /// An estimate of what the tree takes: in memory, or as one snapshot.
+    pub tree_bytes: u64,
+    /// Where the tree stops growing. The rest of the resource is for snapshots, logs and clients.
+    pub limit_bytes: u64,
+    pub state: UsageState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum UsageState {
+    Ample,
+    /// The tree is past four fifths of the limit.
+    Filling,
+    /// If this server is a voter, the ensemble refuses writes that grow the tree.
+    Full,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,16 +3,22 @@
 //! The core posts each bulletin while it holds the tree for writing, and a shard takes its bulletins while it
 //! holds the tree for reading. So a shard has always heard of exactly the changes that it can read: events come
 //! before the replies that show them, and a watch misses nothing that follows the read that set it.
+//!
+//! A shard may need several steps to pass on the events of many changes, and answers no read meanwhile. So that it
+//! catches up, the core applies only so many changes ahead of the slowest shard.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use zabra_tree::Tree;
+use zabra_tree::{Footprint, Tree};
+use zabra_wire::quorum::Room;
 use zabra_wire::{Epoch, ServerId, Zxid};
 use zabra_zab::{Activity, Lag, Membership, Obstacle, Standing};
 
 use crate::Settings;
+use crate::long_replies::LongReplies;
 use crate::messages::{Bulletin, ConnectionId, Notice, Submission};
 
 #[derive(Debug)]
@@ -56,6 +62,8 @@ pub struct Consensus {
     pub takes_clients: bool,
     pub digest_mismatches: u64,
     pub totals: Totals,
+    pub footprint: Footprint,
+    pub room: Room,
     /// When this was made, which shows whether the core still runs.
     pub at: Duration,
 }
@@ -133,13 +141,21 @@ pub(crate) enum Interest {
 struct Desk {
     bulletins: Vec<Arc<Bulletin>>,
     interest: Interest,
+    /// The changes that have been posted since the shard last caught up.
+    unread_changes: usize,
+    /// The most events that one change can bring there, leaving aside watches that fire only once.
+    audience: usize,
     traffic: Traffic,
+    stepped_at: Option<Duration>,
 }
 
 #[derive(Debug)]
 pub struct Board {
     view: RwLock<View>,
     desks: Vec<Mutex<Desk>>,
+    /// The core has changes to apply once a shard has caught up. The lock on the view orders its uses.
+    core_waits: AtomicBool,
+    pub(crate) long_replies: Arc<LongReplies>,
     submissions: Mutex<Vec<Submission>>,
     session_bounds: Mutex<SessionBounds>,
     consensus: Mutex<Option<Consensus>>,
@@ -151,6 +167,8 @@ impl Board {
         Self {
             view: RwLock::new(View { tree, service: Service::Closed, generation: 0 }),
             desks: (0..settings.shards).map(|_| Mutex::default()).collect(),
+            core_waits: AtomicBool::new(false),
+            long_replies: Arc::default(),
             submissions: Mutex::default(),
             session_bounds: Mutex::new(settings.session_bounds),
             consensus: Mutex::default(),
@@ -168,6 +186,20 @@ impl Board {
     /// Whether any shard has a watch, or is about to read that it has. The view must be held for writing.
     pub(crate) fn is_watched(&self) -> bool {
         self.desks.iter().any(|desk| desk.lock().interest == Interest::Changes)
+    }
+
+    /// How many more changes the core may post, if no shard is to fall more than about `events` behind.
+    pub(crate) fn room_for_changes(&self, events: usize) -> usize {
+        // Even a change that nobody hears of has to be looked up.
+        const LEAST_AUDIENCE: usize = 16;
+        let room_at =
+            |desk: &Desk| (events / desk.audience.max(LEAST_AUDIENCE) + 1).saturating_sub(desk.unread_changes);
+        self.desks.iter().map(|desk| room_at(&desk.lock())).min().unwrap_or(usize::MAX)
+    }
+
+    /// The view must be held for writing.
+    pub(crate) fn wake_core_on_catching_up(&self) {
+        self.core_waits.store(true, Ordering::Relaxed);
     }
 
     /// Notes in `woken` each shard that has news. The guard is proof that the view is held for writing.
@@ -191,6 +223,7 @@ impl Board {
                 desk.interest = if bulletin.sets_watches { Interest::Changes } else { desk.interest };
                 // One with bulletins waiting has been woken already.
                 woken.extend(desk.bulletins.is_empty().then_some(shard));
+                desk.unread_changes += bulletin.changes;
                 desk.bulletins.push(bulletin.clone());
             }
         }
@@ -200,9 +233,19 @@ impl Board {
         std::mem::take(&mut self.desks[shard].lock().bulletins)
     }
 
-    /// Under the same guard as [`Self::collect`], so that no change comes between a watch and this.
-    pub(crate) fn declare(&self, _: &RwLockReadGuard<'_, View>, shard: usize, interest: Interest) {
-        self.desks[shard].lock().interest = interest;
+    /// Says that the shard has read all its bulletins, and returns whether the core waits for that.
+    ///
+    /// Call under the same guard as [`Self::collect`], so that no change comes between a watch and this.
+    pub(crate) fn declare(
+        &self,
+        _: &RwLockReadGuard<'_, View>,
+        shard: usize,
+        interest: Interest,
+        audience: usize,
+    ) -> bool {
+        let mut desk = self.desks[shard].lock();
+        (desk.interest, desk.audience) = (interest, audience);
+        std::mem::take(&mut desk.unread_changes) > 0 && self.core_waits.swap(false, Ordering::Relaxed)
     }
 
     /// Whether the core needs waking.
@@ -231,8 +274,14 @@ impl Board {
         std::mem::swap(&mut *self.submissions.lock(), empty);
     }
 
-    pub(crate) fn report_traffic(&self, shard: usize, traffic: Traffic) {
-        self.desks[shard].lock().traffic = traffic;
+    pub(crate) fn report_traffic(&self, shard: usize, traffic: Traffic, now: Duration) {
+        let mut desk = self.desks[shard].lock();
+        (desk.traffic, desk.stepped_at) = (traffic, Some(now));
+    }
+
+    /// The earliest of the shards' latest steps, which shows whether they all still run.
+    pub fn shards_stepped_at(&self) -> Option<Duration> {
+        self.desks.iter().filter_map(|desk| desk.lock().stepped_at).min()
     }
 
     pub(crate) fn report_consensus(&self, consensus: Consensus) {

@@ -9,6 +9,8 @@ use zabra_wire::client::{EventKind, Request};
 use zabra_wire::quorum::Touch;
 use zabra_wire::{Identity, Reader, SessionId, Zxid, split_frame};
 
+use crate::long_replies::Body;
+
 /// One client connection. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId(pub u64);
@@ -65,6 +67,8 @@ pub(crate) struct Bulletin {
     pub replies: Vec<u8>,
     pub paths: String,
     pub sets_watches: bool,
+    /// How many of the notices are [`Notice::Changed`].
+    pub changes: usize,
 }
 
 impl Bulletin {
@@ -106,6 +110,11 @@ pub(crate) enum Notice {
         bytes: Range<usize>,
         ends_write: bool,
     },
+    /// The rest of the reply that was just begun.
+    LongBody {
+        connection: ConnectionId,
+        body: Arc<Body>,
+    },
     /// Set by a read that the core answered.
     Watch {
         connection: ConnectionId,
@@ -136,6 +145,7 @@ impl Notice {
             Self::Changed { .. } => None,
             Self::Confirmed { shard, .. } => Some(shard),
             Self::Reply { connection, .. }
+            | Self::LongBody { connection, .. }
             | Self::Watch { connection, .. }
             | Self::Admitted { connection, .. }
             | Self::Expired(connection)

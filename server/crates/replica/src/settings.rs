@@ -3,7 +3,7 @@ use std::time::Duration;
 use zabra_tree::Rules;
 use zabra_tree::password::Entropy;
 
-use crate::{Access, SessionBounds};
+use crate::{Access, Budgets, SessionBounds};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -17,6 +17,7 @@ pub struct Settings {
     pub entropy: Entropy,
     pub snapshots: SnapshotPolicy,
     pub shards: usize,
+    pub budgets: Budgets,
     pub features: Features,
 }
 

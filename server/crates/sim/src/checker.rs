@@ -22,7 +22,9 @@ pub struct Tally {
     pub expiries: u64,
     pub connections_lost: u64,
     pub epochs: u64,
+    /// Snapshots sent to a learner, and reads of the log for one.
     pub catch_ups: u64,
+    pub log_reads: u64,
     pub reconfigs: u64,
     pub crashes: u64,
     pub disks_lost: u64,
@@ -39,6 +41,7 @@ impl std::ops::AddAssign for Tally {
         self.connections_lost += other.connections_lost;
         self.epochs += other.epochs;
         self.catch_ups += other.catch_ups;
+        self.log_reads += other.log_reads;
         self.reconfigs += other.reconfigs;
         self.crashes += other.crashes;
         self.disks_lost += other.disks_lost;
@@ -105,7 +108,8 @@ impl Checker {
             tree.zxid()
         );
         if is_latest {
-            let open = tree.sessions().map(|(session, _)| session).collect();
+            // A session that ends in steps has a timeout of zero from the first of them.
+            let open = tree.sessions().filter(|(_, timeout_ms)| *timeout_ms != 0).map(|(session, _)| session).collect();
             for id in self.open_sessions.difference(&open) {
                 self.sessions.entry(*id).or_default().ended_at = Some(now);
             }

@@ -24,6 +24,7 @@ enum Asked {
     Ephemeral,
     Close,
     SetWatches,
+    Burden,
     Other,
 }
 
@@ -41,6 +42,8 @@ pub(crate) struct Client {
     index: usize,
     servers: u64,
     think_ms: u64,
+    /// The shortest timeout that it asks for.
+    least_timeout_ms: u64,
     connection: Option<Connection>,
     /// [`ConnectResponse::EXPIRED`] while there is no session.
     session: ConnectResponse,
@@ -57,8 +60,13 @@ pub(crate) struct Client {
     due: Duration,
     pub pinned_to: Option<u64>,
     pub only_reads: bool,
+    /// It sends nothing of its own accord but pings.
+    pub only_pings: bool,
+    /// It has a recursive watch on the root, and so cannot judge its events.
+    hears_everything: bool,
     pub frozen_until: Duration,
     pub acknowledged: u32,
+    pub connections_lost: u32,
 }
 
 impl Client {
@@ -68,6 +76,7 @@ impl Client {
             index,
             servers: plan.servers(),
             think_ms: plan.think_ms,
+            least_timeout_ms: if plan.has_costs { 4000 } else { 1000 },
             connection: None,
             session: ConnectResponse::EXPIRED,
             timeout: Duration::ZERO,
@@ -81,8 +90,11 @@ impl Client {
             due: Duration::ZERO,
             pinned_to: None,
             only_reads: false,
+            only_pings: false,
+            hears_everything: false,
             frozen_until: Duration::ZERO,
             acknowledged: 0,
+            connections_lost: 0,
         }
     }
 
@@ -103,7 +115,7 @@ impl Client {
             None => self.connect(outside),
             Some(connection) if now >= connection.heard_at + self.timeout * 2 / 3 => return self.disconnect(outside),
             Some(connection) if !connection.is_admitted => {}
-            Some(_) if now >= self.acts_at => self.act(outside),
+            Some(_) if now >= self.acts_at && !self.only_pings => self.act(outside),
             Some(connection) if now >= connection.spoke_at + self.timeout / 3 => {
                 self.ask(OpCode::PING, &[], Asked::Other, outside)
             }
@@ -111,7 +123,8 @@ impl Client {
         }
         if let Some(connection) = &self.connection {
             let gives_up = connection.heard_at + self.timeout * 2 / 3;
-            let speaks = self.acts_at.min(connection.spoke_at + self.timeout / 3);
+            let acts_at = if self.only_pings { Duration::MAX } else { self.acts_at };
+            let speaks = acts_at.min(connection.spoke_at + self.timeout / 3);
             self.wake_at(if connection.is_admitted { gives_up.min(speaks) } else { gives_up }, outside);
         }
     }
@@ -119,7 +132,7 @@ impl Client {
     fn connect(&mut self, outside: &mut Outside) {
         let Outside { timeline, network, .. } = outside;
         if self.session() == SessionId::NONE {
-            self.timeout = Duration::from_millis(timeline.rng.random_range(1000..10_000));
+            self.timeout = Duration::from_millis(timeline.rng.random_range(self.least_timeout_ms..10_000));
         }
         let server = self.pinned_to.unwrap_or_else(|| timeline.rng.random_range(1..=self.servers));
         let socket = network.connect(timeline, Host::Client(self.index), Host::Server(server), None);
@@ -142,6 +155,7 @@ impl Client {
         let Some(connection) = self.connection.take() else { return };
         outside.network.close(&mut outside.timeline, connection.socket, true);
         outside.checker.tally.connections_lost += u64::from(connection.is_admitted);
+        self.connections_lost += 1;
         for (_, asked) in connection.asked {
             if let Asked::Write { id, .. } = asked {
                 self.in_doubt.push(id);
@@ -157,10 +171,7 @@ impl Client {
         let floor = outside.checker.latest_shown;
         for _ in 0..outside.timeline.rng.random_range(1..=5) {
             match outside.timeline.rng.random_range(0..200) {
-                0 if outside.is_stormy => {
-                    outside.checker.closing(self.session());
-                    return self.ask(OpCode::CLOSE_SESSION, &[], Asked::Close, outside);
-                }
+                0 if outside.is_stormy => return self.close_session(outside),
                 0..100 if !self.only_reads => self.write(floor, outside),
                 0..135 => {
                     self.ask(OpCode::SYNC, Vec::new().put("/"), Asked::Other, outside);
@@ -169,6 +180,28 @@ impl Client {
                 roll => self.read(roll % 2 == 0, Zxid::ZERO, outside),
             }
         }
+    }
+
+    pub fn close_session(&mut self, outside: &mut Outside) {
+        outside.checker.closing(self.session());
+        self.ask(OpCode::CLOSE_SESSION, &[], Asked::Close, outside);
+    }
+
+    /// Sends a request that must succeed, and is no part of the history that the checker judges.
+    pub fn burden(&mut self, op: OpCode, body: &[u8], outside: &mut Outside) {
+        self.hears_everything |= op == OpCode::ADD_WATCH;
+        self.ask(op, body, Asked::Burden, outside);
+    }
+
+    /// Goes back to what a client usually does.
+    pub fn resume(&mut self, outside: &mut Outside) {
+        (self.only_pings, self.frozen_until) = (false, Duration::ZERO);
+        self.wake_at(outside.timeline.now, outside);
+    }
+
+    pub fn is_answered(&self) -> bool {
+        let mut asked = self.connection.iter().flat_map(|connection| &connection.asked);
+        !asked.any(|(_, asked)| matches!(asked, Asked::Burden | Asked::Close))
     }
 
     fn write(&mut self, floor: Zxid, outside: &mut Outside) {
@@ -263,6 +296,9 @@ impl Client {
 
     fn hear(&mut self, input: &mut Reader<'_>, outside: &mut Outside) {
         let header: ReplyHeader = input.get().expect("a reply header");
+        if header.xid == EVENT_XID && self.hears_everything {
+            return self.watching = None;
+        }
         if header.xid == EVENT_XID {
             let version = self.watching.take().expect("an event came without a watch");
             let next = self.connection.as_ref().and_then(|connection| connection.asked.front());
@@ -304,7 +340,7 @@ impl Client {
                 let had = std::mem::replace(&mut self.has_ephemeral, true);
                 return assert!(!had || header.error == ErrorCode::NODE_EXISTS, "a live session lost its ephemeral");
             }
-            Asked::SetWatches | Asked::Other => return,
+            Asked::SetWatches | Asked::Burden | Asked::Other => return,
         };
         checker.saw_version(header.zxid, version);
         assert!(self.watching.is_none_or(|watched| watched == version), "a change was shown before its event");

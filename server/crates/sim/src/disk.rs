@@ -11,7 +11,7 @@ use std::rc::Rc;
 use rand::RngExt;
 use rand::seq::IteratorRandom;
 use tracing::debug;
-use zabra_storage::{Directory, File, ReadOnly, Store};
+use zabra_storage::{Directory, File, ReadOnly, Space, Store, Volume};
 use zabra_tree::ImageReader;
 use zabra_wire::{Epoch, Zxid};
 
@@ -81,6 +81,7 @@ struct State {
     calls_left: Option<u32>,
     fails_a_sync: bool,
     has_failed: bool,
+    is_cramped: bool,
 }
 
 #[derive(Clone, Default)]
@@ -90,6 +91,11 @@ impl Disk {
     pub fn fail_after(&self, calls: Option<u32>) {
         let state = &mut *self.0.borrow_mut();
         (state.calls_left, state.has_failed) = (calls, false);
+    }
+
+    /// Whether old snapshots and logs must give way.
+    pub fn set_cramped(&self, is_cramped: bool) {
+        self.0.borrow_mut().is_cramped = is_cramped;
     }
 
     /// The next sync of a log fails, after its write has gone into the cache.
@@ -261,8 +267,10 @@ impl Directory for Disk {
         Ok(self.0.borrow().names.keys().cloned().collect())
     }
 
-    fn open(&self, name: &str) -> io::Result<impl Read> {
-        Ok(Cursor::new(self.inode(name)?.borrow().read()))
+    fn open_at(&self, name: &str, offset: u64) -> io::Result<impl Read> {
+        let mut file = Cursor::new(self.inode(name)?.borrow().read());
+        file.set_position(offset);
+        Ok(file)
     }
 
     fn create(&self, name: &str) -> io::Result<Handle> {
@@ -309,5 +317,18 @@ impl Directory for Disk {
 
     fn path_of(&self, name: &str) -> PathBuf {
         name.into()
+    }
+
+    fn bytes_taken_by(&self, name: &str) -> io::Result<u64> {
+        Ok(self.inode(name)?.borrow().durable.len() as u64)
+    }
+
+    fn volume(&self) -> io::Result<Volume> {
+        // The store wants 8 MiB free, and each log takes a quarter of one. A snapshot always fits in what is left.
+        const CRAMPED: u64 = 9 << 20;
+        let state = self.0.borrow();
+        let taken = || state.names.values().map(|inode| inode.borrow().durable.len() as u64).sum::<u64>();
+        let free = if state.is_cramped { CRAMPED - taken().min(CRAMPED / 2) } else { Space::ENDLESS.free };
+        Ok(Volume { device: 0, free })
     }
 }

@@ -4,8 +4,10 @@
 
 mod checker;
 mod client;
+mod costs;
 mod disk;
 mod faults;
+mod loads;
 mod mishaps;
 mod network;
 mod plan;
@@ -14,6 +16,7 @@ mod world;
 
 pub use checker::Tally;
 pub use faults::Crash;
+pub use loads::Load;
 pub use mishaps::Mishap;
 pub use plan::Plan;
 pub use world::World;

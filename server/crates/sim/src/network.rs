@@ -113,6 +113,12 @@ impl Network {
         self.ends.get(&socket).filter(|end| end.is_open).map(|end| end.host)
     }
 
+    /// The bytes that were sent on a socket and have not yet arrived.
+    pub fn in_transit(&self, from: Socket) -> usize {
+        let arriving = self.ends.get(&from.other_end()).into_iter().flat_map(|end| &end.arriving);
+        arriving.map(|(_, segment)| if let Segment::Bytes(bytes) = segment { bytes.len() } else { 0 }).sum()
+    }
+
     pub fn open_sockets(&self) -> impl Iterator<Item = (Socket, Host, Host)> {
         self.ends.iter().filter(|(_, end)| end.is_open).map(|(socket, end)| (*socket, end.host, end.peer))
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use zabra_replica::{SessionBounds, Settings, SnapshotPolicy};
+use zabra_replica::{Budgets, SessionBounds, Settings, SnapshotPolicy};
 use zabra_tree::password::Entropy;
 use zabra_wire::{Dialect, ServerId};
 use zabra_zab::{Founding, Membership};
@@ -35,6 +35,10 @@ pub struct Plan {
     pub snap_count: u64,
     pub history_bytes: usize,
     pub last_counter: u32,
+    /// Whether every budget is so small that ordinary clients are always at its edge.
+    pub is_cramped: bool,
+    /// Whether work takes time. The budgets then suit the slow machine that `costs.rs` describes.
+    pub has_costs: bool,
     /// Upper bounds of the usual delays, in milliseconds.
     pub network_ms: u64,
     pub disk_ms: u64,
@@ -66,6 +70,8 @@ impl Plan {
             snap_count: 100_000,
             history_bytes: 1 << 20,
             last_counter: zabra_zab::Settings::LAST_COUNTER,
+            is_cramped: false,
+            has_costs: false,
             network_ms: 2,
             disk_ms: 5,
             think_ms: 50,
@@ -108,7 +114,34 @@ impl Plan {
             think_ms: pick(rng, &[150, 500, 1500]),
             between_faults_ms: pick(rng, &[300, 1000, 3000]),
             stormy_time: Duration::from_secs(rng.random_range(4..14)),
+            is_cramped: rng.random_bool(0.3),
             ..Self::plain(seed, voters)
+        }
+    }
+
+    /// For [`crate::World::bear`].
+    pub fn for_loads(seed: u64) -> Self {
+        let voters = if seed % 4 == 3 { 5 } else { 3 };
+        Self { has_costs: true, clients: 35, think_ms: 300, observers: seed % 2, ..Self::plain(seed, voters) }
+    }
+
+    /// With how far a disk, and how far a link, may fall behind.
+    fn budgets(&self) -> (Budgets, usize, usize) {
+        let real = Budgets::within(u64::MAX);
+        let at = |step: usize, deletions| Budgets {
+            step,
+            buffers: 8 * step,
+            long_requests: 8 * step,
+            long_replies: 24 * step,
+            writes: 2 * step,
+            spare_tree: step,
+            deletions,
+            ..real
+        };
+        match (self.is_cramped, self.has_costs) {
+            (true, _) => (at(256, 1), 4000, 1000),
+            (_, true) => (at(10_000, 40), 2_500_000, 20_000),
+            _ => (real, 256 << 20, 2 << 20),
         }
     }
 
@@ -131,6 +164,7 @@ impl Plan {
 
     pub(crate) fn settings_listing(&self, id: u64, voters: &[u64]) -> Settings {
         let lines: Vec<_> = voters.iter().copied().chain([id]).map(|id| self.line(id)).collect();
+        let (budgets, backlog_bytes, link_bytes) = self.budgets();
         Settings {
             zab: zabra_zab::Settings {
                 id: ServerId(id),
@@ -146,6 +180,8 @@ impl Plan {
                 sync_limit: Self::TICK * 3,
                 failure_timeout: Duration::from_millis(1500),
                 history_bytes: self.history_bytes,
+                backlog_bytes,
+                link_bytes,
                 last_counter: self.last_counter,
             },
             session_bounds: Self::SESSION_BOUNDS,
@@ -155,6 +191,7 @@ impl Plan {
             entropy: Entropy([id as u8; 32]),
             snapshots: SnapshotPolicy::Count(self.snap_count),
             shards: self.shards,
+            budgets,
             features: Default::default(),
         }
     }

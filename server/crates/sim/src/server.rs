@@ -1,20 +1,21 @@
 //! One server's process: what its threads do in the real one, here interleaved at random.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rand::RngExt;
-use zabra_replica::{ConnectionId, Core, LinkOp, Now, Output, Settings, Shard, boot};
-use zabra_storage::{Error, Op, Snapshot, Store};
+use zabra_replica::{ConnectionId, Core, LinkOp, LogRead, Now, Output, Settings, Shard, boot};
+use zabra_storage::{Error, LogReader, Op, Snapshot, Store};
 use zabra_wire::Epoch;
+use zabra_wire::txn::Stretch;
 use zabra_zab::{LinkId, Port, Ticket};
 
-use crate::between;
 use crate::disk::Disk;
 use crate::network::{Host, Segment, Socket};
 use crate::world::{Event, Outside};
+use crate::{Plan, between, costs};
 
 const EPOCH_MS: i64 = 1_700_000_000_000;
 
@@ -24,19 +25,34 @@ pub(crate) enum Thread {
     Shard(usize),
     Log,
     Snapshots,
+    LogReader,
 }
 
 pub(crate) enum CoreEvent {
     Net(Socket, Segment),
     Stored(Ticket),
-    SnapshotWritten,
+    SnapshotEnded { is_written: bool },
+    LogRead(LinkId, Option<Stretch>),
     Call(Box<dyn FnOnce(&mut Core)>),
 }
 
 struct ShardThread {
     shard: Shard,
-    inbox: Vec<(Socket, Segment)>,
+    /// What has arrived on each socket and is not yet read.
+    inbox: BTreeMap<Socket, VecDeque<Segment>>,
     connections: BTreeMap<Socket, ConnectionId>,
+}
+
+/// Why a process ends by itself.
+pub(crate) enum End {
+    DiskFailed(Error),
+    Restarts,
+}
+
+impl From<Error> for End {
+    fn from(error: Error) -> Self {
+        Self::DiskFailed(error)
+    }
 }
 
 pub(crate) struct Process {
@@ -50,7 +66,15 @@ pub(crate) struct Process {
     store: Store<Disk>,
     ops: Vec<Op>,
     ticket: Option<Ticket>,
+    /// It waits for the log's thread, and then for that of the snapshots.
+    wanted_draft: Option<Snapshot>,
     draft: Option<Snapshot>,
+    log_reader: LogReader<Disk>,
+    log_reads: VecDeque<LogRead>,
+    link_bytes: usize,
+    has_costs: bool,
+    /// The core and the shards take turns on one processor.
+    busy_until: Duration,
     /// When each thread next runs.
     due: BTreeMap<Thread, Duration>,
     pub paused_until: Duration,
@@ -64,7 +88,8 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub fn start(id: u64, disk: &Disk, settings: Settings, outside: &mut Outside) -> Result<Self, Error> {
+    pub fn start(id: u64, disk: &Disk, settings: Settings, plan: &Plan, outside: &mut Outside) -> Result<Self, Error> {
+        disk.set_cramped(plan.is_cramped);
         let settings = Arc::new(settings);
         let mut store = Store::new(disk.clone(), disk.clone(), Some(3));
         let clock_error_ms = outside.timeline.rng.random_range(-100_000..100_000);
@@ -76,7 +101,7 @@ impl Process {
         );
         let shards = (0..settings.shards).map(|index| ShardThread {
             shard: Shard::new(settings.clone(), core.board().clone(), index),
-            inbox: Vec::new(),
+            inbox: BTreeMap::new(),
             connections: BTreeMap::new(),
         });
         let mut process = Self {
@@ -90,7 +115,13 @@ impl Process {
             store,
             ops: Vec::new(),
             ticket: None,
+            wanted_draft: None,
             draft: None,
+            log_reader: LogReader::new(disk.clone()),
+            log_reads: VecDeque::new(),
+            link_bytes: settings.zab.link_bytes,
+            has_costs: plan.has_costs,
+            busy_until: Duration::ZERO,
             due: BTreeMap::new(),
             paused_until: Duration::ZERO,
             disk_stalled_until: Duration::ZERO,
@@ -105,7 +136,7 @@ impl Process {
 
     fn wake(&mut self, thread: Thread, outside: &mut Outside) {
         let delay = match thread {
-            Thread::Log => between(&mut outside.timeline.rng, 0..outside.disk_ms),
+            Thread::Log | Thread::LogReader => between(&mut outside.timeline.rng, 0..outside.disk_ms),
             Thread::Snapshots => between(&mut outside.timeline.rng, 0..outside.disk_ms * 20),
             // Now and then a thread waits long for a core, and the others run far ahead of it.
             _ if outside.timeline.rng.random_ratio(1, 100) => between(&mut outside.timeline.rng, 0..30),
@@ -133,38 +164,57 @@ impl Process {
         }
         match self.shard_of.get(&socket) {
             Some(&index) => {
-                self.shards[index].inbox.push((socket, segment));
+                self.shards[index].inbox.entry(socket).or_default().push_back(segment);
                 self.wake(Thread::Shard(index), outside);
             }
             None => self.tell_core(CoreEvent::Net(socket, segment), outside),
         }
     }
 
-    /// An error ends the process.
-    pub fn run(&mut self, thread: Thread, outside: &mut Outside) -> Result<(), Error> {
+    pub fn run(&mut self, thread: Thread, outside: &mut Outside) -> Result<(), End> {
         let now = outside.timeline.now;
         if self.due.get(&thread) != Some(&now) {
             return Ok(());
         }
         self.due.remove(&thread);
-        let uses_disk = matches!(thread, Thread::Log | Thread::Snapshots);
-        let blocked_until = if uses_disk { self.paused_until.max(self.disk_stalled_until) } else { self.paused_until };
+        let uses_disk = matches!(thread, Thread::Log | Thread::Snapshots | Thread::LogReader);
+        let blocked_until = self.paused_until.max(if uses_disk { self.disk_stalled_until } else { self.busy_until });
         match thread {
             _ if blocked_until > now => {
                 self.wake_after(blocked_until - now + between(&mut outside.timeline.rng, 0..2), thread, outside)
             }
-            Thread::Core => self.run_core(outside),
+            Thread::Core => self.run_core(outside)?,
             Thread::Shard(index) => self.run_shard(index, outside),
-            Thread::Log => {
-                self.write_log()?;
-                if let Some(ticket) = self.ticket.take() {
-                    self.tell_core(CoreEvent::Stored(ticket), outside);
-                }
-            }
+            Thread::Log => self.run_log(outside)?,
             Thread::Snapshots => {
                 self.draft.take().expect("woken for a draft").write_draft(&self.disk)?;
-                self.tell_core(CoreEvent::SnapshotWritten, outside);
+                self.tell_core(CoreEvent::SnapshotEnded { is_written: true }, outside);
             }
+            Thread::LogReader => {
+                while let Some(LogRead { link, after, through, bytes }) = self.log_reads.pop_front() {
+                    let stretch = self.log_reader.read(after, through, bytes).unwrap_or_default();
+                    outside.checker.tally.log_reads += u64::from(stretch.is_some());
+                    self.tell_core(CoreEvent::LogRead(link, stretch), outside);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn run_log(&mut self, outside: &mut Outside) -> Result<(), Error> {
+        let length_of = |op: &Op| if let Op::Append(record) = op { record.bytes.len() } else { 0 };
+        if self.has_costs {
+            self.disk_stalled_until = outside.timeline.now + costs::of_writing(self.ops.iter().map(length_of).sum());
+        }
+        self.write_log()?;
+        if let Some(ticket) = self.ticket.take() {
+            self.tell_core(CoreEvent::Stored(ticket), outside);
+        }
+        self.store.watch_volume()?;
+        if let Some(draft) = self.wanted_draft.take() {
+            assert!(self.store.make_room_for_draft(draft.zxid, draft.length)?);
+            assert!(self.draft.replace(draft).is_none(), "two snapshots at once");
+            self.wake(Thread::Snapshots, outside);
         }
         Ok(())
     }
@@ -174,14 +224,24 @@ impl Process {
         self.store.flush()
     }
 
-    fn run_core(&mut self, outside: &mut Outside) {
-        self.core.begin(now(outside, self.clock_error_ms));
-        for event in self.core_inbox.drain(..) {
+    /// Returns the bytes that it has given the core.
+    fn feed_core(&mut self, outside: &mut Outside) -> usize {
+        let (mut received, mut unread) = (0, BTreeSet::new());
+        for event in std::mem::take(&mut self.core_inbox) {
+            if let CoreEvent::Net(socket, _) = event
+                && let Some(&link) = self.links.get(&socket)
+                && (unread.contains(&link) || !self.core.wants_input(link))
+            {
+                unread.insert(link);
+                self.core_inbox.push(event);
+                continue;
+            }
             match event {
                 CoreEvent::Net(socket, Segment::Open(port)) => {
                     self.links.insert(socket, self.core.accept(port.expect("clients go to shards")));
                 }
                 CoreEvent::Net(socket, Segment::Bytes(bytes)) => {
+                    received += bytes.len();
                     self.links.get(&socket).into_iter().for_each(|link| self.core.receive(*link, &bytes));
                 }
                 CoreEvent::Net(socket, Segment::End) => {
@@ -189,27 +249,68 @@ impl Process {
                     outside.network.close(&mut outside.timeline, socket, true);
                 }
                 CoreEvent::Stored(ticket) => self.core.stored(ticket),
-                CoreEvent::SnapshotWritten => self.core.snapshot_written(),
+                CoreEvent::SnapshotEnded { is_written } => self.core.snapshot_ended(is_written),
+                CoreEvent::LogRead(link, stretch) => self.core.log_read(link, stretch),
                 CoreEvent::Call(call) => call(&mut self.core),
             }
         }
-        let Output { links, disk, ticket, snapshot, wake } = self.core.finish();
+        for link in self.links.values() {
+            if unread.contains(link) || !self.core.wants_input(*link) {
+                self.core.note_unread(*link);
+            }
+        }
+        received
+    }
+
+    /// How long the core may sleep, given what its links have yet to send and to read.
+    fn core_idle_time(&mut self, outside: &Outside) -> Duration {
+        let mut idle_time = Duration::MAX;
+        for (socket, link) in &self.links {
+            let unsent = outside.network.in_transit(*socket);
+            self.core.note_unsent(*link, unsent);
+            let is_unread = |event: &CoreEvent| matches!(event, CoreEvent::Net(at, _) if at == socket);
+            if unsent >= self.link_bytes || (self.core.wants_input(*link) && self.core_inbox.iter().any(is_unread)) {
+                idle_time = Duration::from_millis(2);
+            }
+        }
+        idle_time.min(self.core.idle_time()).max(Duration::from_micros(1))
+    }
+
+    fn run_core(&mut self, outside: &mut Outside) -> Result<(), End> {
+        let before = self.has_costs.then(|| self.core.board().tree()).map(|tree| (tree.zxid(), tree.node_count()));
+        self.core.begin(now(outside, self.clock_error_ms));
+        let received = self.feed_core(outside);
+        let Output { links, disk, ticket, snapshot, log_reads, garbage: _, restarts, wake } = self.core.finish();
+        if restarts {
+            return Err(End::Restarts);
+        }
+        if let Some((zxid, nodes)) = before {
+            let tree = self.core.board().tree();
+            let applied = tree.zxid().counter().saturating_sub(zxid.counter()) as usize;
+            let sent: usize =
+                links.iter().map(|op| if let LinkOp::Send(_, bytes) = op { bytes.len() } else { 0 }).sum();
+            let items = disk.len() + applied + tree.node_count().abs_diff(nodes);
+            self.busy_until = outside.timeline.now + costs::of_step(items, received + sent);
+        }
         links.into_iter().for_each(|op| self.perform(op, outside));
         if !disk.is_empty() || ticket.is_some() {
             self.ops.extend(disk);
             self.ticket = ticket.or(self.ticket);
+            self.wanted_draft = snapshot.or(self.wanted_draft.take());
             self.wake(Thread::Log, outside);
         }
-        if let Some(snapshot) = snapshot {
-            assert!(self.draft.replace(snapshot).is_none(), "two snapshots at once");
-            self.wake(Thread::Snapshots, outside);
+        if !log_reads.is_empty() {
+            self.log_reads.extend(log_reads);
+            self.wake(Thread::LogReader, outside);
         }
         wake.into_iter().for_each(|shard| self.wake(Thread::Shard(shard), outside));
-        self.wake_after(self.core.idle_time(), Thread::Core, outside);
+        let idle_time = self.core_idle_time(outside);
+        self.wake_after(idle_time, Thread::Core, outside);
         if !self.is_odd || !self.shard_of.is_empty() && self.core.is_serving() {
             outside.checker.saw_tree(self.id, &self.core.board().tree(), outside.timeline.now);
         }
         self.check_promise();
+        Ok(())
     }
 
     /// A server that forgot a promise could help two leaders to the same epoch, in a race that few runs would stage.
@@ -256,23 +357,47 @@ impl Process {
     fn run_shard(&mut self, index: usize, outside: &mut Outside) {
         let now = outside.timeline.now;
         let ShardThread { shard, inbox, connections } = &mut self.shards[index];
-        for (socket, segment) in inbox.drain(..) {
-            match (segment, connections.get(&socket)) {
-                (Segment::Open(_), _) => {
-                    connections.insert(socket, shard.accept(Ipv4Addr::LOCALHOST.into(), now));
+        let mut bytes_handled = 0;
+        inbox.retain(|&socket, segments| {
+            while let Some(segment) = segments.pop_front() {
+                match (segment, connections.get(&socket)) {
+                    (Segment::Open(_), _) => {
+                        connections.insert(socket, shard.accept(Ipv4Addr::LOCALHOST.into(), now));
+                    }
+                    (segment, Some(id)) if shard.input_room(*id) == 0 => {
+                        segments.push_front(segment);
+                        return true;
+                    }
+                    (Segment::Bytes(mut bytes), Some(id)) => {
+                        if bytes.len() > shard.input_room(*id) {
+                            segments.push_front(Segment::Bytes(bytes.split_off(shard.input_room(*id))));
+                        }
+                        bytes_handled += bytes.len();
+                        shard.receive(*id, &bytes, now);
+                    }
+                    (Segment::End, Some(id)) => shard.receive(*id, &[], now),
+                    (_, None) => {}
                 }
-                (Segment::Bytes(bytes), Some(id)) => shard.receive(*id, &bytes, now),
-                (Segment::End, Some(id)) => shard.receive(*id, &[], now),
-                (_, None) => {}
             }
-        }
+            false
+        });
+        let traffic_before = self.has_costs.then(|| self.core.board().traffic());
         let wakes_core = shard.step(now);
         let changed = shard.take_changed();
+        if let Some(before) = traffic_before {
+            // Bytes that several connections share were made once.
+            let made: BTreeSet<_> =
+                changed.iter().flat_map(|id| shard.output(*id)).map(|it| (it.as_ptr(), it.len())).collect();
+            bytes_handled += made.iter().map(|(_, length)| length).sum::<usize>();
+            let after = self.core.board().traffic();
+            let items = (after.received - before.received).max(after.sent - before.sent);
+            self.busy_until = now + costs::of_step(items as usize, bytes_handled);
+        }
         connections.retain(|&socket, &mut id| {
-            if changed.contains(&id) && !shard.output(id).is_empty() {
+            if changed.contains(&id) && shard.output_length(id) > 0 {
                 outside.checker.server_spoke(socket.other_end(), now);
-                outside.network.send(&mut outside.timeline, socket, shard.output(id).to_vec());
-                shard.sent(id, shard.output(id).len());
+                outside.network.send(&mut outside.timeline, socket, Vec::from_iter(shard.output(id)).concat());
+                shard.sent(id, shard.output_length(id));
             }
             let is_finished = changed.contains(&id) && shard.is_finished(id);
             if is_finished {
@@ -281,7 +406,8 @@ impl Process {
             }
             !is_finished
         });
-        let idle_time = shard.idle_time(now);
+        let can_read = inbox.keys().any(|socket| connections.get(socket).is_some_and(|id| shard.input_room(*id) > 0));
+        let idle_time = if can_read { Duration::ZERO } else { shard.idle_time(now) };
         if !connections.is_empty() || idle_time.is_zero() {
             self.wake_after(idle_time.max(Duration::from_micros(1)), Thread::Shard(index), outside);
         }

@@ -17,7 +17,7 @@ use crate::client::Client;
 use crate::disk::Disk;
 use crate::mishaps::{COPY_HOST, Odd};
 use crate::network::{Host, Network, Segment, Socket};
-use crate::server::{CoreEvent, Process, Thread};
+use crate::server::{CoreEvent, End, Process, Thread};
 use crate::{Crash, Plan, Rng, Tally};
 
 /// How long an ensemble may take to come right, with no more faults.
@@ -141,7 +141,7 @@ impl World {
         }
         let _span = info_span!("", at = ?self.now(), server = id).entered();
         self.outside.network.unpowered.remove(&Host::Server(id));
-        match Process::start(id, &self.disks[&id], self.settings(id), &mut self.outside) {
+        match Process::start(id, &self.disks[&id], self.settings(id), &self.plan, &mut self.outside) {
             Ok(mut process) => {
                 process.is_odd = self.odd.as_ref().is_some_and(|odd| odd.id == id);
                 if self.uncalled.contains(&id) {
@@ -207,8 +207,13 @@ impl World {
         match event {
             Event::Run(id, thread) => {
                 let _span = info_span!("", at = ?outside.timeline.now, server = id).entered();
-                if let Some(Err(error)) = self.processes.get_mut(&id).map(|process| process.run(thread, outside)) {
-                    self.disk_failed(id, error);
+                match self.processes.get_mut(&id).map(|process| process.run(thread, outside)) {
+                    Some(Err(End::DiskFailed(error))) => self.disk_failed(id, error),
+                    Some(Err(End::Restarts)) => {
+                        self.crash(id, Crash::Kill);
+                        self.start(id);
+                    }
+                    Some(Ok(())) | None => {}
                 }
             }
             Event::Client(index) => self.clients[index].run(outside),

@@ -329,7 +329,12 @@ fn fuzz_file(name: &str) {
     let (directory, tree) = (TempDir::new().unwrap(), tree());
     let mut writer = store(&directory);
     writer
-        .perform(Op::Install(Snapshot { zxid: tree.zxid(), digest: 0, image: Box::new(ImageWriter::new(tree)) }))
+        .perform(Op::Install(Snapshot {
+            zxid: tree.zxid(),
+            digest: 0,
+            length: 0,
+            image: Box::new(ImageWriter::new(tree)),
+        }))
         .unwrap();
     records().into_iter().skip(3).for_each(|record| writer.perform(Op::Append(record)).unwrap());
     writer.flush().unwrap();

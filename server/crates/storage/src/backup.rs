@@ -49,7 +49,10 @@ mod tests {
     use crate::Snapshot;
 
     fn backup(image: Vec<u8>) -> Vec<u8> {
-        Snapshot { zxid: Zxid(7), digest: 9, image: Box::new([image].into_iter()) }.into_chunks().flatten().collect()
+        Snapshot { zxid: Zxid(7), digest: 9, length: 0, image: Box::new([image].into_iter()) }
+            .into_chunks()
+            .flatten()
+            .collect()
     }
 
     #[test]

@@ -1,17 +1,19 @@
 //! All that storage needs of a file system.
 
 use std::fs;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
+
+use crate::Space;
 
 /// A flat directory. Creating, renaming and removing are durable only after [`Directory::sync`].
 pub trait Directory {
     type File: File;
 
     fn list(&self) -> io::Result<Vec<String>>;
-    fn open(&self, name: &str) -> io::Result<impl Read>;
+    fn open_at(&self, name: &str, offset: u64) -> io::Result<impl Read>;
     /// An empty file, in place of any namesake.
     fn create(&self, name: &str) -> io::Result<Self::File>;
     /// An existing file as it is, for writing.
@@ -25,6 +27,20 @@ pub trait Directory {
     fn identity_of(&self, name: &str) -> io::Result<u64>;
     /// Where a person would find the file.
     fn path_of(&self, name: &str) -> PathBuf;
+    /// What removing the file would free, which for a sparse one is less than its length.
+    fn bytes_taken_by(&self, name: &str) -> io::Result<u64>;
+    fn volume(&self) -> io::Result<Volume>;
+
+    fn open(&self, name: &str) -> io::Result<impl Read> {
+        self.open_at(name, 0)
+    }
+}
+
+/// The file system that a directory is on.
+#[derive(Clone, Copy, Debug)]
+pub struct Volume {
+    pub device: u64,
+    pub free: u64,
 }
 
 pub trait File {
@@ -43,8 +59,13 @@ impl Directory for OsDirectory {
         fs::read_dir(&self.0)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
-    fn open(&self, name: &str) -> io::Result<impl Read> {
-        fs::File::open(self.path_of(name))
+    fn open_at(&self, name: &str, offset: u64) -> io::Result<impl Read> {
+        let mut file = fs::File::open(self.path_of(name))?;
+        // A pipe cannot seek, even to where it is.
+        if offset > 0 {
+            file.seek(SeekFrom::Start(offset))?;
+        }
+        Ok(file)
     }
 
     fn create(&self, name: &str) -> io::Result<fs::File> {
@@ -82,6 +103,17 @@ impl Directory for OsDirectory {
 
     fn path_of(&self, name: &str) -> PathBuf {
         self.0.join(name)
+    }
+
+    fn bytes_taken_by(&self, name: &str) -> io::Result<u64> {
+        Ok(fs::metadata(self.path_of(name))?.blocks() * 512)
+    }
+
+    fn volume(&self) -> io::Result<Volume> {
+        let space = rustix::fs::statvfs(&self.0)?;
+        // A file system without a size, such as ramfs, reports no blocks at all.
+        let free = if space.f_blocks == 0 { Space::ENDLESS.free } else { space.f_bavail * space.f_frsize };
+        Ok(Volume { device: fs::metadata(&self.0)?.dev(), free })
     }
 }
 

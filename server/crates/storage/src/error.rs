@@ -13,6 +13,11 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn is_lack_of_space(&self) -> bool {
+        let Self::Io { cause, .. } = self else { return false };
+        matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    }
+
     pub(crate) fn damaged(directory: &impl Directory, name: &str, offset: u64, cause: impl ToString) -> Self {
         Self::Damaged { path: directory.path_of(name), offset, cause: cause.to_string() }
     }

@@ -17,6 +17,14 @@ const FRAMING: usize = 13;
 static PADDING: [u8; 256 << 10] = [0; _];
 const SMALL_WRITE: usize = PADDING.len() / 8;
 
+/// The offset of a log's first record.
+pub(crate) const START: u64 = HEADER.len() as u64;
+
+/// The bytes that a record takes in a log.
+pub(crate) fn length_of(record: &Record) -> u64 {
+    (FRAMING + record.bytes.len()) as u64
+}
+
 fn checksum(bytes: &[u8]) -> u64 {
     simd_adler32::adler32(&bytes).into()
 }
@@ -56,12 +64,12 @@ impl<F: File> Writer<F> {
         }
     }
 
-    pub fn has_unflushed(&self) -> bool {
-        !self.buffer.is_empty()
+    pub fn unflushed_bytes(&self) -> usize {
+        self.buffer.len()
     }
 
     pub fn flush(&mut self, directory: &impl Directory) -> Result<(), Error> {
-        if self.has_unflushed() {
+        if !self.buffer.is_empty() {
             self.write_and_sync().or_else(|cause| Err(cause).at(directory, &names::log(self.first)))?;
         }
         // Before any acknowledgement, so that it outlives a kill. Not synced: an older value is still true.
@@ -101,7 +109,7 @@ pub(crate) struct End {
     pub last: Zxid,
 }
 
-enum Found {
+pub(crate) enum Found {
     Record(Record),
     EndOfFile,
     /// Zeros, or part of a record.
@@ -125,11 +133,11 @@ pub(crate) fn scan(
             synced.map_or(HEADER.starts_with(&header) || header.iter().all(|byte| *byte == 0), |synced| synced == 0);
         return if never_written { Ok(End::default()) } else { Err(Error::damaged(directory, name, 0, "bad header")) };
     }
-    let mut end = End { length: HEADER.len() as u64, last: Zxid::ZERO };
+    let mut end = End { length: START, last: Zxid::ZERO };
     loop {
         match (read_record(&mut input).at(directory, name)?, synced) {
             (Found::Record(record), _) => {
-                let after = End { length: end.length + (FRAMING + record.bytes.len()) as u64, last: record.zxid };
+                let after = End { length: end.length + length_of(&record), last: record.zxid };
                 if !visit(record, end.length)? {
                     return Ok(end);
                 }
@@ -158,7 +166,7 @@ fn has_record_after(directory: &impl Directory, name: &str, offset: u64) -> io::
     }))
 }
 
-fn read_record(input: &mut impl BufRead) -> io::Result<Found> {
+pub(crate) fn read_record(input: &mut impl BufRead) -> io::Result<Found> {
     let waiting = &mut Reader::new(input.fill_buf()?);
     if let (Ok(expected), Ok(bytes @ [_, ..]), Ok(END_OF_RECORD)) =
         (waiting.get(), waiting.get::<&[u8]>(), waiting.get())
@@ -215,7 +223,7 @@ pub(crate) fn write_again(directory: &impl Directory, first: Zxid, stretch: Rang
 ///
 /// The side file never claims more than the log holds, nor that a longer log is wrong until the log has been cut.
 pub(crate) fn cut(directory: &impl Directory, first: Zxid, end: End) -> Result<(), Error> {
-    if end.length <= HEADER.len() as u64 {
+    if end.length <= START {
         return remove(directory, first);
     }
     let old = Note::read(directory, first)?.unwrap_or_default();

@@ -18,8 +18,8 @@ pub const RECOVERING: &str = "zabra.recovering";
 pub const DRAFT: &str = "zabra.draft";
 pub const SIDE_FILE: &str = "zabra.synced.";
 
-const LOG: &str = "log.";
-const SNAPSHOT: &str = "snapshot.";
+pub const LOG: &str = "log.";
+pub const SNAPSHOT: &str = "snapshot.";
 
 /// A log is named after its first transaction.
 pub fn log(first: Zxid) -> String {

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::path::PathBuf;
 
-use crate::{Directory, File};
+use crate::{Directory, File, Space, Volume};
 
 /// Drops every change, so that [`crate::Store::recover`] reads a history and mends nothing.
 #[derive(Clone, Debug)]
@@ -16,8 +16,8 @@ impl<D: Directory> Directory for ReadOnly<D> {
         self.0.list()
     }
 
-    fn open(&self, name: &str) -> io::Result<impl Read> {
-        self.0.open(name)
+    fn open_at(&self, name: &str, offset: u64) -> io::Result<impl Read> {
+        self.0.open_at(name, offset)
     }
 
     fn create(&self, _: &str) -> io::Result<io::Sink> {
@@ -51,6 +51,15 @@ impl<D: Directory> Directory for ReadOnly<D> {
 
     fn path_of(&self, name: &str) -> PathBuf {
         self.0.path_of(name)
+    }
+
+    fn bytes_taken_by(&self, name: &str) -> io::Result<u64> {
+        self.0.bytes_taken_by(name)
+    }
+
+    /// Nothing is written, so no file need give way.
+    fn volume(&self) -> io::Result<Volume> {
+        Ok(Volume { device: 0, free: Space::ENDLESS.free })
     }
 }
 

@@ -122,7 +122,7 @@ impl<D: Directory> Store<D> {
 
     /// Returns the history's last zxid too.
     fn read_state<I: Unframed>(
-        &self,
+        &mut self,
         logs: &Logs,
         committed: Zxid,
         new_image: impl Fn(Zxid) -> I,
@@ -164,6 +164,9 @@ impl<D: Directory> Store<D> {
                         (read, _) => read?,
                     };
                     self.check_nothing_is_missing(logs, zxid, last, committed)?;
+                    // Before the first write, which a full volume would refuse.
+                    self.retention.base = zxid;
+                    self.give_way(0)?;
                     self.close_logs(logs, &ends)?;
                     return Ok(Some((last, State { image, log })));
                 }

@@ -19,6 +19,8 @@ const READ_SIZE: u64 = 256 << 10;
 pub struct Snapshot {
     pub zxid: Zxid,
     pub digest: u64,
+    /// Roughly that of its file.
+    pub length: u64,
     pub image: Box<dyn Iterator<Item = Vec<u8>> + Send>,
 }
 
@@ -47,7 +49,7 @@ impl Snapshot {
 
     /// The bytes of the file, made as they are asked for.
     pub fn into_chunks(self) -> impl Iterator<Item = Vec<u8>> + Send {
-        let Self { zxid, digest, image } = self;
+        let Self { zxid, digest, image, .. } = self;
         let (mut body, mut checksum) = ([HEADER.to_vec()].into_iter().chain(image), Some(Adler32::new()));
         std::iter::from_fn(move || {
             let running = checksum.as_mut()?;

@@ -7,6 +7,7 @@ use zabra_wire::{Epoch, Zxid};
 
 use crate::error::At;
 use crate::ledger::Ledger;
+use crate::retention::Retention;
 use crate::side_file::Note;
 use crate::{Aside, Directory, Error, File, Snapshot, log, names};
 
@@ -21,6 +22,8 @@ pub enum Op {
     /// Make the finished draft the snapshot as of this zxid.
     Publish(Zxid),
     Discard(Zxid),
+    /// Another server has yet to be sent what follows this zxid, so those logs stay while there is room for them.
+    KeepLogsAfter(Option<Zxid>),
     /// Make this snapshot the whole history.
     Install(Snapshot),
     AcceptedEpoch(Epoch),
@@ -40,8 +43,7 @@ pub enum Op {
 pub struct Store<D: Directory> {
     pub(crate) snapshots: D,
     pub(crate) logs: D,
-    /// How many snapshots to keep, with the logs that follow them. `None` keeps all.
-    retain: Option<usize>,
+    pub(crate) retention: Retention,
     writer: Option<log::Writer<D::File>>,
     /// As it is on disk.
     pub(crate) ledger: Ledger,
@@ -52,13 +54,14 @@ pub struct Store<D: Directory> {
 }
 
 impl<D: Directory> Store<D> {
-    /// The two directories may be the same.
+    /// The two directories may be the same. `retain` is how many snapshots to keep, and `None` keeps all.
     pub fn new(snapshots: D, logs: D, retain: Option<usize>) -> Self {
-        Self { snapshots, logs, retain, writer: None, ledger: Ledger::default(), last: None, holds_damage: false }
+        let retention = Retention::of(retain);
+        Self { snapshots, logs, retention, writer: None, ledger: Ledger::default(), last: None, holds_damage: false }
     }
 
     pub fn perform(&mut self, op: Op) -> Result<(), Error> {
-        if !matches!(op, Op::Append(_) | Op::Committed(_)) {
+        if !matches!(op, Op::Append(_) | Op::Committed(_) | Op::KeepLogsAfter(_)) {
             self.flush()?;
         }
         if self.holds_damage && !matches!(op, Op::Committed(_) | Op::Affiliation(_) | Op::SetAside(_)) {
@@ -70,7 +73,14 @@ impl<D: Directory> Store<D> {
             Op::Truncate(after) => self.truncate(after),
             Op::Roll => self.close_log(),
             Op::Publish(zxid) => self.publish(zxid),
-            Op::Discard(zxid) => names::remove(&self.snapshots, &names::snapshot_draft(zxid)),
+            Op::Discard(zxid) => {
+                self.retention.draft = None;
+                names::remove(&self.snapshots, &names::snapshot_draft(zxid))
+            }
+            Op::KeepLogsAfter(zxid) => {
+                self.retention.needed_after = zxid;
+                Ok(())
+            }
             Op::Install(snapshot) => self.install(snapshot),
             Op::AcceptedEpoch(epoch) => {
                 self.ledger.accepted_epoch = epoch;
@@ -99,8 +109,8 @@ impl<D: Directory> Store<D> {
         }
     }
 
-    pub fn has_unflushed(&self) -> bool {
-        self.writer.as_ref().is_some_and(log::Writer::has_unflushed)
+    pub fn unflushed_bytes(&self) -> usize {
+        self.writer.as_ref().map_or(0, log::Writer::unflushed_bytes)
     }
 
     /// Makes every append so far durable, with one sync.
@@ -179,7 +189,8 @@ impl<D: Directory> Store<D> {
             ledger.reaches = ledger.reaches.max(zxid);
             ledger.committed = ledger.committed.max(zxid);
         })?;
-        self.retain.map_or(Ok(()), |count| self.purge(count))
+        (self.retention.base, self.retention.draft) = (zxid, None);
+        self.purge()
     }
 
     /// Until the last step, a crash leaves the old history or a later part of it on top of the snapshot.
@@ -187,16 +198,18 @@ impl<D: Directory> Store<D> {
     fn install(&mut self, snapshot: Snapshot) -> Result<(), Error> {
         let (zxid, name) = (snapshot.zxid, names::snapshot(snapshot.zxid));
         self.claim_no_more_than(zxid)?;
+        self.give_way(snapshot.length)?;
         snapshot.write(&self.snapshots, names::DRAFT)?;
         self.put_in_place(names::DRAFT, &name)?;
+        self.retention.base = zxid;
         for (other, other_name) in names::snapshots(&self.snapshots)?.into_iter().rev() {
             // What came before does not lead up to this snapshot, so it is of no use for recovery.
-            if other_name != name && (other >= zxid || self.retain.is_some()) {
+            if other_name != name && (other >= zxid || self.retention.count.is_some()) {
                 names::remove(&self.snapshots, &other_name)?;
             }
         }
         let committed = self.ledger.committed;
-        self.truncate(if self.retain.is_some() { Zxid::ZERO } else { zxid })?;
+        self.truncate(if self.retention.count.is_some() { Zxid::ZERO } else { zxid })?;
         self.last = Some(zxid);
         self.edit_ledger(|ledger| (ledger.reaches, ledger.committed) = (zxid, committed))
     }
@@ -207,18 +220,10 @@ impl<D: Directory> Store<D> {
         self.close_log()?;
         snapshot.write(&self.snapshots, names::DRAFT)?;
         self.put_in_place(names::DRAFT, &names::snapshot(zxid))?;
+        self.retention.base = zxid;
         self.rename_history(&self.unused_prefix(Aside::Replaced)?, Some(zxid))?;
         self.last = Some(zxid);
         self.edit_ledger(|ledger| (ledger.reaches, ledger.committed) = (zxid, zxid))
-    }
-
-    fn purge(&self, retain: usize) -> Result<(), Error> {
-        let snapshots = names::snapshots(&self.snapshots)?;
-        let (old, kept) = snapshots.split_at(snapshots.len().saturating_sub(retain.max(1)));
-        old.iter().try_for_each(|(_, name)| names::remove(&self.snapshots, name))?;
-        let logs = names::logs(&self.logs)?;
-        let needed_from = kept.first().map_or(0, |(oldest, _)| first_needed(&logs, *oldest));
-        logs[..needed_from].iter().try_for_each(|first| log::remove(&self.logs, *first))
     }
 
     /// Writes the ledger if `edit` changes it.

@@ -19,7 +19,7 @@ impl Unframed for Image {
 }
 
 fn snapshot(zxid: u64) -> Snapshot {
-    Snapshot { zxid: Zxid(zxid), digest: 0, image: Box::new([zxid.to_be_bytes().to_vec()].into_iter()) }
+    Snapshot { zxid: Zxid(zxid), digest: 0, length: 0, image: Box::new([zxid.to_be_bytes().to_vec()].into_iter()) }
 }
 
 const LOG_HEADER: usize = 16;

@@ -6,11 +6,15 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use zabra_wire::{AclEntry, AclList, ErrorCode, Identity, OPEN_ACL, Perms};
 
-use crate::auth;
+use crate::{auth, footprint};
 
 #[inline]
 fn is_open(entries: &[AclEntry]) -> bool {
     std::ptr::eq(entries, &OPEN_ACL) || entries == OPEN_ACL
+}
+
+pub(crate) fn length_of(entries: &[AclEntry]) -> usize {
+    entries.iter().map(|entry| 12 + entry.identity.scheme.len() + entry.identity.id.len()).sum()
 }
 
 /// One pointer wide. The open ACL, which most nodes have, is the null pointer.
@@ -26,6 +30,11 @@ impl Acl {
 
     pub(crate) fn entries(&self) -> &[AclEntry] {
         self.0.as_deref().map_or(&OPEN_ACL, Vec::as_slice)
+    }
+
+    /// The length of its entries in a reply or a snapshot.
+    pub(crate) fn length(&self) -> usize {
+        length_of(self.entries())
     }
 
     pub fn allows(&self, wanted: Perms, held: &[Identity]) -> bool {
@@ -69,7 +78,10 @@ pub(crate) fn resolve(requested: AclList, held: &[Identity]) -> Result<AclList, 
 
 /// The ACLs in use other than the open one, and how many nodes carry each.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct AclTable(OrdMap<Acl, usize>);
+pub(crate) struct AclTable {
+    users: OrdMap<Acl, usize>,
+    memory: usize,
+}
 
 impl AclTable {
     /// Counts one more user, and returns the shared copy.
@@ -77,26 +89,33 @@ impl AclTable {
         if acl == Acl::OPEN {
             return acl;
         }
-        if let Some((shared, users)) = self.0.get_key_value_mut(&acl) {
+        if let Some((shared, users)) = self.users.get_key_value_mut(&acl) {
             *users += 1;
             return shared.clone();
         }
-        self.0.insert(acl.clone(), 1);
+        self.users.insert(acl.clone(), 1);
+        self.memory += footprint::of_acl(&acl);
         acl
     }
 
     pub fn release(&mut self, acl: &Acl) {
-        match self.0.get_mut(acl) {
+        match self.users.get_mut(acl) {
             Some(1) => {
-                self.0.remove(acl);
+                self.users.remove(acl);
+                self.memory -= footprint::of_acl(acl);
             }
             Some(users) => *users -= 1,
             None => {}
         }
     }
 
+    /// Its part of [`crate::Footprint::memory`].
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
     /// In order.
     pub fn iter(&self) -> impl Iterator<Item = &Acl> {
-        self.0.keys()
+        self.users.keys()
     }
 }

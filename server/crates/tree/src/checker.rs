@@ -209,8 +209,7 @@ impl<'w> Checker<'_, 'w> {
 
     fn resolve(&mut self, requested: AclList) -> Result<AclList, ErrorCode> {
         let acl = acl::resolve(requested, self.write.identities)?;
-        let length = acl.iter().map(|entry| 12 + entry.identity.scheme.len() + entry.identity.id.len()).sum();
-        self.room_for_acls = self.room_for_acls.checked_sub(length).ok_or(ErrorCode::BAD_ARGUMENTS)?;
+        self.room_for_acls = self.room_for_acls.checked_sub(acl::length_of(&acl)).ok_or(ErrorCode::BAD_ARGUMENTS)?;
         Ok(acl)
     }
 

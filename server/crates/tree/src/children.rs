@@ -15,6 +15,8 @@ pub(crate) struct Children {
     count: u32,
     /// How many nodes there are at all depths.
     pub descendants: u32,
+    /// The length of the children's names together, which gives a listing's length without a walk.
+    name_bytes: usize,
     root: Page,
 }
 
@@ -71,6 +73,10 @@ impl Children {
         self.count as usize
     }
 
+    pub fn name_bytes(&self) -> usize {
+        self.name_bytes
+    }
+
     #[inline]
     pub fn get(&self, name: &[u8]) -> Option<&Node> {
         let mut page = &self.root;
@@ -97,19 +103,23 @@ impl Children {
 
     /// Returns the namesake that it replaces.
     pub fn insert(&mut self, node: Node) -> Option<Node> {
-        let mut replaced = None;
+        let (name_length, mut replaced) = (node.name().len(), None);
         if let Some(fence) = self.root.insert(node, &mut replaced) {
             let mut fences = Sorted::default();
             fences.insert(0, fence);
             self.root = Page::Branch(Arc::new(std::mem::take(&mut self.root)), fences);
         }
-        self.count += u32::from(replaced.is_none());
+        if replaced.is_none() {
+            self.count += 1;
+            self.name_bytes += name_length;
+        }
         replaced
     }
 
     pub fn remove(&mut self, name: &[u8]) -> Option<Node> {
         let node = self.root.remove(name)?;
         self.count -= 1;
+        self.name_bytes -= name.len();
         while let Page::Branch(only, fences) = &mut self.root
             && fences.items().is_empty()
         {
@@ -125,6 +135,37 @@ impl Children {
 
     pub fn root(&self) -> &Page {
         &self.root
+    }
+
+    /// Moves the leaf where `name` belongs, and the pages above it, to fresh memory, and offers each of its nodes.
+    /// Returns the name at which the next leaf begins.
+    pub fn relocate_leaf(&mut self, name: &[u8], mut visit: impl FnMut(&mut Node)) -> Option<Vec<u8>> {
+        let (mut page, mut next) = (&mut self.root, None);
+        loop {
+            let (first, fences) = match page {
+                Page::Branch(first, fences) => (first, fences),
+                Page::Leaf(nodes) => {
+                    nodes.relocate();
+                    (0..nodes.items().len()).for_each(|index| visit(nodes.item_mut(index)));
+                    return next;
+                }
+            };
+            fences.relocate();
+            let before = fence_before(fences, name);
+            if let Some(fence) = fences.items().get(before.map_or(0, |index| index + 1)) {
+                next = Some(fence.name().to_vec());
+            }
+            let lower = match before {
+                None => first,
+                Some(index) => {
+                    let Fence(name, lower) = fences.item_mut(index);
+                    *name = name[..].into();
+                    lower
+                }
+            };
+            *lower = Arc::new(std::mem::take(Arc::make_mut(lower)));
+            page = Arc::make_mut(lower);
+        }
     }
 }
 
@@ -260,7 +301,13 @@ mod tests {
                 }
                 prop_assert_eq!(children.get(key).cloned().map(version_of), model.get(key).copied());
                 prop_assert_eq!(children.len(), model.len());
+                prop_assert_eq!(children.name_bytes(), model.keys().map(Vec::len).sum::<usize>());
             }
+            let (mut visited, mut next) = (Vec::new(), Some(Vec::new()));
+            while let Some(name) = next {
+                next = children.relocate_leaf(&name, |node| visited.push(node.name().to_vec()));
+            }
+            prop_assert_eq!(visited, Vec::from_iter(model.keys().cloned()));
             for (_, name) in &steps {
                 prop_assert_eq!(children.remove(name.as_bytes()).is_some(), model.remove(name.as_bytes()).is_some());
             }

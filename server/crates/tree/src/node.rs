@@ -74,6 +74,15 @@ impl Node {
         &mut self.unshared().header
     }
 
+    /// Moves it to fresh memory. One that a snapshot shares stays, since that would leave two of it.
+    pub fn relocate(&mut self) {
+        let Some(node) = Arc::get_mut(&mut self.0) else { return };
+        let children = node.header.children.take().map(|mut children| Box::new(std::mem::take(&mut *children)));
+        let mut fields = node.header.clone();
+        fields.children = children;
+        self.0 = Arc::from_header_and_slice(fields, &self.0.slice);
+    }
+
     pub fn data(&self) -> Option<&[u8]> {
         self.has_data.then(|| &self.0.slice[self.name_length as usize..])
     }

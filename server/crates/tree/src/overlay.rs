@@ -12,7 +12,10 @@ use smol_str::SmolStr;
 use zabra_wire::{SessionId, Zxid};
 
 use crate::node::{ContentHash, Meta};
-use crate::{Acl, Tree};
+use crate::{Acl, Tree, footprint};
+
+/// Room for more edits than this is given back once none is in flight.
+const USUAL_EDITS: usize = 1 << 14;
 
 /// All that checking a write needs to know of a node.
 #[derive(Clone, Debug)]
@@ -50,6 +53,8 @@ pub(crate) struct Overlay {
     /// For each edit of the transaction being prepared, the one that it hides.
     undo: Vec<Option<usize>>,
     digest_before: u64,
+    /// What the transaction being prepared adds to the tree's memory.
+    growth: isize,
 }
 
 impl Overlay {
@@ -64,11 +69,16 @@ impl Overlay {
             digest: tree.digest(),
             undo: Vec::new(),
             digest_before: tree.digest(),
+            growth: 0,
         }
     }
 
     pub fn digest(&self) -> u64 {
         self.digest
+    }
+
+    pub fn growth(&self) -> isize {
+        self.growth
     }
 
     pub fn get(&self, tree: &Tree, path: &str) -> Option<Sketch> {
@@ -100,6 +110,7 @@ impl Overlay {
         }
         let digest = |sketch: Option<&Sketch>| sketch.map_or(0, |sketch| sketch.digest.into());
         self.digest = self.digest.wrapping_sub(digest(old)).wrapping_add(digest(new.as_ref()));
+        self.growth += footprint::growth(path, old, new.as_ref());
         if let (None, Some(session)) = (old, new.as_ref().and_then(|new| new.meta.owner.session())) {
             self.ephemerals.entry(session).or_default().push_back(path.into());
             self.ephemeral_edits.push_back((zxid, session));
@@ -115,7 +126,7 @@ impl Overlay {
     /// Puts the edits since the last call beyond [`Self::discard`].
     pub fn keep(&mut self) {
         self.undo.clear();
-        self.digest_before = self.digest;
+        (self.digest_before, self.growth) = (self.digest, 0);
     }
 
     /// Takes back the edits since the last [`Self::keep`].
@@ -129,7 +140,7 @@ impl Overlay {
                 None => drop(entry.remove()),
             }
         }
-        self.digest = self.digest_before;
+        (self.digest, self.growth) = (self.digest_before, 0);
     }
 
     /// Forgets what the tree now holds.
@@ -139,6 +150,9 @@ impl Overlay {
                 entry.remove();
             }
             self.retired += 1;
+        }
+        if self.edits.is_empty() && self.edits.capacity() > USUAL_EDITS {
+            (self.edits, self.latest) = (VecDeque::new(), HashTable::new());
         }
         while let Some((_, session)) = self.ephemeral_edits.pop_front_if(|(zxid, _)| *zxid <= applied) {
             if let hash_map::Entry::Occupied(mut paths) = self.ephemerals.entry(session) {

@@ -1,8 +1,10 @@
 //! The leader's step from a request to a transaction.
 
+use std::collections::VecDeque;
+
 use smol_str::SmolStr;
 use zabra_wire::txn::{Body, Digest, Header, Lifetime, Txn};
-use zabra_wire::{ErrorCode, Identity, OpCode, Put, Zxid};
+use zabra_wire::{ErrorCode, Identity, OpCode, Put, SessionId, Zxid};
 
 use crate::Tree;
 use crate::checker::Checker;
@@ -28,6 +30,17 @@ pub struct Write<'a> {
     pub identities: &'a [Identity],
     /// Any objection that the leader has before the tree is asked, such as that the session has moved.
     pub admitted: Result<(), ErrorCode>,
+    pub leeway: Leeway,
+}
+
+/// Which writes the servers have room for, from the most to the fewest. Others fail with "quota exceeded".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leeway {
+    Any,
+    /// Those that leave the tree no larger.
+    NoGrowth,
+    /// Those that leave the tree smaller, or that store no data in the log.
+    OnlyShrinking,
 }
 
 /// The effects of transactions that are proposed and not yet applied.
@@ -37,11 +50,15 @@ pub struct Pending {
     max_txn_length: usize,
     rules: Rules,
     over_soft_quota: Option<SmolStr>,
+    /// The transactions that add to the tree's memory, oldest first, and how much they add together.
+    growths: VecDeque<(Zxid, usize)>,
+    growth: usize,
 }
 
 impl Pending {
     pub fn new(tree: &Tree, max_txn_length: usize, rules: Rules) -> Self {
-        Self { overlay: Overlay::over(tree), max_txn_length, rules, over_soft_quota: None }
+        let overlay = Overlay::over(tree);
+        Self { overlay, max_txn_length, rules, over_soft_quota: None, growths: VecDeque::new(), growth: 0 }
     }
 
     /// Encodes the transaction for `write` in place of what `out` held. A failed write yields one too.
@@ -70,6 +87,9 @@ impl Pending {
             _ => checker.check(),
         };
         let failure = checked.and_then(|body| {
+            if !has_room(write.leeway, &body, self.overlay.growth()) {
+                return Err(ErrorCode::QUOTA_EXCEEDED);
+            }
             out.clear();
             out.put(Txn { header, op: write.op, body, digest: Some(Digest::ours(self.overlay.digest())) });
             // Followers would refuse a longer one, and again after every election.
@@ -85,7 +105,24 @@ impl Pending {
                 digest: Some(Digest::ours(self.overlay.digest())),
             });
         }
+        if let Ok(growth @ 1..) = usize::try_from(self.overlay.growth()) {
+            self.growths.push_back((header.zxid, growth));
+            self.growth += growth;
+        }
         self.overlay.keep();
+    }
+
+    /// The most that the transactions in flight add to either of the tree's [`crate::Footprint`]s.
+    pub fn growth(&self) -> usize {
+        self.growth
+    }
+
+    /// The session's ephemerals in the tree that no transaction in flight deletes.
+    pub fn ephemerals<'a>(&self, tree: &'a Tree, session: SessionId) -> impl Iterator<Item = &'a str> {
+        let paths = tree.ephemerals.get(&session).into_iter().flatten().map(SmolStr::as_str);
+        paths.filter(move |path| {
+            self.overlay.get(tree, path).is_some_and(|node| node.meta.owner.session() == Some(session))
+        })
     }
 
     /// Whether the node is a container or has a TTL, and is due to be deleted at `time`.
@@ -111,5 +148,24 @@ impl Pending {
     /// Call when the tree has applied everything up to `applied`.
     pub fn retire(&mut self, applied: Zxid) {
         self.overlay.retire(applied);
+        while let Some((_, growth)) = self.growths.pop_front_if(|(zxid, _)| *zxid <= applied) {
+            self.growth -= growth;
+        }
+    }
+}
+
+fn has_room(leeway: Leeway, body: &Body<'_>, growth: isize) -> bool {
+    match leeway {
+        Leeway::Any => true,
+        Leeway::NoGrowth => growth <= 0,
+        Leeway::OnlyShrinking => growth < 0 || !stores_data(body),
+    }
+}
+
+fn stores_data(body: &Body<'_>) -> bool {
+    match body {
+        Body::Create(_) | Body::SetData { .. } | Body::SetAcl { .. } => true,
+        Body::Multi(steps) => body.failure().is_none() && steps.iter().any(|(_, step)| stores_data(step)),
+        _ => false,
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Bound;
 
 use zabra_wire::client::{EventKind, MultiHeader, Request, SetWatches};
-use zabra_wire::{AclEntry, Encode, ErrorCode, Identity, OpCode, Perms, Put, Reader, SessionId};
+use zabra_wire::{AclEntry, Encode, ErrorCode, Identity, OpCode, Perms, Put, Reader, SessionId, Stat};
 
 use crate::node::Node;
 use crate::sorted::Named;
@@ -11,25 +11,79 @@ use crate::{Tree, Watch, WatchKind, auth, put_reply};
 
 /// A multiRead fails once its results have passed this, since a small request can ask for gigabytes.
 const MAX_MULTI_READ: usize = 16 << 20;
+const STAT_LENGTH: usize = 68;
+
+/// What a read has led to, beyond the reply that it has appended.
+#[derive(Default)]
+pub struct Answer<'a> {
+    pub watch: Option<Watch<'a>>,
+    /// With this, nothing was appended: the reply is a header without an error, and then this.
+    pub long: Option<LongBody<'a>>,
+}
+
+/// The body of a reply, not yet encoded. Two with the same path, opcode and Stat have the same bytes.
+pub struct LongBody<'a> {
+    pub path: &'a str,
+    pub op: OpCode,
+    node: Node,
+}
+
+impl LongBody<'_> {
+    pub fn stat(&self) -> Stat {
+        self.node.stat()
+    }
+
+    pub fn length(&self) -> usize {
+        shown_length(&self.node, self.op)
+    }
+
+    /// The encoder holds the node as it is now, and so needs no lock on the tree.
+    pub fn into_encoder(self) -> impl FnOnce() -> Vec<u8> + Send + 'static {
+        let (length, Self { op, node, .. }) = (self.length(), self);
+        move || {
+            let mut out = Vec::with_capacity(length);
+            put_node(&node, op, &mut out);
+            out
+        }
+    }
+}
 
 impl Tree {
     /// Appends the reply to a request for which [`OpCode::is_read`] holds, and returns the watch that it sets.
     pub fn read<'a>(&self, request: &Request<'a>, identities: &[Identity], out: &mut Vec<u8>) -> Option<Watch<'a>> {
-        let mut watch = None;
-        put_reply(out, request.xid, self.zxid, |out| self.put_answer(request, identities, out, &mut watch));
-        watch
+        self.read_unless_long(request, identities, usize::MAX, out).watch
     }
 
-    /// Roughly how long the reply to a read would be now.
-    pub fn reply_size(&self, request: &Request<'_>) -> usize {
-        const USUAL_NAME: usize = 40;
-        let node = Reader::new(request.body).get().ok().and_then(|path| self.node(path));
-        node.map_or(0, |node| match request.op {
-            OpCode::GET_DATA => node.data_length(),
-            OpCode::GET_CHILDREN | OpCode::GET_CHILDREN2 => node.child_count() * USUAL_NAME,
-            OpCode::GET_ACL => node.acl.entries().len() * USUAL_NAME,
-            _ => 0,
-        })
+    /// As [`Self::read`], but data or a listing of at least `long` bytes is left to the caller.
+    #[inline]
+    pub fn read_unless_long<'a>(
+        &self,
+        request: &Request<'a>,
+        identities: &[Identity],
+        long: usize,
+        out: &mut Vec<u8>,
+    ) -> Answer<'a> {
+        let (start, mut answer) = (out.len(), Answer::default());
+        put_reply(out, request.xid, self.zxid, |out| self.put_answer(request, identities, long, out, &mut answer));
+        if answer.long.is_some() {
+            out.truncate(start);
+        }
+        answer
+    }
+
+    /// How long the body of the reply to a read, a multiRead or a getEphemerals would be now. The last is a guess.
+    pub fn reply_length(&self, request: &Request<'_>, session: SessionId) -> usize {
+        const USUAL_PATH: usize = 64;
+        let input = &mut Reader::new(request.body);
+        match request.op {
+            OpCode::MULTI_READ => multi_read_items(*input).map(|(op, path)| self.shown_length_at(path, op)).sum(),
+            OpCode::GET_EPHEMERALS => self.ephemeral_count_of(session) * USUAL_PATH,
+            op => input.get().map_or(0, |path| self.shown_length_at(path, op)),
+        }
+    }
+
+    fn shown_length_at(&self, path: &str, op: OpCode) -> usize {
+        self.node(path).map_or(0, |node| shown_length(node, op))
     }
 
     /// The body of the reply to a multiRead. Each item fails for itself, and sets no watch.
@@ -40,15 +94,12 @@ impl Tree {
         out: &mut Vec<u8>,
     ) -> Result<(), ErrorCode> {
         // First, so that the usual way of asking for too much costs no memory at all.
-        let (mut items, mut data) = (*input, 0);
-        while let (Ok(MultiHeader { op, done: false, .. }), Ok(path), Ok::<bool, _>(_watch)) =
-            (items.get(), items.get(), items.get())
-        {
-            if data > MAX_MULTI_READ {
+        let mut length = 0;
+        for (op, path) in multi_read_items(*input) {
+            if length > MAX_MULTI_READ {
                 return Err(ErrorCode::BAD_ARGUMENTS);
             }
-            data +=
-                self.readable(path, identities).ok().filter(|_| op == OpCode::GET_DATA).map_or(0, Node::data_length);
+            length += self.readable(path, identities).map_or(0, |node| shown_length(node, op));
         }
         let start = out.len();
         while let MultiHeader { op, done: false, .. } = input.get()? {
@@ -86,8 +137,9 @@ impl Tree {
         &self,
         request: &Request<'a>,
         identities: &[Identity],
+        long: usize,
         out: &mut Vec<u8>,
-        watch: &mut Option<Watch<'a>>,
+        answer: &mut Answer<'a>,
     ) -> Result<(), ErrorCode> {
         let input = &mut Reader::new(request.body);
         match request.op {
@@ -108,13 +160,17 @@ impl Tree {
                 if path.contains('\0') {
                     return Err(ErrorCode::BAD_ARGUMENTS);
                 }
-                *watch = wanted_watch;
+                answer.watch = wanted_watch;
             }
             return Err(ErrorCode::NO_NODE);
         };
         node.acl.require(Perms::READ, identities)?;
-        *watch = wanted_watch;
-        put_node(node, request.op, out);
+        answer.watch = wanted_watch;
+        if shown_length(node, request.op) < long {
+            put_node(node, request.op, out);
+        } else {
+            answer.long = Some(LongBody { path, op: request.op, node: node.clone() });
+        }
         Ok(())
     }
 
@@ -149,6 +205,27 @@ impl Tree {
         data.chain(exists).chain(children).chain(persistent).chain(recursive).filter(|(watch, missed)| {
             missed.is_none() || self.node(watch.path).is_none_or(|node| node.acl.allows(Perms::READ, identities))
         })
+    }
+}
+
+/// The opcode and the path of each, as far as they can be read.
+fn multi_read_items(mut input: Reader<'_>) -> impl Iterator<Item = (OpCode, &str)> {
+    std::iter::from_fn(move || match (input.get(), input.get(), input.get::<bool>()) {
+        (Ok(MultiHeader { op, done: false, .. }), Ok(path), Ok(_watch)) => Some((op, path)),
+        _ => None,
+    })
+}
+
+/// The length of what a read shows of a node.
+#[inline]
+fn shown_length(node: &Node, op: OpCode) -> usize {
+    let listing = || 4 + node.children.as_ref().map_or(0, |children| 4 * children.len() + children.name_bytes());
+    match op {
+        OpCode::GET_DATA => 4 + node.data_length() + STAT_LENGTH,
+        OpCode::GET_CHILDREN => listing(),
+        OpCode::GET_CHILDREN2 => listing() + STAT_LENGTH,
+        OpCode::GET_ACL => 4 + node.acl.length() + STAT_LENGTH,
+        _ => STAT_LENGTH,
     }
 }
 

@@ -115,6 +115,13 @@ impl<T: Named> Sorted<T> {
         item
     }
 
+    /// Moves the list to fresh memory.
+    pub fn relocate(&mut self) {
+        let mut items = Vec::with_capacity(self.items.len());
+        items.append(&mut self.items);
+        (self.items, self.heads) = (items, self.heads.clone());
+    }
+
     pub fn split_off(&mut self, index: usize) -> Self {
         let mut rest = Self { heads: self.heads.split_off(index), items: self.items.split_off(index), ..*self };
         if !rest.items.is_empty() {

@@ -10,7 +10,7 @@ use zabra_wire::{AclEntry, Identity, Lineage, Perms, SessionId, Stat, Zxid};
 use crate::acl::AclTable;
 use crate::node::{Meta, Node};
 use crate::walk::Descendants;
-use crate::{Acl, path, quota};
+use crate::{Acl, footprint, path, quota};
 
 /// All nodes and sessions as of one zxid. A clone costs a few pointers and is an exact snapshot.
 #[derive(Clone, Debug)]
@@ -23,13 +23,16 @@ pub struct Tree {
     pub(crate) password_hashes: OrdMap<SessionId, PasswordHash>,
     pub(crate) has_had_secret_passwords: bool,
     pub(crate) acls: AclTable,
-    ephemerals: OrdMap<SessionId, OrdSet<SmolStr>>,
+    pub(crate) ephemerals: OrdMap<SessionId, OrdSet<SmolStr>>,
     /// Containers, and nodes with a TTL.
-    perishables: OrdSet<SmolStr>,
+    pub(crate) perishables: OrdSet<SmolStr>,
     /// While this is zero, writes need not look for a quota.
     pub(crate) quota_count: usize,
     digest: u64,
     data_size: usize,
+    /// The nodes' part of [`crate::Footprint::memory`].
+    pub(crate) node_memory: usize,
+    freed: u64,
 }
 
 /// The tree of a new ensemble.
@@ -53,6 +56,8 @@ impl Tree {
             lineage: Lineage::default(),
             digest: root.digest.into(),
             data_size: 1 + root.data_length(),
+            node_memory: footprint::of_node("/", root.data_length(), root.meta.owner),
+            freed: 0,
             root,
             sessions: OrdMap::new(),
             password_hashes: OrdMap::new(),
@@ -93,6 +98,15 @@ impl Tree {
         self.data_size
     }
 
+    /// Roughly the bytes of memory that it has ever given back, each of which may have left a hole.
+    pub fn freed(&self) -> u64 {
+        self.freed
+    }
+
+    pub fn ephemeral_count_of(&self, session: SessionId) -> usize {
+        self.ephemerals.get(&session).map_or(0, OrdSet::len)
+    }
+
     pub fn ephemeral_count(&self) -> usize {
         self.ephemerals.values().map(OrdSet::len).sum()
     }
@@ -103,7 +117,7 @@ impl Tree {
     }
 
     /// The paths of containers and of nodes with a TTL that sort after `path`, in order.
-    pub fn perishables_after(&self, path: &str) -> impl Iterator<Item = &str> {
+    pub fn perishables_after<'a>(&'a self, path: &str) -> impl Iterator<Item = &'a str> {
         self.perishables.range::<_, str>((Bound::Excluded(path), Bound::Unbounded)).map(SmolStr::as_str)
     }
 
@@ -153,7 +167,7 @@ impl Tree {
 
     /// Each node above it is unshared, and counts `growth` more descendants, as far as that way leads.
     #[inline]
-    fn node_mut<'a>(root: &'a mut Node, path: &str, growth: i32) -> Option<&'a mut Node> {
+    pub(crate) fn node_mut<'a>(root: &'a mut Node, path: &str, growth: i32) -> Option<&'a mut Node> {
         path::names(path)?.try_fold(root, |node, name| {
             let children = node.fields_mut().children.as_mut()?;
             children.descendants = children.descendants.wrapping_add_signed(growth);
@@ -184,7 +198,12 @@ impl Tree {
         stamp: impl FnOnce(&mut Meta),
     ) -> Option<(Stat, Acl)> {
         let node = Self::node_mut(&mut self.root, path, 0)?;
-        self.data_size = self.data_size - node.data_length() + data.map_or(0, <[u8]>::len);
+        let (old_length, new_length) = (node.data_length(), data.map_or(0, <[u8]>::len));
+        if new_length != old_length {
+            self.data_size = self.data_size - old_length + new_length;
+            self.node_memory = self.node_memory - footprint::of_data(old_length) + footprint::of_data(new_length);
+            self.freed += old_length as u64;
+        }
         node.set_data(path, data);
         Self::stamp(&mut self.digest, path, node, stamp);
         Some((node.stat(), node.acl.clone()))
@@ -220,6 +239,7 @@ impl Tree {
         node.fields_mut().acl = self.acls.acquire(node.acl.clone());
         self.digest = self.digest.wrapping_add(node.digest.into());
         self.data_size += path.len() + node.data_length();
+        self.node_memory += footprint::of_node(path, node.data_length(), node.meta.owner);
         self.quota_count += usize::from(quota::limited_by(path).is_some());
         let (owner, parent_acl) = (node.meta.owner, parent.acl.clone());
         let siblings = parent.fields_mut().children.get_or_insert_default();
@@ -270,6 +290,9 @@ impl Tree {
         self.digest = self.digest.wrapping_sub(node.digest.into());
         self.quota_count -= usize::from(quota::limited_by(path).is_some());
         self.data_size -= path.len() + node.data_length();
+        let memory = footprint::of_node(path, node.data_length(), node.meta.owner);
+        self.node_memory -= memory;
+        self.freed += memory as u64;
         self.acls.release(&node.acl);
         if let Some(session) = node.meta.owner.session()
             && let Some(paths) = self.ephemerals.get_mut(&session)

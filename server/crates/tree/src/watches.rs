@@ -1,6 +1,6 @@
 //! Watches. A watcher is a connection.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, hash_set};
 use std::hash::Hash;
 
 use foldhash::{HashMap, HashSet};
@@ -32,6 +32,7 @@ pub struct WatchKinds(u8);
 
 impl WatchKinds {
     pub const ANY: Self = Self(u8::MAX);
+    const LASTING: Self = Self::of(&[WatchKind::Persistent, WatchKind::Recursive]);
 
     const fn of(kinds: &[WatchKind]) -> Self {
         match kinds {
@@ -63,17 +64,21 @@ struct Counts {
     all: usize,
     /// While this is zero, an event need not look above its own path.
     recursive: usize,
+    /// Persistent and recursive ones.
+    lasting: usize,
 }
 
 impl Counts {
     fn add(&mut self, kinds: WatchKinds) {
         self.all += kinds.0.count_ones() as usize;
         self.recursive += usize::from(kinds.intersects(WatchKind::Recursive.into()));
+        self.lasting += (kinds.0 & WatchKinds::LASTING.0).count_ones() as usize;
     }
 
     fn subtract(&mut self, kinds: WatchKinds) {
         self.all -= kinds.0.count_ones() as usize;
         self.recursive -= usize::from(kinds.intersects(WatchKind::Recursive.into()));
+        self.lasting -= (kinds.0 & WatchKinds::LASTING.0).count_ones() as usize;
     }
 }
 
@@ -95,25 +100,41 @@ impl Paths {
 
     fn remove(&mut self, path: &str) {
         self.bytes -= if self.set.remove(path) { path.len() + Self::OVERHEAD } else { 0 };
+        if is_sparse(self.set.len(), self.set.capacity()) {
+            self.set.shrink_to_fit();
+        }
     }
+}
+
+/// Whether a table should give memory back.
+fn is_sparse(length: usize, capacity: usize) -> bool {
+    capacity > 64 && length < capacity / 8
 }
 
 #[derive(Debug)]
 pub struct Watches<W> {
     by_path: HashMap<SmolStr, BTreeMap<W, WatchKinds>>,
     by_watcher: HashMap<W, Paths>,
+    /// Watchers that have gone, each with the paths at which it is still listed.
+    departed: Vec<(W, hash_set::IntoIter<SmolStr>)>,
     counts: Counts,
 }
 
 impl<W> Default for Watches<W> {
     fn default() -> Self {
-        Self { by_path: HashMap::default(), by_watcher: HashMap::default(), counts: Counts::default() }
+        let (by_path, by_watcher) = Default::default();
+        Self { by_path, by_watcher, departed: Vec::new(), counts: Counts::default() }
     }
 }
 
 impl<W: Copy + Ord + Hash> Watches<W> {
     pub fn count(&self) -> usize {
         self.counts.all
+    }
+
+    /// The most watchers that can hear of change after change, without asking again.
+    pub fn lasting_audience(&self) -> usize {
+        self.counts.lasting.min(self.by_watcher.len())
     }
 
     /// In no order.
@@ -160,9 +181,26 @@ impl<W: Copy + Ord + Hash> Watches<W> {
         removed.0 != 0
     }
 
+    /// Its watches may be millions, so they still count and fire until [`Self::tidy`] has come to them.
     pub fn remove_watcher(&mut self, watcher: W) {
-        for path in self.by_watcher.remove(&watcher).unwrap_or_default().set {
-            self.remove(watcher, &path, WatchKinds::ANY);
+        self.departed.extend(self.by_watcher.remove(&watcher).map(|paths| (watcher, paths.set.into_iter())));
+    }
+
+    pub fn is_tidy(&self) -> bool {
+        self.departed.is_empty()
+    }
+
+    /// Removes up to `limit` watches of watchers that have gone.
+    pub fn tidy(&mut self, limit: usize) {
+        for _ in 0..limit {
+            let Some((watcher, paths)) = self.departed.last_mut() else { break };
+            match (*watcher, paths.next()) {
+                (watcher, Some(path)) => drop(self.remove(watcher, &path, WatchKinds::ANY)),
+                (_, None) => drop(self.departed.pop()),
+            }
+        }
+        if is_sparse(self.by_path.len(), self.by_path.capacity()) {
+            self.by_path.shrink_to_fit();
         }
     }
 
@@ -255,7 +293,9 @@ mod tests {
         assert_eq!(fire(&mut watches, EventKind::Created), [1, 3, 4]);
         assert!(!watches.remove(3, "/a", WatchKind::Persistent.into()));
         assert!(watches.remove(3, "/a", WatchKind::Recursive.into()));
+        assert_eq!(watches.lasting_audience(), 3);
         watches.remove_watcher(1);
+        watches.tidy(usize::MAX);
         assert_eq!((watches.count(), watches.counts.recursive), (2, 0));
     }
 
@@ -263,6 +303,7 @@ mod tests {
     fn a_deletion_is_one_event_for_both_kinds() {
         let mut watches = watched();
         watches.remove_watcher(2);
+        watches.tidy(usize::MAX);
         assert_eq!(watches.count(), 2);
         assert_eq!(fire(&mut watches, EventKind::Deleted), [1]);
         assert_eq!(watches.count(), 0);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use proptest::prelude::*;
-use zabra_tree::{ImageReader, ImageWriter, Pending, Rules, Tree, Write};
+use zabra_tree::{Compaction, ImageReader, ImageWriter, Leeway, Pending, Rules, Tree, Write};
 use zabra_wire::client::{MultiHeader, Operation, Request};
 use zabra_wire::txn::{Body, Header, Txn};
 use zabra_wire::{AclEntry, ErrorCode, Identity, OpCode, Perms, Put, Reader, SessionId, Unframed, Zxid};
@@ -14,6 +14,7 @@ const RULES: Rules = Rules { ttl: true, enforce_quota: true, unused_container_ms
 struct Leader {
     tree: Tree,
     pending: Pending,
+    leeway: Leeway,
     proposed: Vec<Vec<u8>>,
     in_flight: VecDeque<Vec<u8>>,
 }
@@ -21,14 +22,16 @@ struct Leader {
 impl Leader {
     fn new() -> Self {
         let tree = Tree::default();
-        Self { pending: Pending::new(&tree, LIMIT, RULES), tree, proposed: Vec::new(), in_flight: VecDeque::new() }
+        let pending = Pending::new(&tree, LIMIT, RULES);
+        Self { pending, tree, leeway: Leeway::Any, proposed: Vec::new(), in_flight: VecDeque::new() }
     }
 
     fn propose(&mut self, session: u64, op: OpCode, body: &[u8]) -> Txn<'_> {
         let zxid = Zxid(self.proposed.len() as u64 + 1);
         let header = Header { session: SessionId(session), cxid: 1, zxid, time: zxid.0 as i64 };
         let mut txn = Vec::new();
-        self.pending.prepare(&self.tree, &Write { header, op, body, identities: &[], admitted: Ok(()) }, &mut txn);
+        let write = Write { header, op, body, identities: &[], admitted: Ok(()), leeway: self.leeway };
+        self.pending.prepare(&self.tree, &write, &mut txn);
         self.in_flight.push_back(txn.clone());
         self.proposed.push(txn);
         Reader::new(self.proposed.last().unwrap()).get().unwrap()
@@ -81,7 +84,15 @@ fn read(tree: &Tree, op: OpCode, path: &str) -> Vec<u8> {
 fn totals(tree: &Tree) -> impl PartialEq + std::fmt::Debug + use<> {
     let descendants = ["/", "/a", "/a/a"].map(|path| read(tree, OpCode::GET_ALL_CHILDREN_NUMBER, path));
     let perishables: Vec<_> = tree.perishables_after("").map(String::from).collect();
-    (tree.digest(), tree.node_count(), tree.data_size(), tree.ephemeral_count(), descendants, perishables)
+    (
+        tree.digest(),
+        tree.footprint(),
+        tree.node_count(),
+        tree.data_size(),
+        tree.ephemeral_count(),
+        descendants,
+        perishables,
+    )
 }
 
 fn restore(image: &[u8], zxid: Zxid, step: usize) -> Tree {
@@ -104,6 +115,53 @@ fn sequence_numbers_count_creations_and_cversion_counts_deletions_too() {
     assert!(leader.tree.stat("/q/0000000001").is_some());
     let stat = leader.tree.stat("/q").unwrap();
     assert_eq!((stat.cversion, stat.num_children, stat.pzxid, stat.mzxid), (3, 1, Zxid(4), Zxid(1)));
+}
+
+#[test]
+fn without_room_only_writes_that_dig_out_are_taken() {
+    let set = |data: &'static [u8]| Operation::SetData { path: "/a", data: Some(data), version: -1 };
+    let delete = || Operation::Delete { path: "/a", version: -1 };
+    for (operations, without_growth, only_shrinking) in [
+        (vec![create("/b", 0)], false, false),
+        (vec![set(b"longer")], false, false),
+        (vec![set(b"y")], true, false),
+        (vec![set(b"")], true, true),
+        (vec![delete()], true, true),
+        (vec![delete(), create("/b", 0)], true, false),
+        (vec![delete(), create("/b", 0), create("/c", 0)], false, false),
+        (vec![], true, true),
+    ] {
+        for (leeway, is_taken) in [(Leeway::NoGrowth, without_growth), (Leeway::OnlyShrinking, only_shrinking)] {
+            let mut leader = Leader::new();
+            leader.operate(1, &create("/a", 0));
+            leader.leeway = leeway;
+            let failure = leader.propose(1, OpCode::MULTI, &multi(&operations)).body.failure();
+            assert_eq!(failure, (!is_taken).then_some((0, ErrorCode::QUOTA_EXCEEDED)), "{leeway:?} {operations:?}");
+            leader.commit(usize::MAX);
+            assert_eq!(leader.pending.growth(), 0);
+        }
+    }
+}
+
+#[test]
+fn compaction_changes_nothing_while_the_tree_changes_under_it() {
+    let mut leader = Leader::new();
+    let paths: Vec<_> = (0..300).map(|index| format!("/a/{index}")).collect();
+    leader.operate(1, &create("/a", 0));
+    paths.iter().for_each(|path| drop(leader.operate(1, &create(path, Operation::EPHEMERAL))));
+    leader.commit(usize::MAX);
+    let (mut compaction, mut paths) = (Compaction::default(), paths.iter());
+    loop {
+        let before = (image(&leader.tree), totals(&leader.tree));
+        let has_more = compaction.step(&mut leader.tree, 1);
+        assert!(before == (image(&leader.tree), totals(&leader.tree)));
+        if !has_more {
+            break;
+        }
+        leader.operate(1, &Operation::Delete { path: paths.next().unwrap(), version: -1 });
+        leader.commit(usize::MAX);
+    }
+    assert!(paths.len() < 295, "the pass took too few steps to have visited every page");
 }
 
 #[test]

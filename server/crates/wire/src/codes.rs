@@ -5,7 +5,7 @@ use crate::{Decode, DecodeError, Encode, Put, Reader};
 macro_rules! codes {
     ($(#[$doc:meta])* $name:ident { $($code:ident = $value:expr,)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub struct $name(pub i32);
 
         impl $name {

@@ -82,6 +82,20 @@ pub struct Touch {
     pub timeout_ms: i32,
 }
 
+/// How large a tree a server has room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    /// The bytes that the tree may take in memory, and as a snapshot.
+    pub memory: u64,
+    pub snapshot: u64,
+    /// The log's volume is down to its reserve.
+    pub is_exhausted: bool,
+}
+
+impl Room {
+    pub const ENDLESS: Self = Self { memory: u64::MAX, snapshot: u64::MAX, is_exhausted: false };
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Packet {
     LearnerInfo(LearnerInfo),
@@ -131,6 +145,10 @@ pub enum Packet {
     },
     /// Ours only: the epoch is over, and this server has all of it. Follow it without an election.
     Handover(ServerId),
+    /// Ours only, while a learner synchronises: all up to here is committed whether or not this leader gets a quorum.
+    Settled(Zxid),
+    /// Ours only, from a follower.
+    Room(Room),
     Unknown(i32),
 }
 
@@ -155,6 +173,8 @@ mod kind {
     pub const ACK_EPOCH: i32 = 18;
     pub const INFORM_AND_ACTIVATE: i32 = 19;
     pub const HANDOVER: i32 = 0x5a01;
+    pub const SETTLED: i32 = 0x5a02;
+    pub const ROOM: i32 = 0x5a03;
 }
 
 const NULL: i32 = -1;
@@ -232,6 +252,10 @@ impl Encode for Packet {
                 });
             }
             Self::Handover(successor) => put_with(out, kind::HANDOVER, Zxid::NONE, |out| successor.encode(out)),
+            Self::Settled(zxid) => put_bare(out, kind::SETTLED, *zxid),
+            Self::Room(room) => put_with(out, kind::ROOM, Zxid::NONE, |out| {
+                out.put(room.memory).put(room.snapshot).put(room.is_exhausted);
+            }),
             Self::Unknown(kind) => put_bare(out, *kind, Zxid::ZERO),
         }
     }
@@ -329,6 +353,8 @@ impl Packet {
                 Self::InformAndActivate { leader: input.get()?, record: Record::copy_from(input.rest())? }
             }
             kind::HANDOVER => Self::Handover(input.get()?),
+            kind::SETTLED => Self::Settled(zxid),
+            kind::ROOM => Self::Room(Room { memory: input.get()?, snapshot: input.get()?, is_exhausted: input.get()? }),
             _ => Self::Unknown(kind),
         })
     }

@@ -89,7 +89,7 @@ impl Decode<'_> for AclList {
 }
 
 /// A node's metadata as clients see it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stat {
     pub czxid: Zxid,
     pub mzxid: Zxid,

@@ -50,6 +50,16 @@ impl Record {
     }
 }
 
+/// Consecutive transactions from a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stretch {
+    /// The transaction before the first of them.
+    pub after: Zxid,
+    pub records: Vec<Record>,
+    /// Roughly how long the logs are from the first of them on.
+    pub bytes_left: u64,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub session: SessionId,

@@ -88,14 +88,18 @@ pub enum Action {
         address: Address,
     },
     Send(LinkId, Message),
-    /// Packets that may be too many to hold twice: encode each only when the link can take it.
-    SendMany(LinkId, Vec<Packet>),
+    /// Read what follows `after` back from the log, no further than `through`, for [`crate::Peer::log_read`].
+    ReadLog {
+        link: LinkId,
+        after: Zxid,
+        through: Zxid,
+    },
     /// Send the tree as it is now, which is as of the [`Packet::Snap`] just sent.
     SendSnapshot(LinkId),
     /// Close the link after what was sent on it.
     Close(LinkId),
     Store(Write),
-    /// Apply this. It is committed and it is the next.
+    /// Apply this, now or later. It is committed and it is the next.
     Commit(Record),
     /// The tree that was given to [`crate::Peer::distrust_tree`] is right, and the digests until the next term are
     /// wrong.

@@ -25,12 +25,20 @@ pub(crate) struct Disk {
     open_bytes: Option<usize>,
     backlog_bytes: usize,
     durable: Zxid,
+    progressed_at: Duration,
 }
 
 impl Disk {
     pub fn holding(durable: Zxid) -> Self {
-        let none = Ticket::default();
-        Self { issued: none, done: none, in_flight: VecDeque::new(), open_bytes: None, backlog_bytes: 0, durable }
+        Self {
+            issued: Ticket::default(),
+            done: Ticket::default(),
+            in_flight: VecDeque::new(),
+            open_bytes: None,
+            backlog_bytes: 0,
+            durable,
+            progressed_at: Duration::ZERO,
+        }
     }
 
     pub fn note_write(&mut self, bytes: usize) {
@@ -50,7 +58,8 @@ impl Disk {
         Some(self.issued)
     }
 
-    pub fn finish(&mut self, ticket: Ticket) {
+    pub fn finish(&mut self, ticket: Ticket, now: Duration) {
+        self.progressed_at = now;
         while let Some(batch) = self.in_flight.pop_front_if(|batch| batch.ticket <= ticket) {
             (self.done, self.durable) = (batch.ticket, batch.last);
             self.backlog_bytes -= batch.bytes;
@@ -70,8 +79,9 @@ impl Disk {
         self.backlog_bytes
     }
 
-    /// How long the oldest unfinished batch has waited.
-    pub fn delay(&self, now: Duration) -> Duration {
-        self.in_flight.front().map_or(Duration::ZERO, |batch| now.saturating_sub(batch.issued_at))
+    /// How long it has had work and finished none. A disk that is only slow keeps this short.
+    pub fn stalled_for(&self, now: Duration) -> Duration {
+        let since = self.in_flight.front().map(|batch| batch.issued_at.max(self.progressed_at));
+        now.saturating_sub(since.unwrap_or(now))
     }
 }

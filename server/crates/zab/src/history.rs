@@ -38,6 +38,11 @@ impl History {
         self.records.back().map_or(self.floor, |record| record.zxid)
     }
 
+    /// What precedes the first record in memory.
+    pub fn floor(&self) -> Zxid {
+        self.floor
+    }
+
     pub fn committed(&self) -> Zxid {
         self.committed
     }
@@ -111,6 +116,9 @@ impl History {
         {
             self.committed_bytes -= weight(&record);
             self.floor = record.zxid;
+        }
+        if self.records.len() < self.records.capacity() / 8 {
+            self.records.shrink_to(self.records.len() * 2 + 1024);
         }
     }
 

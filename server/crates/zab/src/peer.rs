@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 use zabra_wire::election::{Notification, Opening, PeerState, Vote};
-use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet, Touch};
-use zabra_wire::txn::Record;
+use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet, Room, Touch};
+use zabra_wire::txn::{Record, Stretch};
 use zabra_wire::{Dialect, Epoch, Incarnation, Lineage, Mismatch, ServerId, Zxid};
 
 use crate::callback::{Callbacks, incarnation_in};
@@ -83,6 +83,10 @@ impl Peer {
     /// Call before each batch of events. Time never goes back.
     pub fn set_time(&mut self, now: Duration) {
         self.context.now = now;
+    }
+
+    /// The owner has applied every [`Action::Commit`] so far.
+    pub fn note_applied(&mut self) {
         self.context.applied = self.context.history.committed();
     }
 
@@ -164,7 +168,21 @@ impl Peer {
 
     /// Every write up to this [`crate::Write::Mark`] is durable.
     pub fn stored(&mut self, ticket: Ticket) {
-        self.context.disk.finish(ticket);
+        self.context.disk.finish(ticket, self.context.now);
+    }
+
+    /// This much waits to be sent on the link. Call after each batch, and with `usize::MAX` during a snapshot.
+    pub fn note_unsent(&mut self, link: LinkId, bytes: usize) {
+        if let Role::Leading(_, leader) = &mut self.role {
+            leader.note_room_on(link, self.context.settings.link_bytes.saturating_sub(bytes));
+        }
+    }
+
+    /// The answer to an [`Action::ReadLog`], if the log has it.
+    pub fn log_read(&mut self, link: LinkId, stretch: Option<Stretch>) {
+        if let Role::Leading(_, leader) = &mut self.role {
+            leader.log_read(&mut self.context, link, stretch);
+        }
     }
 
     /// Acts on the events since the last call, and on the time. Call at least every [`Self::poll_interval`].
@@ -188,7 +206,7 @@ impl Peer {
             context.obstacles.clear();
         }
         if !matches!(self.role, Role::Leading(..)) {
-            context.history.trim(context.settings.history_bytes, Zxid::NONE);
+            context.trim_history(context.settings.history_bytes, Zxid::NONE);
         }
         context.close_batch();
         debug_assert!(actions.is_empty());
@@ -197,6 +215,7 @@ impl Peer {
 
     pub fn poll_interval(&self) -> Duration {
         match self.activity() {
+            _ if self.leader().is_some_and(|leader| leader.has_more_to_send(&self.context)) => Duration::ZERO,
             Activity::Electing | Activity::Syncing => Duration::from_millis(10),
             _ => self.context.settings.heartbeat(Dialect::Zabra).min(self.context.settings.tick / 4) / 2,
         }
@@ -319,7 +338,9 @@ impl Peer {
         let context = &mut self.context;
         let (choice, was_established, links) = match &self.role {
             Role::Looking(_) => return,
-            Role::Following(choice, follower) => (*choice, follower.established().is_some(), follower.links()),
+            Role::Following(choice, follower) => {
+                (*choice, follower.established().is_some(), Vec::from_iter(follower.link()))
+            }
             Role::Leading(choice, leader) => (*choice, leader.established().is_some(), leader.links()),
         };
         context.serve(None);
@@ -396,6 +417,13 @@ impl Peer {
 
     pub fn touch(&mut self, touches: Vec<Touch>) {
         self.tell_leader(Packet::Ping { nonce: 0, touches });
+    }
+
+    /// Tells a Zabra leader how large a tree this server has room for.
+    pub fn tell_room(&mut self, room: Room) {
+        if self.context.term.is_some_and(|term| term.dialect == Dialect::Zabra) {
+            self.tell_leader(Packet::Room(room));
+        }
     }
 
     fn tell_leader(&mut self, packet: Packet) {
@@ -503,6 +531,33 @@ impl Peer {
     /// On the leader: each learner that is in step, and how far behind it is.
     pub fn lags(&self) -> Vec<Lag> {
         self.leader().map(|leader| leader.lags(&self.context)).unwrap_or_default()
+    }
+
+    /// On the leader: the room of each other voter that is in step.
+    pub fn rooms(&self) -> impl Iterator<Item = (ServerId, Room)> {
+        self.leader().into_iter().flat_map(|leader| leader.rooms(&self.context))
+    }
+
+    /// On the leader: a learner has yet to be sent what follows this zxid, from the log.
+    pub fn needs_log_after(&self) -> Option<Zxid> {
+        self.leader()?.needs_log_after(&self.context)
+    }
+
+    /// The bytes of transactions that are not yet on disk.
+    pub fn disk_backlog(&self) -> usize {
+        self.context.disk.backlog_bytes()
+    }
+
+    pub fn is_link_to_leader(&self, link: LinkId) -> bool {
+        matches!(&self.role, Role::Following(_, follower) if follower.link() == Some(link))
+    }
+
+    /// Whether the disk has room for more from the leader. If not, the owner reads nothing from that link, and calls
+    /// [`Self::receiving`] all the same.
+    ///
+    /// While a snapshot is being stored, every change to the tree would be held in memory twice.
+    pub fn has_room_to_follow(&self) -> bool {
+        !self.context.disk_is_behind() && self.context.disk.has_done(self.context.snapshot_stored)
     }
 
     fn leader(&self) -> Option<&Leader> {

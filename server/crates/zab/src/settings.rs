@@ -30,8 +30,12 @@ pub struct Settings {
     pub sync_limit: Duration,
     /// How long a Zabra peer may be silent.
     pub failure_timeout: Duration,
-    /// Bytes of committed transactions kept, so that a returning peer needs no snapshot.
+    /// Bytes of committed transactions kept in memory, so that a peer that is a little behind needs no disk.
     pub history_bytes: usize,
+    /// How far the disk may fall behind. Then a leader proposes no more, and a follower reads no more.
+    pub backlog_bytes: usize,
+    /// How much may wait to be sent to one learner.
+    pub link_bytes: usize,
     /// The counter that ends an epoch.
     pub last_counter: u32,
 }

@@ -6,8 +6,10 @@ use bytes::{Buf, BytesMut};
 use zabra_tree::{ImageReader, ImageWriter, Tree};
 use zabra_wire::election::MAX_NOTIFICATION;
 use zabra_wire::quorum::{Packet, SNAPSHOT_SIGNATURE};
-use zabra_wire::{Decode, DecodeError, Put, Reader, Unframed};
+use zabra_wire::{Decode, DecodeError, Put, Reader, Unframed, Zxid};
 use zabra_zab::{Address, LinkId, Message, Port};
+
+use super::Garbage;
 
 /// Room for the fields that a packet puts around a transaction or a request.
 const PACKET_OVERHEAD: usize = 1024;
@@ -29,6 +31,8 @@ pub type Certified = Box<dyn Fn(&str) -> bool + Send>;
 
 pub(super) enum Arrival {
     Message(Message),
+    /// A snapshot as of this zxid is about to arrive.
+    SnapshotBegins(Zxid),
     Snapshot(Tree),
 }
 
@@ -52,11 +56,12 @@ struct Link {
 pub(super) struct Links {
     links: BTreeMap<LinkId, Link>,
     max_field: usize,
+    pub garbage: Vec<Garbage>,
 }
 
 impl Links {
     pub fn new(max_txn: usize) -> Self {
-        Self { links: BTreeMap::new(), max_field: max_txn + PACKET_OVERHEAD }
+        Self { links: BTreeMap::new(), max_field: max_txn + PACKET_OVERHEAD, garbage: Vec::new() }
     }
 
     pub fn accepted(&mut self, link: LinkId, port: Port) {
@@ -81,13 +86,17 @@ impl Links {
     }
 
     pub fn forget(&mut self, link: LinkId) {
-        self.links.remove(&link);
+        // A large tree takes long to free.
+        if let Some(Link { expect: Expect::Image(image), .. }) = self.links.remove(&link) {
+            self.garbage.push(image);
+        }
     }
 
     pub fn close(&mut self, link: LinkId, ops: &mut Vec<LinkOp>) {
-        if let Some(mut state) = self.links.remove(&link) {
+        if let Some(state) = self.links.get_mut(&link) {
             ops.extend(state.take_output(link));
             ops.push(LinkOp::Close(link));
+            self.forget(link);
         }
     }
 
@@ -106,20 +115,6 @@ impl Links {
             ops.extend(state.take_output(link));
             ops.push(LinkOp::Stream(link, Box::new(ImageWriter::new(tree))));
             state.output.put(SNAPSHOT_SIGNATURE);
-        }
-    }
-
-    pub fn send_many(&mut self, link: LinkId, packets: Vec<Packet>, ops: &mut Vec<LinkOp>) {
-        const CHUNK: usize = 256 << 10;
-        let mut packets = packets.into_iter();
-        let chunks = std::iter::from_fn(move || {
-            let mut chunk = Vec::new();
-            packets.find(|packet| chunk.put(packet).len() >= CHUNK);
-            Some(chunk).filter(|chunk| !chunk.is_empty())
-        });
-        if let Some(state) = self.links.get_mut(&link) {
-            ops.extend(state.take_output(link));
-            ops.push(LinkOp::Stream(link, Box::new(chunks)));
         }
     }
 
@@ -167,7 +162,10 @@ impl Link {
                 }
                 Expect::PacketFromLearner => return Ok(Arrival::Message(Message::Packet(take(input, max_field)?))),
                 Expect::PacketFromLeader => match take(input, max_field)? {
-                    Packet::Snap(zxid) => Expect::Image(Box::new(ImageReader::new(zxid, max_field))),
+                    Packet::Snap(zxid) => {
+                        self.expect = Expect::Image(Box::new(ImageReader::new(zxid, max_field)));
+                        return Ok(Arrival::SnapshotBegins(zxid));
+                    }
                     packet => return Ok(Arrival::Message(Message::Packet(packet))),
                 },
                 Expect::Image(image) => {

@@ -1,37 +1,50 @@
 //! The part of a server that writes: it runs consensus, applies what commits, and tells the shards.
 
+mod applying;
+mod chores;
+mod compactor;
 mod digests;
 mod leading;
 mod links;
+mod proposer;
 mod reaper;
 mod reconfig;
 mod relay;
+mod room;
 mod sessions;
 mod snapshots;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tracing::{error, warn};
+use tracing::{error, info, warn};
 use zabra_storage::{Aside, Op, Snapshot};
 use zabra_tree::Tree;
 use zabra_wire::client::Reconfig;
-use zabra_wire::txn::{Record, Txn};
-use zabra_wire::{Epoch, ErrorCode, Incarnation, Mismatch, Put, Reader, ServerId, Stat, Zxid};
+use zabra_wire::quorum::Room;
+use zabra_wire::txn::Stretch;
+use zabra_wire::{Epoch, ErrorCode, Incarnation, Mismatch, Put, ServerId, Stat, Zxid};
 use zabra_zab::{Action, Activity, HandoverError, LinkId, Membership, Peer, Port, Term, Ticket, Write};
 
+use self::applying::Unapplied;
+pub(crate) use self::applying::transaction_of;
+use self::compactor::Compactor;
 pub use self::digests::Digests;
 use self::leading::Leading;
 use self::links::{Arrival, Links};
 pub use self::links::{Certified, LinkOp};
 use self::relay::Relay;
+use self::room::Warnings;
+pub use self::room::{Fill, Resources};
 pub(crate) use self::snapshots::Backlog;
 use self::snapshots::Snapshots;
 pub use self::snapshots::snapshot_of;
 use crate::board::{Service, View};
-use crate::messages::{Bulletin, Notice, Submission};
+use crate::messages::{Bulletin, Submission};
 use crate::{Board, Booted, Consensus, Settings, Totals};
 
+/// With this many steps' worth of transactions still to apply, a leader proposes and a follower reads no more.
+const STEPS_BEHIND: usize = 4;
 const REPORT_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +55,18 @@ pub struct Now {
     pub unix_ms: i64,
 }
 
+/// Something that takes long to free.
+pub type Garbage = Box<dyn Send>;
+
+/// The arguments of [`zabra_storage::LogReader::read`], and the link to name to [`Core::log_read`].
+#[derive(Clone, Copy, Debug)]
+pub struct LogRead {
+    pub link: LinkId,
+    pub after: Zxid,
+    pub through: Zxid,
+    pub bytes: usize,
+}
+
 /// The I/O that the core wants done, each list in order.
 #[derive(Default)]
 pub struct Output {
@@ -49,8 +74,13 @@ pub struct Output {
     pub disk: Vec<Op>,
     /// Give this to [`Core::stored`] once `disk` is performed and flushed.
     pub ticket: Option<Ticket>,
-    /// Write this draft in the background, then call [`Core::snapshot_written`].
+    /// Once `disk` is performed, write this draft in the background. Then call [`Core::snapshot_ended`].
     pub snapshot: Option<Snapshot>,
+    pub log_reads: Vec<LogRead>,
+    /// Drop these on another thread.
+    pub garbage: Vec<Garbage>,
+    /// Start the server again, as after a crash, so that it loads the tree that it has let go of.
+    pub restarts: bool,
     /// The shards that have news.
     pub wake: Vec<usize>,
 }
@@ -69,6 +99,17 @@ pub struct Core {
     held_since: Option<Duration>,
     /// A tree that has arrived from the leader, until ZAB accepts it.
     received: Option<Tree>,
+    /// The tree was freed to make room for the leader's, which has not yet arrived whole.
+    is_tree_freed: bool,
+    unapplied: Unapplied,
+    /// In this step so far.
+    work_applied: usize,
+    resources: Resources,
+    room: Room,
+    warnings: Warnings,
+    compactor: Compactor,
+    /// What the disk was last told that a learner needs.
+    noted_need: Option<Zxid>,
     has_snapshot: bool,
     digests: Digests,
     /// The tree has been found to differ from the leader's, and is neither served nor stored until it is replaced.
@@ -85,7 +126,6 @@ pub struct Core {
     bulletin: Bulletin,
     // Kept for their capacity.
     actions: Vec<Action>,
-    commits: Vec<Record>,
     submissions: Vec<Submission>,
     stats: Vec<Stat>,
 }
@@ -94,17 +134,25 @@ impl Core {
     /// `seed` is random. It keeps servers from taking snapshots together, and tells two runs apart.
     pub fn new(settings: Arc<Settings>, booted: Booted, seed: u64, now: Now) -> Self {
         let is_tree_rejected = booted.stored.mismatch.is_some();
+        let board = Arc::new(Board::new(&settings, booted.tree));
         Self {
-            board: Arc::new(Board::new(&settings, booted.tree)),
             now,
             zab: Peer::new(settings.zab.clone(), booted.stored, Incarnation(seed), now.monotonic),
             links: Links::new(settings.max_txn()),
-            relay: Relay::new(settings.zab.id, seed, now),
+            relay: Relay::new(&settings, board.long_replies.clone(), seed, now),
             leading: None,
             snapshots: Snapshots::new(settings.snapshots, seed, booted.replayed),
             term: None,
             held_since: None,
             received: None,
+            is_tree_freed: false,
+            unapplied: Unapplied::default(),
+            work_applied: 0,
+            resources: Resources::ENDLESS,
+            room: Room::ENDLESS,
+            warnings: Warnings::new(),
+            compactor: Compactor::default(),
+            noted_need: None,
             has_snapshot: booted.has_snapshot,
             digests: Digests::default(),
             is_tree_rejected,
@@ -118,9 +166,9 @@ impl Core {
             output: Output::default(),
             bulletin: Bulletin::default(),
             actions: Vec::new(),
-            commits: Vec::new(),
             submissions: Vec::new(),
             stats: Vec::new(),
+            board,
             settings,
         }
     }
@@ -139,18 +187,64 @@ impl Core {
 
     /// The longest that the next batch may be put off.
     pub fn idle_time(&self) -> Duration {
-        self.zab.poll_interval()
+        if self.has_work_left() { Duration::ZERO } else { self.zab.poll_interval() }
+    }
+
+    fn has_work_left(&self) -> bool {
+        (!self.unapplied.is_empty() && !self.unapplied.waits_for_shard)
+            || self.leading.as_ref().is_some_and(Leading::has_more_to_do)
+            || self.compacts()
+    }
+
+    /// Nodes that a snapshot holds cannot be moved.
+    fn compacts(&self) -> bool {
+        self.compactor.is_running() && !self.snapshots.is_writing()
+    }
+
+    fn is_far_from_applied(&self) -> bool {
+        self.unapplied.work() >= STEPS_BEHIND * self.settings.budgets.step
     }
 
     /// How many writes the next batch may have to send on or apply.
     pub fn backlog(&self) -> usize {
         let queued = self.relay.unsent() + self.leading.as_ref().map_or(0, Leading::backlog);
-        self.board.submissions_waiting() + queued + self.zab.uncommitted()
+        self.board.submissions_waiting() + queued + self.zab.uncommitted() + self.unapplied.len()
     }
 
     pub fn begin(&mut self, now: Now) {
-        self.now = now;
+        (self.now, self.work_applied) = (now, 0);
         self.zab.set_time(now.monotonic);
+        if self.unapplied.is_empty() {
+            self.zab.note_applied();
+        }
+        self.leading.iter_mut().for_each(Leading::begin_step);
+    }
+
+    /// Whether to read from the link. Holding off is what pushes back on a leader that this server cannot keep up with.
+    pub fn wants_input(&self, link: LinkId) -> bool {
+        !self.zab.is_link_to_leader(link) || (self.zab.has_room_to_follow() && !self.is_far_from_applied())
+    }
+
+    /// Call in place of [`Self::receive`] while [`Self::wants_input`] says no, or the leader would seem silent.
+    pub fn note_unread(&mut self, link: LinkId) {
+        self.zab.receiving(link);
+    }
+
+    /// Call for each link once a batch's output is carried out. A [`LinkOp::Stream`] counts as `usize::MAX`.
+    pub fn note_unsent(&mut self, link: LinkId, bytes: usize) {
+        self.zab.note_unsent(link, bytes);
+    }
+
+    pub fn note_resources(&mut self, resources: Resources) {
+        let (now, view) = (self.now.monotonic, self.board.read());
+        let (footprint, room) = (view.tree.footprint(), resources.room(view.tree.footprint()));
+        self.resources = resources;
+        self.compactor.consider(&view.tree, &resources, now);
+        self.snapshots.give_way_to_memory(&resources, now);
+        self.warnings.note(footprint, room, now);
+        if std::mem::replace(&mut self.room, room) != room {
+            self.zab.tell_room(room);
+        }
     }
 
     /// Another server has connected.
@@ -183,17 +277,36 @@ impl Core {
                     }
                     self.zab.receive(link, message);
                 }
+                Ok(Some(Arrival::SnapshotBegins(zxid))) => self.make_room_for_snapshot(link, zxid),
                 Ok(Some(Arrival::Snapshot(tree))) => {
                     self.zab.receive_snapshot(link, tree.zxid(), tree.lineage(), tree.config());
                     self.received = Some(tree);
                     self.poll();
-                    self.received = None;
+                    self.output.garbage.extend(self.received.take().map(|tree| Box::new(tree) as Garbage));
                 }
                 Err(cause) => {
                     warn!("hanging up on a server that sent something unreadable: {cause}");
                     return self.hang_up(link);
                 }
             }
+        }
+    }
+
+    /// Frees a large tree before the one that replaces it arrives, so that the server never holds both.
+    ///
+    /// The files stay as they are, and so does all that ZAB knows. If the snapshot never arrives whole, the next leader
+    /// most likely sends another. If the tree is needed first, the server loads it by starting again.
+    fn make_room_for_snapshot(&mut self, link: LinkId, zxid: Zxid) {
+        self.poll();
+        let is_large = self.board.read().tree.footprint().memory > self.settings.budgets.spare_tree as u64;
+        let replaces_it = self.zab.is_link_to_leader(link) && self.term.is_none() && zxid > self.zab.last_logged();
+        if is_large && replaces_it {
+            info!(%zxid, "freeing the tree to make room for the leader's snapshot");
+            self.apply_all();
+            self.snapshots.abandon();
+            self.replace_tree(Tree::default());
+            (self.is_tree_freed, self.held_since) = (true, None);
+            self.change_view(|_, view| view.service = Service::Closed);
         }
     }
 
@@ -212,8 +325,14 @@ impl Core {
         self.zab.stored(ticket);
     }
 
-    pub fn snapshot_written(&mut self) {
-        self.output.disk.extend(self.snapshots.written());
+    /// The draft is written, or the volume had no room for it.
+    pub fn snapshot_ended(&mut self, is_written: bool) {
+        self.output.disk.extend(self.snapshots.ended(is_written, self.now.monotonic));
+    }
+
+    /// The answer to a [`LogRead`], if the logs have it.
+    pub fn log_read(&mut self, link: LinkId, stretch: Option<Stretch>) {
+        self.zab.log_read(link, stretch);
     }
 
     /// Lets an empty voter vote.
@@ -243,6 +362,13 @@ impl Core {
                 break;
             }
         }
+        if self.output.restarts {
+            return Output { restarts: true, ..Output::default() };
+        }
+        if self.compacts() {
+            let (work, now) = (self.settings.budgets.step, self.now.monotonic);
+            self.change_view(|core, view| core.compactor.step(&mut view.tree, work, now));
+        }
         // One that stands by serves nobody yet, but would be made a voter with this tree.
         if let Some(mismatch) = self.digests.mismatch()
             && self.zab.activity() == Activity::StandingBy
@@ -265,6 +391,7 @@ impl Core {
             self.change_view(|_, _| ());
         }
         self.links.flush(&mut self.output.links);
+        self.output.garbage.append(&mut self.links.garbage);
         self.report();
         let disk = Vec::with_capacity(self.output.disk.len());
         std::mem::replace(&mut self.output, Output { disk, ..Output::default() })
@@ -273,24 +400,28 @@ impl Core {
     /// Takes our clients' requests to the leader, and as the leader turns all requests into proposals.
     fn send_work_on(&mut self) {
         let Some(term) = self.term else { return };
+        let may_propose = !self.is_far_from_applied();
         match &mut self.leading {
             Some(leading) => {
                 self.relay.dispatch(term, &self.settings.entropy, |work| leading.take(None, work, self.now));
-                leading.work(&mut self.zab, &self.board.read().tree, self.now);
+                leading.pass_syncs_on(&mut self.zab);
+                if may_propose {
+                    leading.propose(&mut self.zab, &self.board.read().tree, self.room, self.now);
+                }
             }
             None => self.relay.dispatch(term, &self.settings.entropy, |work| work.forward(&mut self.zab)),
         }
     }
 
-    /// Whether ZAB had anything to say.
+    /// Whether anything came of it.
     fn poll(&mut self) -> bool {
         let mut actions = std::mem::take(&mut self.actions);
         self.zab.poll(&mut actions);
-        let any = !actions.is_empty();
+        let (any, unapplied) = (!actions.is_empty(), self.unapplied.len());
         actions.drain(..).for_each(|action| self.perform(action));
         self.actions = actions;
-        self.apply_commits();
-        self.tell_zab_of_rejection() || any
+        self.apply_some();
+        self.tell_zab_of_rejection() || any || self.unapplied.len() < unapplied
     }
 
     /// Whether there was a rejection to tell of. ZAB hears of it only once its earlier actions are carried out.
@@ -299,13 +430,20 @@ impl Core {
     }
 
     fn perform(&mut self, action: Action) {
+        let needs_tree = matches!(action, Action::Commit(_) | Action::SendSnapshot(_) | Action::Serve(Some(_)));
+        if self.is_tree_freed && needs_tree && !std::mem::replace(&mut self.output.restarts, true) {
+            warn!("starting again to load the tree, since the snapshot that was to replace it has not come");
+        }
         match action {
+            _ if self.output.restarts => {}
             Action::Dial { link, port, address } => self.links.dial(link, port, address, &mut self.output.links),
             Action::Send(link, message) => self.links.send(link, &message),
-            Action::SendMany(link, packets) => self.links.send_many(link, packets, &mut self.output.links),
+            Action::ReadLog { link, after, through } => {
+                self.output.log_reads.push(LogRead { link, after, through, bytes: self.settings.budgets.step });
+            }
             Action::SessionIsEnding(session) => self.relay.doom(session),
             Action::Close(link) => self.links.close(link, &mut self.output.links),
-            Action::Commit(record) => self.commits.push(record),
+            Action::Commit(record) => self.unapplied.push(record),
             Action::Store(write) => self.store(write),
             Action::Forwarded(from, packet) => {
                 if let Some(leading) = &mut self.leading {
@@ -313,19 +451,16 @@ impl Core {
                 }
             }
             Action::SendSnapshot(link) => {
-                self.apply_commits();
+                self.apply_all();
                 self.links.send_tree(link, self.board.tree(), &mut self.output.links);
             }
             Action::TrustTree => {
                 (self.is_tree_rejected, self.digests) = (false, Digests::default());
                 self.digests.are_overruled = true;
             }
-            Action::Synced => {
-                self.apply_commits();
-                self.relay.synced(&mut self.bulletin);
-            }
+            Action::Synced => self.unapplied.push_sync(),
             Action::Serve(term) => {
-                self.apply_commits();
+                self.apply_all();
                 self.serve(term);
             }
         }
@@ -340,7 +475,7 @@ impl Core {
             Write::Affiliation(affiliation) => Op::Affiliation(std::mem::take(Vec::new().put(&*affiliation))),
             Write::AcceptCopy => Op::AcceptCopy,
             Write::SetAside { is_damaged } => {
-                self.apply_commits();
+                self.apply_all();
                 self.output.disk.push(Op::SetAside(if is_damaged { Aside::Damaged } else { Aside::Replaced }));
                 self.install(Tree::default())
             }
@@ -355,7 +490,7 @@ impl Core {
                 self.install(self.board.tree())
             }
             Write::InstallSnapshot => {
-                self.apply_commits();
+                self.apply_all();
                 let tree = self.received.take().expect("ZAB installs only the snapshot that it was just offered");
                 self.install(tree)
             }
@@ -367,12 +502,18 @@ impl Core {
         (self.has_snapshot, self.is_tree_rejected, self.digests) = (true, false, Digests::default());
         self.snapshots.history_replaced();
         let op = Op::Install(snapshot_of(&tree));
+        self.replace_tree(tree);
+        op
+    }
+
+    fn replace_tree(&mut self, tree: Tree) {
+        (self.is_tree_freed, self.compactor) = (false, Compactor::default());
         // A snapshot says neither which watches it would have fired nor which writes it holds.
-        let _old = self.change_view(|core, view| {
+        let old = self.change_view(|core, view| {
             view.generation = core.relay.drop_all();
             std::mem::replace(&mut view.tree, tree)
         });
-        op
+        self.output.garbage.push(Box::new(old));
     }
 
     fn serve(&mut self, term: Option<Term>) {
@@ -386,6 +527,7 @@ impl Core {
         let since = std::mem::replace(&mut self.term_changed_at, self.now.monotonic);
         if term.is_some() {
             self.digests.are_overruled = false;
+            self.zab.tell_room(self.room);
             self.totals.terms += 1;
             self.totals.time_between_terms += self.now.monotonic - since;
         }
@@ -415,55 +557,6 @@ impl Core {
         if is_news && !self.settings.zab.standalone {
             tree.set_config(&membership.to_string(), membership.version, self.now.unix_ms);
         }
-    }
-
-    fn apply_commits(&mut self) {
-        if self.commits.is_empty() {
-            return;
-        }
-        let mut commits = std::mem::take(&mut self.commits);
-        self.totals.commits += commits.len() as u64;
-        self.change_view(|core, view| {
-            let (is_watched, mut first_mismatch) = (core.board.is_watched() && !core.is_tree_rejected, None);
-            for batch in commits.chunks(Tree::WARM_BATCH) {
-                view.tree.warm(batch.iter().filter_map(Record::target));
-                for record in batch {
-                    if let Some(mismatch) = core.apply(record, &mut view.tree, is_watched) {
-                        first_mismatch.get_or_insert(mismatch);
-                    }
-                }
-            }
-            commits.clear();
-            if let (Some(_), Some(mismatch)) = (core.term, first_mismatch) {
-                core.reject_tree(view, mismatch);
-            }
-            let is_sound = !core.is_tree_rejected && core.digests.mismatch().is_none();
-            if is_sound && let Some(snapshot) = core.snapshots.take_if_due(&view.tree) {
-                core.output.disk.push(Op::Roll);
-                core.output.snapshot = Some(snapshot);
-            }
-        });
-        if let Some(leading) = &mut self.leading {
-            leading.retire(self.board.read().tree.zxid());
-        }
-        self.commits = commits;
-    }
-
-    /// Returns a mismatch if the tree then differs from the leader's.
-    fn apply(&mut self, record: &Record, tree: &mut Tree, is_watched: bool) -> Option<Mismatch> {
-        let txn = transaction_of(record);
-        let bulletin = &mut self.bulletin;
-        let ours = self.relay.claim(&txn, tree, bulletin);
-        let has_audience = is_watched || bulletin.sets_watches;
-        tree.apply(&txn, &mut self.stats, |change| {
-            if has_audience {
-                let path = bulletin.path(change.path);
-                bulletin.notices.push(Notice::Changed { zxid: record.zxid, kind: change.kind, path, acl: change.acl });
-            }
-        });
-        self.relay.applied(ours, &txn, &self.stats, tree, bulletin);
-        self.snapshots.backlog.note(record);
-        self.digests.compare(&txn, tree)
     }
 
     /// Closes every connection under the same lock that changed the tree, so that no client ever sees the change.
@@ -499,6 +592,11 @@ impl Core {
             self.noted_commit = self.zab.committed();
             self.output.disk.push(Op::Committed(self.noted_commit));
         }
+        if self.zab.needs_log_after() != self.noted_need {
+            self.noted_need = self.zab.needs_log_after();
+            self.output.disk.push(Op::KeepLogsAfter(self.noted_need));
+        }
+        let footprint = self.board.read().tree.footprint();
         self.board.report_consensus(Consensus {
             activity,
             standing: self.zab.standing(),
@@ -512,12 +610,9 @@ impl Core {
             takes_clients: self.term.is_some() || self.held_since.is_some(),
             digest_mismatches: self.digest_mismatches,
             totals: self.totals,
+            footprint,
+            room: self.room,
             at: self.now.monotonic,
         });
     }
-}
-
-pub(crate) fn transaction_of(record: &Record) -> Txn<'_> {
-    // Going on without it would serve a tree that no other server has.
-    Reader::new(&record.bytes).get().unwrap_or_else(|cause| panic!("transaction {}: {cause}", record.zxid))
 }

@@ -4,22 +4,26 @@
 //! that has not come back never will, so it is sent again and still applies exactly once.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use tracing::warn;
 use zabra_tree::password::{self, Entropy};
 use zabra_tree::{Tree, put_write_reply};
 use zabra_wire::client::{MultiHeader, Request, is_well_formed};
 use zabra_wire::quorum::{Forwarded, Touch};
 use zabra_wire::txn::Txn;
-use zabra_wire::{Dialect, ErrorCode, OpCode, Put, Reader, ServerId, SessionId, Stat};
+use zabra_wire::{Dialect, ErrorCode, OpCode, Put, Reader, SessionId, Stat};
 use zabra_zab::{Peer, Term};
 
 use super::Now;
+use crate::Settings;
+use crate::long_replies::LongReplies;
 use crate::messages::{Bulletin, ClientWrite, ConnectionId, Notice, Submission, frames};
 
-/// The shard expected far less for the reads before one write. Only nodes that grew meanwhile bring it this far.
-const MAX_REPLIES: usize = 16 << 20;
+/// The reply to a read before a write is copied into the bulletin only below this length.
+const LONG_REPLY: usize = 4 << 10;
 
 /// What a server asks of the leader.
 pub(super) enum Work {
@@ -102,6 +106,11 @@ pub(super) struct Relay {
     unsent: VecDeque<Errand>,
     /// With the tag that each went under, in place of the client's xid, which may repeat.
     sent: VecDeque<(i32, Errand)>,
+    /// The requests to close sessions that end in steps, which are answered after the last.
+    closing: HashMap<ConnectionId, Bytes>,
+    long_replies: Arc<LongReplies>,
+    /// The core cannot wait for room among those, so it has a limit of its own.
+    long_replies_limit: usize,
     next_tag: u32,
     waiters: Vec<Waiter>,
     syncs_sent: VecDeque<Vec<Waiter>>,
@@ -113,18 +122,21 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub fn new(id: ServerId, seed: u64, now: Now) -> Self {
+    pub fn new(settings: &Settings, long_replies: Arc<LongReplies>, seed: u64, now: Now) -> Self {
         Self {
             seats: HashMap::default(),
             sessions: HashMap::default(),
             unsent: VecDeque::new(),
             sent: VecDeque::new(),
+            closing: HashMap::default(),
+            long_replies,
+            long_replies_limit: 4 * settings.budgets.long_replies,
             next_tag: (seed >> 32) as u32,
             waiters: Vec::new(),
             syncs_sent: VecDeque::new(),
             last_touches: Vec::new(),
             // Apache's layout: the server, 40 bits of the time, and a counter.
-            next_session: SessionId(id.0 << 56 | ((now.unix_ms as u64) << 24) >> 8 | 1),
+            next_session: SessionId(settings.zab.id.0 << 56 | ((now.unix_ms as u64) << 24) >> 8 | 1),
             last_term: None,
             generation: 0,
         }
@@ -155,6 +167,7 @@ impl Relay {
             }
             Submission::Gone(connection, last_touch) => {
                 self.last_touches.extend(last_touch);
+                self.closing.remove(&connection);
                 if let Some(session) = self.sessions.remove(&connection) {
                     self.seats.remove(&session);
                 }
@@ -184,6 +197,7 @@ impl Relay {
         self.sessions.clear();
         self.unsent.clear();
         self.sent.clear();
+        self.closing.clear();
         self.waiters.clear();
         self.syncs_sent.clear();
         self.generation += 1;
@@ -270,13 +284,20 @@ impl Relay {
             self.sent.pop_front_if(|(tag, errand)| (*tag, errand.session()) == (header.cxid, header.session))?;
         let errand = Some(errand).filter(|errand| self.is_current(errand))?;
         if let Errand::Write(ClientWrite { connection, identities, reads, .. }) = &errand {
-            let start = bulletin.replies.len();
             for read in frames(reads) {
-                if bulletin.replies.len() - start > MAX_REPLIES {
-                    self.evict(header.session, bulletin);
-                    return None;
+                let answer =
+                    bulletin.reply(*connection, false, |out| tree.read_unless_long(&read, identities, LONG_REPLY, out));
+                if let Some(long) = answer.long {
+                    // The shard has sent along only what it had room for, so this takes nodes that have grown since.
+                    let Some(body) = self.long_replies.share(long, self.long_replies_limit) else {
+                        warn!(session = %header.session, "closing a connection: there is no room for its long replies");
+                        self.evict(header.session, bulletin);
+                        return None;
+                    };
+                    bulletin.reply(*connection, false, |out| body.put_header(out, read.xid, tree.zxid()));
+                    bulletin.notices.push(Notice::LongBody { connection: *connection, body });
                 }
-                if let Some(watch) = bulletin.reply(*connection, false, |out| tree.read(&read, identities, out)) {
+                if let Some(watch) = answer.watch {
                     bulletin.watch(*connection, watch);
                 }
             }
@@ -297,6 +318,10 @@ impl Relay {
         let ends_connection = match errand {
             Some(Errand::Barrier(waiters)) => return release(waiters, bulletin),
             Some(Errand::Write(_)) if failure == Some(ErrorCode::SESSION_MOVED) => true,
+            Some(Errand::Write(ClientWrite { connection, request, .. })) if txn.op == OpCode::CREATE_SESSION => {
+                self.closing.insert(connection, request);
+                false
+            }
             Some(Errand::Write(ClientWrite { connection, request, .. })) => {
                 bulletin.reply(connection, true, |out| put_write_reply(out, &decode(&request), txn, stats));
                 txn.op == OpCode::CLOSE_SESSION
@@ -315,12 +340,23 @@ impl Relay {
                 }
                 true
             }
+            None if txn.op == OpCode::CLOSE_SESSION && self.answer_close(txn, bulletin) => true,
             // The session has ended, or has written through another server.
             None => failure.is_none() && self.seats.get(&session).is_some_and(|seat| seat.admitted),
         };
         if ends_connection {
             self.evict(session, bulletin);
         }
+    }
+
+    /// Whether a client of ours has waited for this last step of its session's end.
+    fn answer_close(&mut self, txn: &Txn<'_>, bulletin: &mut Bulletin) -> bool {
+        let seat = self.seats.get(&txn.header.session);
+        let Some((connection, request)) = seat.and_then(|seat| self.closing.remove_entry(&seat.connection)) else {
+            return false;
+        };
+        bulletin.reply(connection, true, |out| put_write_reply(out, &decode(&request), txn, &[]));
+        true
     }
 }
 

@@ -1,26 +1,38 @@
 //! When to write a snapshot. One is written at a time, in the background, from a clone of the tree.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tracing::warn;
 use zabra_storage::{Op, Snapshot};
 use zabra_tree::{ImageWriter, Tree};
 use zabra_wire::Zxid;
 use zabra_wire::txn::Record;
 
+use super::Resources;
 use crate::SnapshotPolicy;
 
 /// A log shorter than this replays too quickly to be worth a snapshot.
 const SHORT_LOG: usize = 64 << 20;
 /// A restart replays the log since the last snapshot, so `snapCount` cannot put one off for ever.
 const LONG_LOG: usize = 256 << 20;
+/// A server whose disk is catching up lets its log grow this many times as long, since a snapshot would hold it back.
+const PATIENCE: u64 = 8;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 /// The tree as it is now. The snapshot shares its nodes, and is encoded only as it is written.
 pub fn snapshot_of(tree: &Tree) -> Snapshot {
-    Snapshot { zxid: tree.zxid(), digest: tree.digest(), image: Box::new(ImageWriter::new(tree.clone())) }
+    let image = Box::new(ImageWriter::new(tree.clone()));
+    Snapshot { zxid: tree.zxid(), digest: tree.digest(), length: tree.footprint().snapshot, image }
 }
 
-enum Draft {
-    Current(Zxid),
-    /// Of a history that a leader's snapshot has since replaced.
-    Obsolete(Zxid),
+struct Draft {
+    zxid: Zxid,
+    /// What it covers, which counts again if it fails.
+    backlog: Backlog,
+    /// Ends its image early, which frees the nodes that it holds. It is then discarded.
+    is_abandoned: Arc<AtomicBool>,
 }
 
 /// What has been applied since the last snapshot.
@@ -43,37 +55,78 @@ pub(super) struct Snapshots {
     percent: u64,
     pub backlog: Backlog,
     draft: Option<Draft>,
+    rests_until: Duration,
 }
 
 impl Snapshots {
     pub fn new(policy: SnapshotPolicy, seed: u64, backlog: Backlog) -> Self {
-        Self { policy, percent: 50 + seed % 50, backlog, draft: None }
+        Self { policy, percent: 50 + seed % 50, backlog, draft: None, rests_until: Duration::ZERO }
     }
 
-    pub fn take_if_due(&mut self, tree: &Tree) -> Option<Snapshot> {
-        let outweighs =
-            |floor: usize| self.backlog.bytes as u64 * 100 >= floor.max(tree.data_size()) as u64 * self.percent;
-        let is_due = match self.policy {
-            SnapshotPolicy::Count(count) => {
-                self.backlog.transactions * 100 >= count.saturating_mul(self.percent) || outweighs(LONG_LOG)
+    pub fn is_writing(&self) -> bool {
+        self.draft.is_some()
+    }
+
+    fn is_due(&self, tree: &Tree, resources: &Resources, is_catching_up: bool) -> bool {
+        let Backlog { transactions, bytes } = self.backlog;
+        let percent = self.percent * if is_catching_up { PATIENCE } else { 1 };
+        let outweighs = |floor: usize| bytes as u64 * 100 >= floor.max(tree.data_size()) as u64 * percent;
+        let fills_volume = bytes as u64 * 100 >= resources.spaces.longest_log().saturating_mul(self.percent);
+        fills_volume
+            || match self.policy {
+                SnapshotPolicy::Count(count) => {
+                    transactions * 100 >= count.saturating_mul(percent) || outweighs(LONG_LOG)
+                }
+                SnapshotPolicy::Proportional => outweighs(SHORT_LOG),
             }
-            SnapshotPolicy::Proportional => outweighs(SHORT_LOG),
-        };
-        (is_due && self.draft.is_none()).then(|| {
-            (self.backlog, self.draft) = (Backlog::default(), Some(Draft::Current(tree.zxid())));
-            snapshot_of(tree)
-        })
+    }
+
+    pub fn take_if_due(
+        &mut self,
+        tree: &Tree,
+        resources: &Resources,
+        is_catching_up: bool,
+        now: Duration,
+    ) -> Option<Snapshot> {
+        if self.draft.is_some() || now < self.rests_until || !self.is_due(tree, resources, is_catching_up) {
+            return None;
+        }
+        let (snapshot, is_abandoned) = (snapshot_of(tree), Arc::new(AtomicBool::new(false)));
+        let backlog = std::mem::take(&mut self.backlog);
+        self.draft = Some(Draft { zxid: snapshot.zxid, backlog, is_abandoned: is_abandoned.clone() });
+        let image = Box::new(snapshot.image.take_while(move |_| !is_abandoned.load(Ordering::Relaxed)));
+        Some(Snapshot { image, ..snapshot })
+    }
+
+    /// Whether there was a draft to give up.
+    pub fn abandon(&mut self) -> bool {
+        self.draft.as_ref().is_some_and(|draft| !draft.is_abandoned.swap(true, Ordering::Relaxed))
+    }
+
+    pub fn give_way_to_memory(&mut self, resources: &Resources, now: Duration) {
+        if resources.memory_is_critical() && self.abandon() {
+            warn!("putting off a snapshot, since the nodes that it holds would take the last of this server's memory");
+            self.rests_until = now + PAUSE_AFTER_FAILURE;
+        }
     }
 
     pub fn history_replaced(&mut self) {
+        self.abandon();
         self.backlog = Backlog::default();
-        self.draft = self.draft.take().map(|(Draft::Current(zxid) | Draft::Obsolete(zxid))| Draft::Obsolete(zxid));
+        self.draft.iter_mut().for_each(|draft| draft.backlog = Backlog::default());
     }
 
-    pub fn written(&mut self) -> Option<Op> {
-        self.draft.take().map(|draft| match draft {
-            Draft::Current(zxid) => Op::Publish(zxid),
-            Draft::Obsolete(zxid) => Op::Discard(zxid),
-        })
+    /// The draft is written, or the volume had no room for it.
+    pub fn ended(&mut self, is_written: bool, now: Duration) -> Option<Op> {
+        let Draft { zxid, backlog, is_abandoned } = self.draft.take()?;
+        if is_written && !is_abandoned.load(Ordering::Relaxed) {
+            return Some(Op::Publish(zxid));
+        }
+        if !is_written {
+            self.rests_until = now + PAUSE_AFTER_FAILURE;
+        }
+        self.backlog.transactions += backlog.transactions;
+        self.backlog.bytes += backlog.bytes;
+        Some(Op::Discard(zxid))
     }
 }

@@ -4,13 +4,16 @@ use zabra_tree::{Tree, Watch, WatchKind, WatchKinds, auth, put_error_reply, put_
 use zabra_wire::client::{Event, Request, SetWatches};
 use zabra_wire::{DecodeError, ErrorCode, OpCode, Put, Reader, SessionId, Zxid};
 
-use super::Commons;
 use super::connection::Connection;
+use super::lines::Line;
+use super::{Commons, WATCH_WORK};
 
 /// What became of a request that was next in turn.
 pub(super) enum Turn {
     Answered,
     EndsConnection,
+    /// Its reply would be long, and it is asked again once there is room for that.
+    Postponed,
 }
 
 impl Connection {
@@ -22,18 +25,12 @@ impl Connection {
         tree: &Tree,
     ) -> Result<Turn, DecodeError> {
         let (xid, zxid, body) = (request.xid, tree.zxid(), &mut Reader::new(request.body));
-        let (id, out, watches) = (self.id, &mut self.output, &mut commons.watches);
+        let (id, out, watches) = (self.id, &mut self.output.tail, &mut commons.watches);
         match request.op {
-            op if op.is_read() => {
-                if let Some(watch) = tree.read(request, &self.identities, out) {
-                    watches.add(id, watch);
-                }
+            OpCode::MULTI_READ | OpCode::GET_EPHEMERALS | OpCode::GET_ACL => {
+                return Ok(self.answer_unshared_read(request, session, commons, tree));
             }
-            OpCode::MULTI_READ => put_reply(out, xid, zxid, |out| tree.put_multi_read(body, &self.identities, out)),
-            OpCode::GET_EPHEMERALS => put_reply(out, xid, zxid, |out| {
-                tree.put_ephemerals(session, body.get()?, out);
-                Ok(())
-            }),
+            op if op.is_read() => return Ok(self.answer_read(request, commons, tree)),
             OpCode::SYNC => put_reply(out, xid, zxid, |out| {
                 out.put(body.get::<&str>()?);
                 Ok(())
@@ -60,7 +57,7 @@ impl Connection {
             }),
             OpCode::SET_WATCHES | OpCode::SET_WATCHES2 => {
                 let set = SetWatches::decode(request.op, body).map(|held| self.set_watches(&held, commons, tree));
-                put_reply(&mut self.output, xid, zxid, |_| Ok(set?));
+                put_reply(&mut self.output.tail, xid, zxid, |_| Ok(set?));
             }
             OpCode::AUTH => return self.add_auth(request, &commons.settings),
             OpCode::SASL => return self.sasl(request, &commons.settings),
@@ -72,18 +69,67 @@ impl Connection {
         Ok(Turn::Answered)
     }
 
+    #[inline]
+    fn answer_read(&mut self, request: &Request<'_>, commons: &mut Commons, tree: &Tree) -> Turn {
+        let long = commons.allowance().long_reply;
+        let answer = tree.read_unless_long(request, &self.identities, long, &mut self.output.tail);
+        if let Some(long) = answer.long {
+            let Some(body) = commons.board.long_replies.share(long, commons.budgets.long_replies) else {
+                return Turn::Postponed;
+            };
+            body.put_header(&mut self.output.tail, request.xid, tree.zxid());
+            self.put_long_body(body, commons);
+        }
+        if let Some(watch) = answer.watch {
+            commons.work += WATCH_WORK;
+            commons.watches.add(self.id, watch);
+        }
+        Turn::Answered
+    }
+
+    /// A read whose reply may be long, and depends on who asks.
+    fn answer_unshared_read(
+        &mut self,
+        request: &Request<'_>,
+        session: SessionId,
+        commons: &mut Commons,
+        tree: &Tree,
+    ) -> Turn {
+        let is_long = tree.reply_length(request, session) >= commons.allowance().long_reply;
+        if is_long && !commons.has_room_in(Line::LongReplies) {
+            return Turn::Postponed;
+        }
+        let (mut long_reply, body) = (Vec::new(), &mut Reader::new(request.body));
+        let out = if is_long { &mut long_reply } else { &mut self.output.tail };
+        match request.op {
+            OpCode::MULTI_READ => {
+                put_reply(out, request.xid, tree.zxid(), |out| tree.put_multi_read(body, &self.identities, out));
+            }
+            OpCode::GET_EPHEMERALS => put_reply(out, request.xid, tree.zxid(), |out| {
+                tree.put_ephemerals(session, body.get()?, out);
+                Ok(())
+            }),
+            _ => drop(tree.read(request, &self.identities, out)),
+        }
+        if is_long {
+            self.put_long_body(commons.board.long_replies.adopt(long_reply), commons);
+        }
+        Turn::Answered
+    }
+
     /// The answer to a request that needs the leader, in a session that no leader knows of.
     pub(super) fn answer_without_leader(&mut self, request: &Request<'_>, tree: &Tree) -> Turn {
         let (error, turn) = match request.op {
             OpCode::CLOSE_SESSION => (ErrorCode::OK, Turn::EndsConnection),
             _ => (ErrorCode::NOT_READ_ONLY, Turn::Answered),
         };
-        put_error_reply(&mut self.output, request.xid, tree.zxid(), error);
+        put_error_reply(&mut self.output.tail, request.xid, tree.zxid(), error);
         turn
     }
 
     fn set_watches(&mut self, held: &SetWatches<'_>, commons: &mut Commons, tree: &Tree) {
         for (watch, missed) in tree.catch_up(held, &self.identities.clone()) {
+            commons.work += WATCH_WORK;
             match missed {
                 Some(kind) => self.put_event(Event { zxid: Zxid::NONE, kind, path: watch.path }, &mut commons.traffic),
                 None => commons.watches.add(self.id, watch),

@@ -14,24 +14,21 @@ use zabra_wire::{Encode, Identity, SessionId, put_frame, split_frame};
 
 use super::Commons;
 use super::leases::Lease;
+use super::lines::{Line, Places};
+use super::output::Output;
 use super::survey::LastRequest;
 use crate::board::{Service, View};
+use crate::long_replies::Body;
 use crate::messages::Submission;
 use crate::{ConnectionId, Traffic};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// How long a closing connection's last replies may take to be read.
 const LINGER_TIME: Duration = Duration::from_secs(2);
-/// Reading stops here, unless a single request is longer.
-const INPUT_LIMIT: usize = 64 << 10;
-/// Requests wait while this much is unsent.
-const OUTPUT_LIMIT: usize = 256 << 10;
 /// Events cannot wait, so a client that falls this far behind with them is cut off.
 const EVENT_BACKLOG_LIMIT: usize = 32 << 20;
 /// Room for a million watches.
 const WATCH_BYTES_LIMIT: usize = 256 << 20;
-/// The most that an idle connection's output buffer keeps.
-const IDLE_CAPACITY: usize = 16 << 10;
 
 pub(super) enum State {
     Greeting {
@@ -75,8 +72,9 @@ pub(super) struct Session {
 /// A write that the core has, with the reads that go before it.
 pub(super) struct InFlight {
     pub requests: usize,
-    pub bytes: usize,
-    /// The expected size of the replies to the reads.
+    /// What it counts for in the shard's budget of writes.
+    pub weight: usize,
+    /// The expected length of the replies to the reads.
     pub replies: usize,
     /// The longest write up to this one, since there was last none in flight.
     pub longest: usize,
@@ -96,16 +94,21 @@ pub(super) struct Connection {
     pub identities: Arc<[Identity]>,
     /// Also the queue of requests that wait their turn.
     pub input: BytesMut,
-    pub output: Vec<u8>,
-    output_sent: usize,
-    /// The bytes of events that have been added since the output last had room.
-    event_backlog: usize,
-    input_ended: bool,
+    pub heard_at: Duration,
+    /// The length of the first request, while that counts among the long ones.
+    pub granted: usize,
+    pub input_ended: bool,
+    pub output: Output,
+    /// When the client last took some output, or last had none to take.
+    pub output_moved_at: Duration,
+    /// Requests wait for the client to take some output.
+    pub awaits_output: bool,
+    /// Its share of the shard's buffered bytes, as last counted.
+    pub accounted: usize,
     /// When a drain lets this client go.
     pub leave_at: Option<Duration>,
-    is_leaving: bool,
-    pub is_active: bool,
-    pub is_stalled: bool,
+    pub is_leaving: bool,
+    pub places: Places,
     pub traffic: Traffic,
     pub last: LastRequest,
 }
@@ -122,36 +125,28 @@ impl Connection {
             password: None,
             identities: [auth::of_address(address)].into(),
             input: BytesMut::new(),
-            output: Vec::new(),
-            output_sent: 0,
-            event_backlog: 0,
+            heard_at: now,
+            granted: 0,
             input_ended: false,
+            output: Output::default(),
+            output_moved_at: now,
+            awaits_output: false,
+            accounted: 0,
             leave_at: None,
             is_leaving: false,
-            is_active: false,
-            is_stalled: false,
+            places: Places::default(),
             traffic: Traffic::default(),
             last: LastRequest::default(),
         }
     }
 
-    pub fn activate(&mut self, active: &mut Vec<ConnectionId>) {
-        if !std::mem::replace(&mut self.is_active, true) {
-            active.push(self.id);
-        }
-    }
-
-    pub fn wants_input(&self, max_request: usize) -> bool {
-        let has_room = match self.state {
-            State::Closing { .. } => false,
-            State::Open(_) => self.input.len() < INPUT_LIMIT || split_frame(&self.input, max_request) == Ok(None),
-            _ => self.input.len() < INPUT_LIMIT,
-        };
-        has_room && !self.input_ended && !self.is_leaving
+    pub fn wait_in(&mut self, line: Line, commons: &mut Commons) {
+        commons.lines.join(line, self.id, &mut self.places);
     }
 
     pub fn receive(&mut self, bytes: &[u8], now: Duration) {
         self.input.extend_from_slice(bytes);
+        self.heard_at = now;
         match &mut self.state {
             _ if bytes.is_empty() => self.input_ended = true,
             State::Open(session) => session.lease.note_activity(now),
@@ -159,35 +154,38 @@ impl Connection {
         }
     }
 
-    pub fn unsent(&self) -> &[u8] {
-        &self.output[self.output_sent..]
-    }
-
-    pub fn output_is_full(&self) -> bool {
-        self.unsent().len() >= OUTPUT_LIMIT
-    }
-
-    /// Returns whether requests that waited for room can go on.
-    pub fn sent(&mut self, count: usize) -> bool {
-        let was_full = self.output_is_full();
-        self.output_sent += count;
-        if self.output_sent >= self.output.len() / 2 {
-            self.output.drain(..std::mem::take(&mut self.output_sent));
-            self.output.shrink_to(IDLE_CAPACITY.max(self.output.len() * 2));
+    /// An answer tells the client that its session lives, so none is sent without a lease.
+    pub fn may_answer(&self, now: Duration) -> bool {
+        match &self.state {
+            State::Open(session) => now < session.lease.lapses_at(),
+            State::Closing { until } => now < *until,
+            State::Greeting { .. } | State::Admitting { .. } => true,
         }
-        was_full && !self.output_is_full()
     }
 
     pub fn is_finished(&self) -> bool {
-        matches!(self.state, State::Closing { .. }) && self.unsent().is_empty()
+        matches!(self.state, State::Closing { .. }) && self.output.is_empty()
+    }
+
+    /// Call before adding to the output.
+    pub fn note_output(&mut self, now: Duration) {
+        if self.output.is_empty() {
+            self.output_moved_at = now;
+        }
     }
 
     pub fn put_event(&mut self, event: Event<'_>, traffic: &mut Traffic) {
-        let (start, was_full) = (self.output.len(), self.output_is_full());
-        put_frame(&mut self.output, |out| event.encode(out));
-        self.event_backlog = if was_full { self.event_backlog + self.output.len() - start } else { 0 };
+        put_frame(&mut self.output.tail, |out| event.encode(out));
         self.traffic.sent += 1;
         traffic.sent += 1;
+    }
+
+    pub fn put_long_body(&mut self, body: Arc<Body>, commons: &mut Commons) {
+        if !body.is_encoded() {
+            commons.work += body.length();
+            commons.new_bodies.push(body.clone());
+        }
+        self.output.push_long(body);
     }
 
     /// When something happens to this connection even if nothing arrives.
@@ -198,43 +196,50 @@ impl Connection {
     fn end(&self) -> Duration {
         match &self.state {
             State::Greeting { since, .. } | State::Admitting { since } => *since + HANDSHAKE_TIME,
-            State::Open(session) => session.lease.end(),
+            State::Open(session) => session.lease.closes_at(),
             State::Closing { until } => *until,
         }
     }
 
-    /// Does all that can be done now.
+    /// Takes one turn.
     pub fn advance(&mut self, commons: &mut Commons, view: &View) {
         if commons.now >= self.end() {
             debug!(client = %self.address, "closing a connection whose time is up");
-            // Late replies would tell the client that its session lives.
-            (self.output, self.output_sent) = (Vec::new(), 0);
-            return self.close(commons);
+            return self.cut_off(commons);
         }
-        if self.event_backlog > EVENT_BACKLOG_LIMIT {
+        // Replies wait for room and events cannot, so only events bring the output this far.
+        if matches!(self.state, State::Open(_)) && self.output.own_bytes() > EVENT_BACKLOG_LIMIT {
             warn!(client = %self.address, "closing a connection that does not keep up with its watch events");
-            (self.output, self.output_sent, self.event_backlog) = (Vec::new(), 0, 0);
-            return self.close(commons);
+            return self.cut_off(commons);
         }
         if commons.watches.bytes_of(self.id) > WATCH_BYTES_LIMIT {
             warn!(client = %self.address, "closing a connection that has set too many watches");
             return self.close(commons);
         }
         self.is_leaving |= self.leave_at.is_some_and(|at| at <= commons.now);
+        self.note_output(commons.now);
+        let mut has_more_to_do = false;
         let outcome = match (&self.state, view.service) {
             (State::Greeting { .. }, _) => self.greet(commons, view),
             // Once there is a quorum again, the client can have a real session.
             (State::Open(session), service) if session.lease.is_local() && service != Service::ReadOnly => {
                 return self.close(commons);
             }
-            (State::Open(_), Service::Open(_) | Service::ReadOnly) => self.serve(commons, &view.tree),
+            // The client waits for the confirmation, so its activity is not left for the next sweep to report.
+            (State::Open(_), Service::Open(_)) if !self.may_answer(commons.now) && !self.input_ended => {
+                commons.leases.gather(self.id, &mut self.state);
+                Ok(())
+            }
+            (State::Open(_), Service::Open(_) | Service::ReadOnly) => {
+                self.serve(commons, &view.tree).map(|more| has_more_to_do = more)
+            }
             _ => Ok(()),
         };
         let is_done = match &self.state {
             State::Greeting { .. } => self.input_ended || self.is_leaving,
             State::Admitting { .. } | State::Closing { .. } => false,
             // A client that has hung up must not have writes sent again for it in a later epoch.
-            State::Open(_) if self.input_ended => true,
+            State::Open(_) if self.input_ended => !has_more_to_do,
             State::Open(session) => {
                 let has_request = matches!(split_frame(&self.input, usize::MAX), Ok(Some(_)));
                 self.is_leaving && session.in_flight.is_empty() && !has_request
@@ -247,6 +252,21 @@ impl Connection {
             self.close(commons);
         } else if self.input.is_empty() {
             self.input = BytesMut::new();
+        } else if has_more_to_do {
+            self.wait_in(Line::Busy, commons);
+        } else if let State::Open(_) = self.state {
+            self.ask_for_input_room(commons);
+        }
+    }
+
+    /// Closes it without sending what is in the output.
+    pub fn cut_off(&mut self, commons: &mut Commons) {
+        let was_finished = self.is_finished();
+        (self.input, self.output) = Default::default();
+        self.close(commons);
+        self.account(&mut commons.buffered);
+        if !was_finished {
+            self.wait_in(Line::Fresh, commons);
         }
     }
 
@@ -255,10 +275,15 @@ impl Connection {
         if let State::Closing { .. } = self.state {
             return;
         }
-        let lease_end = if let State::Open(session) = &self.state { session.lease.end() } else { Duration::MAX };
+        let lease_end = match &self.state {
+            // A client that has ended its session cannot be misled about it.
+            State::Open(session) if !session.has_said_goodbye => session.lease.lapses_at(),
+            _ => Duration::MAX,
+        };
         match std::mem::replace(&mut self.state, State::Closing { until: lease_end.min(commons.now + LINGER_TIME) }) {
             State::Open(mut session) => {
-                commons.bytes_in_flight -= session.in_flight.iter().map(|write| write.bytes).sum::<usize>();
+                commons.writes_in_flight -= session.in_flight.iter().map(|write| write.weight).sum::<usize>();
+                commons.replies_in_flight -= session.replies_in_flight;
                 commons.traffic.outstanding -= std::mem::take(&mut self.traffic.outstanding);
                 commons.watches.remove_watcher(self.id);
                 // The session's time runs from its last request, which the leader may not have heard of.
@@ -268,6 +293,7 @@ impl Connection {
             State::Admitting { .. } => commons.submissions.push(Submission::Gone(self.id, None)),
             _ => {}
         }
+        self.return_input_room(commons);
         self.input = BytesMut::new();
     }
 }

@@ -115,7 +115,7 @@ impl Connection {
 
     fn respond(&mut self, response: ConnectResponse, commons: &mut Commons) {
         let response = ConnectResponse { read_only: response.read_only.filter(|_| self.knows_read_only), ..response };
-        put_frame(&mut self.output, |out| response.encode(out));
+        put_frame(&mut self.output.tail, |out| response.encode(out));
         self.traffic.sent += 1;
         commons.traffic.sent += 1;
     }

@@ -47,7 +47,7 @@ impl Connection {
             None => scheme == auth::X509 && self.identities.iter().any(|held| held.scheme == auth::X509),
         };
         put_error_reply(
-            &mut self.output,
+            &mut self.output.tail,
             request.xid,
             Zxid::ZERO,
             if succeeded { ErrorCode::OK } else { ErrorCode::AUTH_FAILED },
@@ -63,11 +63,11 @@ impl Connection {
             let is_required = access.required_schemes.iter().any(|scheme| scheme == auth::SASL);
             if is_required || (access.sasl_users.is_some() && !access.keeps_sasl_failures) {
                 let error = if is_required { ErrorCode::AUTH_REQUIRED } else { ErrorCode::AUTH_FAILED };
-                put_error_reply(&mut self.output, request.xid, Zxid::ZERO, error);
+                put_error_reply(&mut self.output.tail, request.xid, Zxid::ZERO, error);
                 return Ok(Turn::EndsConnection);
             }
         }
-        put_reply(&mut self.output, request.xid, Zxid::ZERO, |out| {
+        put_reply(&mut self.output.tail, request.xid, Zxid::ZERO, |out| {
             out.put(token.as_ref().map(String::as_bytes));
             Ok(())
         });

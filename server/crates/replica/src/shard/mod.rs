@@ -1,46 +1,74 @@
 //! A share of the client connections, with their watches. It answers reads itself and passes writes to the core.
+//!
+//! The core cannot change the tree while a shard reads it. So a step does a bounded amount of work, and connections
+//! with more to do wait in line for the next.
 
 mod answers;
+mod buffers;
+mod bulletins;
 mod connection;
 pub(crate) mod digest_md5;
 mod handshake;
 mod identity;
 mod leases;
+mod lines;
+mod output;
 mod pipeline;
 mod survey;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use zabra_tree::{Watch, Watches};
-use zabra_wire::Perms;
-use zabra_wire::client::Event;
+use tracing::warn;
+use zabra_tree::Watches;
 
 use self::connection::{Connection, Freshness, State};
 use self::leases::Leases;
+use self::lines::{Line, Lines};
 pub use self::survey::Client;
 use crate::board::{Interest, Service, View};
+use crate::budgets::ITEM_WORK;
+use crate::long_replies::Body;
 use crate::messages::{Bulletin, Notice, Submission};
-use crate::{Board, ConnectionId, Settings, Traffic};
+use crate::{Board, Budgets, ConnectionId, Settings, Traffic};
 
-/// Writes wait in their connections while this much of the shard's is on its way to commit.
-const MAX_BYTES_IN_FLIGHT: usize = 16 << 20;
 const DRAIN_PACE: Duration = Duration::from_millis(10);
 const MAX_DRAIN_TIME: Duration = Duration::from_secs(5);
+/// Other shards make room among the long replies without a word, so a shard that waits for it looks this often.
+const ROOM_PACE: Duration = Duration::from_millis(1);
+/// What adding or removing a watch costs, in the unit of [`Budgets::step`].
+const WATCH_WORK: usize = 512;
+/// The most that a connection's empty output keeps until the next sweep.
+const SPARE_OUTPUT: usize = 16 << 10;
+
+type Connections = BTreeMap<ConnectionId, Box<Connection>>;
 
 /// What all of a shard's connections share.
 struct Commons {
     settings: Arc<Settings>,
+    /// This shard's share.
+    budgets: Budgets,
     board: Arc<Board>,
     now: Duration,
+    /// Of this step so far.
+    work: usize,
+    lines: Lines,
+    leases: Leases,
     watches: Watches<ConnectionId>,
     submissions: Vec<Submission>,
     commands: Vec<(ConnectionId, [u8; 4])>,
-    bytes_in_flight: usize,
-    /// Connections that wait for `bytes_in_flight` to fall.
-    stalled: Vec<ConnectionId>,
+    /// What counts towards [`Budgets::buffers`] and [`Budgets::events`].
+    buffered: usize,
+    /// What counts towards [`Budgets::long_requests`].
+    granted: usize,
+    /// What counts towards [`Budgets::writes`].
+    writes_in_flight: usize,
+    /// The expected length of the replies to the reads that have gone along with those writes.
+    replies_in_flight: usize,
+    /// Each holds on to a node until it is encoded, which is done at the end of the step.
+    new_bodies: Vec<Arc<Body>>,
     draining: bool,
     traffic: Traffic,
 }
@@ -49,11 +77,11 @@ struct Commons {
 pub struct Shard {
     index: usize,
     commons: Commons,
-    connections: BTreeMap<ConnectionId, Box<Connection>>,
-    /// Connections that may be able to make progress, each listed once.
-    active: Vec<ConnectionId>,
+    connections: Connections,
     changed: Vec<ConnectionId>,
-    leases: Leases,
+    unread: VecDeque<Arc<Bulletin>>,
+    /// Of the first unread bulletin.
+    notices_read: usize,
     accepted: u64,
     service: Service,
     generation: u64,
@@ -63,14 +91,21 @@ pub struct Shard {
 impl Shard {
     pub fn new(settings: Arc<Settings>, board: Arc<Board>, index: usize) -> Self {
         let commons = Commons {
+            budgets: settings.budgets.for_one_of(settings.shards),
             settings,
             board,
             now: Duration::ZERO,
+            work: 0,
+            lines: Lines::default(),
+            leases: Leases::default(),
             watches: Watches::default(),
             submissions: Vec::new(),
             commands: Vec::new(),
-            bytes_in_flight: 0,
-            stalled: Vec::new(),
+            buffered: 0,
+            granted: 0,
+            writes_in_flight: 0,
+            replies_in_flight: 0,
+            new_bodies: Vec::new(),
             draining: false,
             traffic: Traffic::default(),
         };
@@ -78,9 +113,9 @@ impl Shard {
             index,
             commons,
             connections: BTreeMap::new(),
-            active: Vec::new(),
             changed: Vec::new(),
-            leases: Leases::default(),
+            unread: VecDeque::new(),
+            notices_read: 0,
             accepted: 0,
             service: Service::Closed,
             generation: 0,
@@ -95,9 +130,9 @@ impl Shard {
         id
     }
 
-    /// Whether to read more from the client. Holding off is what pushes back on it.
-    pub fn wants_input(&self, id: ConnectionId) -> bool {
-        self.connections.get(&id).is_some_and(|connection| connection.wants_input(self.commons.settings.max_request))
+    /// The most bytes to read from the client now. Holding off is what pushes back on it.
+    pub fn input_room(&self, id: ConnectionId) -> usize {
+        self.connections.get(&id).map_or(0, |connection| connection.input_room(&self.commons))
     }
 
     /// No bytes mean that the client will send no more.
@@ -105,13 +140,26 @@ impl Shard {
         self.update(id, |connection, _| connection.receive(bytes, now));
     }
 
-    pub fn output(&self, id: ConnectionId) -> &[u8] {
-        self.connections.get(&id).map_or(&[], |connection| connection.unsent())
+    /// What may be sent now, in order.
+    pub fn output(&self, id: ConnectionId) -> impl Iterator<Item = &[u8]> {
+        let connection = self.connections.get(&id).filter(|connection| connection.may_answer(self.commons.now));
+        connection.into_iter().flat_map(|connection| connection.output.unsent())
+    }
+
+    /// The length of [`Self::output`].
+    pub fn output_length(&self, id: ConnectionId) -> usize {
+        let connection = self.connections.get(&id).filter(|connection| connection.may_answer(self.commons.now));
+        connection.map_or(0, |connection| connection.output.len())
     }
 
     pub fn sent(&mut self, id: ConnectionId, count: usize) {
-        if self.connections.get_mut(&id).is_some_and(|connection| connection.sent(count)) {
-            self.update(id, |_, _| ());
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        connection.output.note_sent(count);
+        connection.output.shrink(SPARE_OUTPUT);
+        connection.output_moved_at = self.commons.now;
+        connection.account(&mut self.commons.buffered);
+        if connection.awaits_output && !connection.output_is_full(&self.commons) {
+            connection.wait_in(Line::Busy, &mut self.commons);
         }
     }
 
@@ -122,11 +170,11 @@ impl Shard {
 
     pub fn remove(&mut self, id: ConnectionId) {
         if let Some(mut connection) = self.connections.remove(&id) {
-            connection.close(&mut self.commons);
+            connection.cut_off(&mut self.commons);
         }
         // An empty shard hears no answers.
         if self.connections.is_empty() {
-            self.leases.forget_reports();
+            self.commons.leases.forget_reports();
         }
     }
 
@@ -137,7 +185,7 @@ impl Shard {
 
     pub fn answer(&mut self, id: ConnectionId, text: &str) {
         self.update(id, |connection, commons| {
-            connection.output.extend_from_slice(text.as_bytes());
+            connection.output.tail.extend_from_slice(text.as_bytes());
             connection.close(commons);
         });
     }
@@ -154,13 +202,19 @@ impl Shard {
 
     /// The longest that the next step may be put off.
     pub fn idle_time(&self, now: Duration) -> Duration {
-        let is_busy = !self.active.is_empty() || !self.commons.submissions.is_empty();
-        if is_busy { Duration::ZERO } else { self.sweep_due.saturating_sub(now) }
+        let Commons { lines, submissions, watches, .. } = &self.commons;
+        let can_move = |line| !lines.of(line).is_empty() && self.commons.has_room_in(line);
+        let has_turns = [Line::Fresh, Line::Busy].into_iter().chain(Line::FOR_ROOM).any(can_move);
+        if has_turns || !self.unread.is_empty() || !submissions.is_empty() || !watches.is_tidy() {
+            return Duration::ZERO;
+        }
+        let until_sweep = self.sweep_due.saturating_sub(now);
+        if lines.of(Line::LongReplies).is_empty() { until_sweep } else { until_sweep.min(ROOM_PACE) }
     }
 
     /// Whether the next step is sure to be short: it has up to `limit` replies or events to pass on, and no request.
     pub fn has_only_replies(&self, limit: usize) -> bool {
-        let Commons { board, watches, stalled, .. } = &self.commons;
+        let Commons { board, watches, lines, .. } = &self.commons;
         let is_short = |notice: &Notice| match notice {
             Notice::Reply { connection, .. } => self.connections.get(connection).is_none_or(|to| to.input.is_empty()),
             Notice::Changed { .. } => watches.count() <= limit,
@@ -168,7 +222,8 @@ impl Shard {
         };
         let view = board.read();
         (view.service, view.generation) == (self.service, self.generation)
-            && stalled.is_empty()
+            && lines.are_empty()
+            && self.unread.is_empty()
             && board.all_waiting(self.index, limit, is_short)
     }
 
@@ -179,51 +234,87 @@ impl Shard {
 
     /// Returns whether the core needs waking.
     pub fn step(&mut self, now: Duration) -> bool {
-        self.commons.now = now;
+        (self.commons.now, self.commons.work) = (now, 0);
         let board = self.commons.board.clone();
         let view = board.read();
         self.follow(&view);
-        for bulletin in board.collect(&view, self.index) {
-            self.read_bulletin(&bulletin);
-        }
+        self.unread.extend(board.collect(&view, self.index));
+        self.read_bulletins();
         if now >= self.sweep_due {
             self.sweep();
         }
-        if self.commons.bytes_in_flight < MAX_BYTES_IN_FLIGHT {
-            for id in std::mem::take(&mut self.commons.stalled) {
-                self.update(id, |connection, _| connection.is_stalled = false);
-            }
+        let mut wakes_core = false;
+        // The tree shows every change that is posted, so no read is answered until their events are out.
+        if self.unread.is_empty() {
+            self.give_turns(&view);
+            let interest = match (self.connections.len(), self.commons.watches.count()) {
+                (0, _) => Interest::Nothing,
+                (_, 0) => Interest::Service,
+                _ => Interest::Changes,
+            };
+            wakes_core = board.declare(&view, self.index, interest, self.commons.watches.lasting_audience());
+        } else {
+            self.changed.extend([Line::Fresh, Line::Busy].into_iter().flat_map(|line| self.commons.lines.of(line)));
         }
-        for id in self.active.drain(..) {
-            if let Some(connection) = self.connections.get_mut(&id) {
-                connection.is_active = false;
-                connection.advance(&mut self.commons, &view);
-                self.changed.push(id);
-            }
-        }
-        let interest = match (self.connections.len(), self.commons.watches.count()) {
-            (0, _) => Interest::Nothing,
-            (_, 0) => Interest::Service,
-            _ => Interest::Changes,
-        };
-        board.declare(&view, self.index, interest);
         drop(view);
+        self.do_chores();
         self.report_traffic();
-        board.submit(&mut self.commons.submissions)
+        board.submit(&mut self.commons.submissions) || wakes_core
+    }
+
+    /// Each line has a share of the step to itself, so that none of them can starve the others.
+    fn give_turns(&mut self, view: &View) {
+        let step = self.commons.budgets.step;
+        let shares = Line::FOR_ROOM.map(|line| (line, step / 4)).into_iter();
+        for (line, share) in shares.chain([(Line::Fresh, step / 2), (Line::Busy, step / 2)]) {
+            let end = self.commons.work + share;
+            // One that joins again during this step waits for the next, by when its replies have been sent.
+            for _ in 0..self.commons.lines.of(line).len() {
+                if self.commons.work >= end || !self.commons.has_room_in(line) {
+                    break;
+                }
+                let next = self.commons.lines.pop(line);
+                let Some(connection) = next.and_then(|id| self.connections.get_mut(&id)) else { continue };
+                self.commons.work += ITEM_WORK;
+                connection.places.leave(line);
+                connection.advance(&mut self.commons, view);
+                connection.account(&mut self.commons.buffered);
+                self.changed.push(connection.id);
+            }
+        }
+    }
+
+    /// The part of a step that needs no lock on the tree.
+    fn do_chores(&mut self) {
+        let commons = &mut self.commons;
+        for body in commons.new_bodies.drain(..) {
+            body.bytes();
+        }
+        if !commons.lines.of(Line::LongReplies).is_empty() {
+            commons.board.long_replies.note_wanted(commons.now);
+        }
+        commons.watches.tidy(commons.budgets.step.div_ceil(WATCH_WORK));
+        commons.submissions.extend(commons.leases.take_report(self.index));
+        // Replies wait for room and events cannot, so only events bring the buffers this far.
+        let limit = commons.budgets.events + self.connections.len() * SPARE_OUTPUT;
+        if let Some(excess @ 1..) = commons.buffered.checked_sub(limit) {
+            let reason = "clients do not keep up with their watch events, and it is the furthest behind";
+            self.shed(excess, |connection, _| connection.output.own_bytes(), reason);
+        }
     }
 
     fn report_traffic(&self) {
-        let Commons { board, traffic, watches, .. } = &self.commons;
-        board.report_traffic(
-            self.index,
-            Traffic { connections: self.connections.len(), watches: watches.count(), ..*traffic },
-        );
+        let Commons { board, traffic, watches, now, .. } = &self.commons;
+        let traffic = Traffic { connections: self.connections.len(), watches: watches.count(), ..*traffic };
+        board.report_traffic(self.index, traffic, *now);
     }
 
     fn update(&mut self, id: ConnectionId, update: impl FnOnce(&mut Connection, &mut Commons)) {
         if let Some(connection) = self.connections.get_mut(&id) {
+            connection.note_output(self.commons.now);
             update(connection, &mut self.commons);
-            connection.activate(&mut self.active);
+            connection.account(&mut self.commons.buffered);
+            connection.wait_in(Line::Fresh, &mut self.commons);
         }
     }
 
@@ -237,78 +328,49 @@ impl Shard {
             {
                 connection.close(&mut self.commons);
             }
-            connection.activate(&mut self.active);
+            connection.wait_in(Line::Fresh, &mut self.commons);
         }
         if view.generation != self.generation {
-            self.leases.forget_reports();
+            self.commons.leases.forget_reports();
         }
         (self.service, self.generation, self.sweep_due) = (view.service, view.generation, Duration::ZERO);
     }
 
-    fn read_bulletin(&mut self, bulletin: &Bulletin) {
-        for notice in &bulletin.notices {
-            match *notice {
-                Notice::Changed { zxid, kind, ref path, ref acl } => {
-                    let path = &bulletin.paths[path.clone()];
-                    self.commons.watches.fire(kind, path, |id| {
-                        let watcher = self.connections.get_mut(&id);
-                        if let Some(connection) = watcher.filter(|watcher| acl.allows(Perms::READ, &watcher.identities))
-                        {
-                            connection.put_event(Event { zxid, kind, path }, &mut self.commons.traffic);
-                            connection.activate(&mut self.active);
-                        }
-                    });
-                }
-                Notice::Reply { connection, ref bytes, ends_write } => self.tell(connection, |connection, commons| {
-                    connection.reply(&bulletin.replies[bytes.clone()], ends_write, commons);
-                }),
-                Notice::Watch { connection, kind, ref path } => self.tell(connection, |connection, commons| {
-                    commons.watches.add(connection.id, Watch { kind, path: &bulletin.paths[path.clone()] });
-                }),
-                Notice::Admitted { connection, session, timeout_ms, has_secret } => {
-                    self.tell(connection, |connection, commons| {
-                        connection.admit(session, timeout_ms, has_secret, commons)
-                    });
-                }
-                Notice::Expired(connection) => self.tell(connection, Connection::refuse_as_expired),
-                Notice::Synced(connection) => self.tell(connection, |connection, _| connection.synced()),
-                Notice::Close(connection) => self.tell(connection, Connection::close),
-                Notice::Confirmed { shard, serial } if shard == self.index => {
-                    self.leases.confirm(serial, &mut self.connections)
-                }
-                Notice::Confirmed { .. } => {}
-            }
-        }
-    }
-
-    /// Nothing more reaches a connection that is closing: it may have missed what came before.
-    fn tell(&mut self, id: ConnectionId, tell: impl FnOnce(&mut Connection, &mut Commons)) {
-        if id.shard() == self.index {
-            self.update(id, |connection, commons| {
-                if !matches!(connection.state, State::Closing { .. }) {
-                    tell(connection, commons);
-                }
-            });
-        }
-    }
-
-    /// Reports who has been heard from, and wakes connections whose time is up.
+    /// Reports who has been heard from, wakes connections whose time is up, and takes back room that lies idle.
     fn sweep(&mut self) {
-        let now = self.commons.now;
+        let commons = &mut self.commons;
         // Quick enough for the shortest session that there is or could next be.
-        let mut shortest = Duration::from_millis(self.commons.board.session_bounds().min_ms as u64);
+        let mut shortest = Duration::from_millis(commons.board.session_bounds().min_ms as u64);
+        let mut watch_bytes = 0;
         for connection in self.connections.values_mut() {
-            if connection.deadline() <= now {
-                connection.activate(&mut self.active);
+            if let Some(reason) = connection.hoards(commons) {
+                warn!(client = %connection.address, "closing a connection: {reason}");
+                connection.cut_off(commons);
             }
-            if let State::Open(session) = &connection.state {
+            if connection.deadline() <= commons.now {
+                connection.wait_in(Line::Fresh, commons);
+            }
+            // Its pings cannot be heard while the server reads nothing from it, through no fault of the client's.
+            let is_kept_waiting =
+                connection.output.is_empty() && !connection.input.is_empty() && connection.input_room(commons) == 0;
+            if let State::Open(session) = &mut connection.state {
                 shortest = shortest.min(session.lease.timeout);
+                if is_kept_waiting {
+                    session.lease.note_activity(commons.now);
+                }
             }
+            if let Service::Open(_) = self.service {
+                commons.leases.gather(connection.id, &mut connection.state);
+            }
+            connection.output.shrink(0);
+            watch_bytes += commons.watches.bytes_of(connection.id);
         }
-        if let Service::Open(_) = self.service {
-            self.commons.submissions.extend(self.leases.report(self.index, &mut self.connections));
-        }
+        commons.board.long_replies.forget_the_sent();
         let beat = (shortest / 16).clamp(Duration::from_millis(1), Duration::from_millis(250));
-        self.sweep_due = now + if self.commons.draining { beat.min(DRAIN_PACE) } else { beat };
+        self.sweep_due = commons.now + if commons.draining { beat.min(DRAIN_PACE) } else { beat };
+        if let Some(excess @ 1..) = watch_bytes.checked_sub(commons.budgets.watches) {
+            let reason = "watches take too much of the server's memory, and it has the most";
+            self.shed(excess, |connection, commons| commons.watches.bytes_of(connection.id), reason);
+        }
     }
 }

@@ -33,9 +33,11 @@ pub(crate) struct Context {
     pub history: History,
     /// No leader may take this back. The tree can be ahead of it, since Apache's snapshots may hold uncommitted work.
     pub known_committed: Zxid,
-    /// What was committed before this batch of events. The owner has applied that, and has told us of any mismatch.
+    /// The owner has applied this much, and has told us of any mismatch.
     pub applied: Zxid,
     pub disk: Disk,
+    /// Covers the latest snapshot from a leader.
+    pub snapshot_stored: Ticket,
     pub quorums: Quorums,
     /// A pending membership that another server has logged. Its voters may stand, and we can reach them.
     pub rumoured: Option<Membership>,
@@ -88,6 +90,7 @@ impl Context {
             known_committed: if was_alone { stored.last() } else { stored.committed },
             applied: Zxid::ZERO,
             disk: Disk::holding(stored.last()),
+            snapshot_stored: Ticket::default(),
             history: History::starting_at(stored.snapshot, stored.lineage),
             quorums,
             affiliation,
@@ -198,6 +201,15 @@ impl Context {
         self.actions.push(Action::Store(write));
     }
 
+    pub fn disk_is_behind(&self) -> bool {
+        self.disk.backlog_bytes() >= self.settings.backlog_bytes
+    }
+
+    /// Forgets no record that is not yet in the log, from where a leader reads it back.
+    pub fn trim_history(&mut self, bytes: usize, through: Zxid) {
+        self.history.trim(bytes, through.min(self.disk.durable()));
+    }
+
     pub fn close_batch(&mut self) {
         if let Some(ticket) = self.disk.close_batch(self.history.last(), self.now) {
             self.actions.push(Action::Store(Write::Mark(ticket)));
@@ -283,6 +295,7 @@ impl Context {
         self.quorums.pending = None;
         self.tree_is_tainted = false;
         self.store(Write::InstallSnapshot);
+        self.snapshot_stored = self.disk.ticket();
     }
 
     fn store_epochs(&mut self) {

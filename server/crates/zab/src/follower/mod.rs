@@ -21,8 +21,6 @@ use crate::{Action, Founding, LinkId, Obstacle, Port, Standing, Term};
 /// An Apache leader opens its port only once it has decided, which may be after we have.
 const REDIAL_TIME: Duration = Duration::from_secs(1);
 const REDIAL_PAUSE: Duration = Duration::from_millis(20);
-/// A disk this far behind lets go of the leader, and catches up later.
-const MAX_BACKLOG_BYTES: usize = 256 << 20;
 
 #[derive(Debug)]
 enum Phase {
@@ -94,8 +92,8 @@ impl Follower {
         }
     }
 
-    pub fn links(&self) -> Vec<LinkId> {
-        self.link.into_iter().collect()
+    pub fn link(&self) -> Option<LinkId> {
+        self.link
     }
 
     fn dial(&mut self, context: &mut Context) {
@@ -279,8 +277,12 @@ impl Follower {
         if context.since(self.heard_at) > limit {
             return Exit::because(format!("leader {} has been silent for {limit:?}", self.leader));
         }
-        if self.established().is_some() && context.disk.backlog_bytes() > MAX_BACKLOG_BYTES {
-            return Exit::because("the disk cannot keep up with the leader");
+        // Nothing is read from the leader meanwhile, so its hanging up would go unnoticed.
+        if self.established().is_some()
+            && context.disk_is_behind()
+            && context.disk.stalled_for(context.now) > settings.sync_limit
+        {
+            return Exit::because("this server's disk has not finished a write within syncLimit");
         }
         if self.link.is_none() && context.since(self.spoke_at) >= REDIAL_PAUSE {
             if context.since(self.began_at) > REDIAL_TIME {

@@ -128,6 +128,13 @@ impl Follower {
                 copying.inherited = copying.inherited.max(zxid);
                 self.logged(context, zxid).map(drop)
             }
+            // Applying it now is what keeps a long DIFF from piling up in memory.
+            (Joining::Copying(copying), Packet::Settled(zxid)) => {
+                let settled = zxid.min(copying.matched);
+                context.commit(settled);
+                self.unacknowledged.retain(|zxid| *zxid > settled);
+                Ok(())
+            }
             (Joining::Copying(copying), Packet::NewLeader { epoch, config }) if epoch == copying.epoch => {
                 cut_back(context, self.leader, copying.matched)?;
                 context.note_voters_of_leader(&config, false);

@@ -4,17 +4,19 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use zabra_wire::quorum::{LearnerInfo, Packet};
+use zabra_wire::txn::Record;
 use zabra_wire::{Dialect, ServerId, Zxid};
 
-use super::{Leader, Stage};
+use super::catch_up::applies_while_copying;
+use super::{Feed, Leader, Stage};
 use crate::context::Context;
 use crate::peer::Exit;
 use crate::{Action, LinkId, Membership, Message, Quorums};
 
-/// Writes wait at their source while this much is uncommitted, or not on our own disk.
+/// Writes wait at their source while this much is uncommitted.
 const WINDOW_BYTES: usize = 32 << 20;
-/// History grows to this many times its usual size for a learner that is still synchronising.
-const HISTORY_STRETCH: usize = 16;
+/// History grows to this many times its usual size before a learner that is behind is fed from the log.
+const HISTORY_STRETCH: usize = 2;
 
 /// One learner, as the leader sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,33 +34,57 @@ pub(super) struct Barrier {
     after: Zxid,
 }
 
-/// What one learner has been sent, and what it has answered.
+/// What one learner has been told, and what it has answered.
 #[derive(Debug)]
 pub(super) struct Stream {
-    proposed: Zxid,
     committed: Zxid,
+    /// For a learner that hears of each commit by itself: what its feed has yielded since `committed`.
+    uncommitted: VecDeque<Record>,
     pub acknowledged: Zxid,
-    progressed_at: Duration,
+    /// Since when it has owed an acknowledgement and sent none.
+    owes_since: Option<Duration>,
+    /// Since when it has been fed from the log.
+    behind_since: Option<Duration>,
     pinged: u64,
     echoed: u64,
     replies: VecDeque<(Barrier, Packet)>,
 }
 
-impl Stream {
-    pub fn after(synced: Zxid, now: Duration) -> Self {
-        let (proposed, committed, acknowledged) = (synced, synced, synced);
-        Self { proposed, committed, acknowledged, progressed_at: now, pinged: 0, echoed: 0, replies: VecDeque::new() }
-    }
+/// How far a learner that is in step is to be sent our history.
+pub(super) fn due_to(learner: &LearnerInfo, context: &Context) -> Zxid {
+    if learner.observer { context.history.committed() } else { context.history.last() }
+}
 
-    /// A log is written in order, so even Apache's ACK vouches for all before it.
-    pub fn acknowledge(&mut self, context: &Context, zxid: Zxid) {
-        if self.acknowledged < zxid && zxid <= self.proposed && zxid.counter() != 0 {
-            (self.acknowledged, self.progressed_at) = (zxid, context.now);
+impl Stream {
+    pub fn after(synced: Zxid) -> Self {
+        Self {
+            committed: synced,
+            uncommitted: VecDeque::new(),
+            acknowledged: synced,
+            owes_since: None,
+            behind_since: None,
+            pinged: 0,
+            echoed: 0,
+            replies: VecDeque::new(),
         }
     }
 
-    pub fn is_stalled(&self, context: &Context) -> bool {
-        self.acknowledged < self.proposed && context.since(self.progressed_at) > context.settings.sync_limit
+    /// A log is written in order, so even Apache's ACK vouches for all before it.
+    pub fn acknowledge(&mut self, context: &Context, zxid: Zxid, proposed: Zxid) {
+        if self.acknowledged < zxid && zxid <= proposed && zxid.counter() != 0 {
+            (self.acknowledged, self.owes_since) = (zxid, (zxid < proposed).then_some(context.now));
+        }
+    }
+
+    /// Why it must synchronise again. Meanwhile it serves nobody, where now it would serve an ever older tree.
+    pub fn fault(&self, context: &Context) -> Option<&'static str> {
+        let has_lasted =
+            |since: Option<Duration>| since.is_some_and(|it| context.since(it) > context.settings.sync_limit);
+        if has_lasted(self.owes_since) {
+            Some("it has acknowledged nothing within syncLimit")
+        } else {
+            has_lasted(self.behind_since).then_some("it has been far behind for longer than syncLimit")
+        }
     }
 
     pub fn awaits_ping(&self, nonce: u64) -> bool {
@@ -75,32 +101,39 @@ impl Stream {
         }
     }
 
-    fn pump(&mut self, context: &mut Context, link: LinkId, info: &LearnerInfo, confirmed: u64) {
-        let (history, leader) = (&context.history, context.settings.id);
-        let mut send = |packet| context.actions.push(Action::Send(link, Message::Packet(packet)));
-        if !info.observer {
-            if self.acknowledged == self.proposed {
-                self.progressed_at = context.now;
+    fn pump(&mut self, context: &mut Context, link: LinkId, info: &LearnerInfo, feed: &mut Feed, confirmed: u64) {
+        let commits_are_cumulative = info.dialect == Dialect::Zabra && !info.observer;
+        feed.take(context, link, due_to(info, context), |actions, record| {
+            if !info.observer {
+                actions.push(Action::Send(link, Message::Packet(Packet::Proposal(record.clone()))));
             }
-            history.range(self.proposed, history.last()).for_each(|record| send(Packet::Proposal(record.clone())));
-            self.proposed = history.last();
+            if !commits_are_cumulative {
+                self.uncommitted.push_back(record.clone());
+            }
+        });
+        if !info.observer && self.acknowledged < feed.sent() {
+            self.owes_since.get_or_insert(context.now);
         }
+        // Any other learner would only be sent a snapshot, and be as far behind after that.
+        let is_behind = feed.is_behind_memory(context) && applies_while_copying(info);
+        self.behind_since = is_behind.then(|| self.behind_since.unwrap_or(context.now));
+        let (committed, leader) = (context.history.committed().min(feed.sent()), context.id());
+        let mut send = |packet| context.send(link, packet);
         loop {
             // Apache matches commits and syncs to its clients' requests by their order.
             let held_at =
                 self.replies.front().filter(|_| info.dialect == Dialect::Apache).map(|(barrier, _)| barrier.after);
-            let through = history.committed().min(held_at.unwrap_or(Zxid::NONE)).max(self.committed);
-            if info.dialect == Dialect::Zabra && !info.observer {
-                (through > self.committed).then(|| send(Packet::Commit(through)));
-            } else {
-                for record in history.range(self.committed, through) {
-                    send(match (info.observer, record.membership_change()) {
-                        (false, None) => Packet::Commit(record.zxid),
-                        (false, Some(_)) => Packet::CommitAndActivate { zxid: record.zxid, leader },
-                        (true, None) => Packet::Inform(record.clone()),
-                        (true, Some(_)) => Packet::InformAndActivate { record: record.clone(), leader },
-                    });
-                }
+            let through = committed.min(held_at.unwrap_or(Zxid::NONE)).max(self.committed);
+            if commits_are_cumulative && through > self.committed {
+                send(Packet::Commit(through));
+            }
+            while let Some(record) = self.uncommitted.pop_front_if(|record| record.zxid <= through) {
+                send(match (info.observer, record.membership_change().is_some()) {
+                    (false, false) => Packet::Commit(record.zxid),
+                    (false, true) => Packet::CommitAndActivate { zxid: record.zxid, leader },
+                    (true, false) => Packet::Inform(record),
+                    (true, true) => Packet::InformAndActivate { record, leader },
+                });
             }
             self.committed = through;
             match self.replies.pop_front_if(|(barrier, _)| barrier.nonce <= confirmed && barrier.after <= through) {
@@ -114,7 +147,7 @@ impl Stream {
 impl Leader {
     pub fn next_zxid(&self, context: &Context) -> Option<Zxid> {
         let last = context.history.last().max(Zxid::new(self.established()?, 0));
-        let has_room = context.history.uncommitted_bytes().max(context.disk.backlog_bytes()) < WINDOW_BYTES;
+        let has_room = context.history.uncommitted_bytes() < WINDOW_BYTES && !context.disk_is_behind();
         (has_room && self.handover.is_none() && last.counter() < context.settings.last_counter)
             .then_some(Zxid(last.0 + 1))
     }
@@ -168,20 +201,14 @@ impl Leader {
         {
             context.actions.push(Action::Synced);
         }
-        let (mut streamed, mut synced) = (committed, committed);
         for (link, seat) in &mut self.seats {
-            match &mut seat.stage {
-                Stage::Live(stream) => {
-                    stream.pump(context, *link, &seat.info, confirmed);
-                    streamed = streamed.min(stream.committed);
-                }
-                Stage::Syncing(through) | Stage::Synced(through) => synced = synced.min(*through),
-                _ => {}
+            if let Stage::Live(stream) = &mut seat.stage {
+                stream.pump(context, *link, &seat.info, &mut seat.feed, confirmed);
             }
         }
         let room = context.settings.history_bytes;
-        context.history.trim(room, streamed.min(synced));
-        context.history.trim(room * HISTORY_STRETCH, streamed);
+        context.trim_history(room, self.places_in_history().min().unwrap_or(committed));
+        context.trim_history(room * HISTORY_STRETCH, committed);
         if !self.has_quorum(context, true, |stage| matches!(stage, Stage::Live(_))) {
             return Exit::because("too few voters follow this server");
         }
@@ -194,7 +221,7 @@ impl Leader {
 
     pub fn lags(&self, context: &Context) -> Vec<Lag> {
         let committed = context.history.committed();
-        let live = self.seats.values().filter_map(|seat| {
+        let live = self.seats.values().filter(|seat| !seat.is_silent).filter_map(|seat| {
             let Stage::Live(stream) = &seat.stage else { return None };
             let has = if seat.info.observer { stream.committed } else { stream.acknowledged };
             let transactions = committed.0.saturating_sub(has.max(Zxid::new(committed.epoch(), 0)).0);

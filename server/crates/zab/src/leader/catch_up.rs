@@ -1,14 +1,46 @@
 //! Bringing one learner level, whether the quorum is still forming or it comes late.
 
 use tracing::info;
-use zabra_wire::quorum::{Evidence, Packet};
+use zabra_wire::quorum::{Evidence, LearnerInfo, Packet};
+use zabra_wire::txn::Stretch;
 use zabra_wire::{Dialect, Epoch, Zxid};
 
 use super::{Leader, Phase, Seat, Stage, Stream};
 use crate::context::Context;
-use crate::history::History;
 use crate::peer::Exit;
-use crate::{Action, LinkId};
+use crate::{Action, LinkId, Message};
+
+/// With purging off, the logs can be so much longer than the tree that a snapshot is the shorter way.
+const LONGEST_DIFF: u64 = 4 << 30;
+/// For a learner that holds all of a DIFF in memory.
+const LONGEST_HELD_DIFF: u64 = 64 << 20;
+
+/// Whether a learner acts on [`Packet::Settled`]. Every server that sends a challenge does.
+pub(super) fn applies_while_copying(learner: &LearnerInfo) -> bool {
+    learner.dialect == Dialect::Zabra && learner.challenge.is_some()
+}
+
+/// A learner that is being sent our history.
+#[derive(Debug)]
+pub(super) struct Copying {
+    /// What it had before.
+    after: Zxid,
+    /// For a learner that holds all of this in memory: where it ends, and the membership as of there.
+    ///
+    /// Any other is sent what commits meanwhile too, so that it starts to serve only once it has caught up.
+    fixed_end: Option<(Zxid, String)>,
+}
+
+impl Copying {
+    pub fn target(&self, context: &Context, established: bool) -> Zxid {
+        self.fixed_end.as_ref().map_or_else(|| end_of_history(context, established), |(zxid, _)| *zxid)
+    }
+}
+
+/// Proposals in flight wait until a learner is in step, because Apache before 3.9.3 mishandles them any earlier.
+fn end_of_history(context: &Context, established: bool) -> Zxid {
+    if established { context.history.committed() } else { context.history.last() }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Method {
@@ -23,12 +55,10 @@ enum Method {
 
 /// How to give our history through `target` to a learner whose own ends at `last`.
 ///
-/// Our latest zxid not after `last` is one that the learner has too: it has all that the leader of its last
-/// epoch inherited, and every later leader's history starts with that.
-fn choose(history: &History, target: Zxid, last: Zxid, dialect: Dialect, established: bool) -> Method {
-    let Some(common) = history.latest_through(last.min(target)).filter(|_| last != Zxid::ZERO) else {
-        return Method::Snap;
-    };
+/// `common` is our latest zxid that is after neither, unless that is too far back to know. The learner has it too: it
+/// has all that the leader of its last epoch inherited, and every later leader's history starts with that.
+fn choose(common: Option<Zxid>, target: Zxid, last: Zxid, dialect: Dialect, established: bool) -> Method {
+    let Some(common) = common.filter(|_| last != Zxid::ZERO) else { return Method::Snap };
     // A former Apache leader reports the start of its epoch, which is in no log.
     if common == last || last.counter() == 0 {
         Method::Diff(common)
@@ -55,33 +85,50 @@ impl Leader {
             Phase::Syncing { epoch, .. } => (epoch, true, false),
             Phase::Broadcasting(epoch) => (epoch, true, true),
         };
-        let mut dismissed = Vec::new();
         let has_written = context.history.last() >= Zxid::new(epoch, 1);
         self.wants_a_write = self.has_overruled_digests && !has_written;
         for (&link, seat) in &mut self.seats {
             match seat.stage {
                 Stage::Introduced if established || !seat.info.observer => offer(context, link, seat, epoch)?,
                 Stage::Promised { counts, last } if established || (syncing && counts) => {
-                    let target = if established { context.history.committed() } else { context.history.last() };
-                    let method = choose(&context.history, target, last, seat.info.dialect, established);
-                    self.wants_a_write |= method == Method::Wait && !has_written;
-                    send_history(context, link, seat, method, target, epoch);
+                    let common = context.history.latest_through(last.min(end_of_history(context, established)));
+                    if common.is_none() && last > self.log_is_readable_after {
+                        seat.feed.read_back_from(context, link, last);
+                    } else if seat.feed.is_idle() {
+                        let method = begin_copying(context, link, seat, common, last, epoch, established);
+                        self.wants_a_write |= method == Method::Wait && !has_written;
+                    }
                 }
-                Stage::Syncing(through) | Stage::Synced(through)
-                    if context.history.latest_through(through).is_none() =>
-                {
-                    dismissed.push((link, "it synchronises more slowly than clients write"));
-                }
-                // Proposals in flight wait until now, because Apache before 3.9.3 mishandles them any earlier.
-                Stage::Synced(through) if established => {
+                Stage::Synced if established => {
                     context.send(link, Packet::UpToDate);
-                    seat.stage = Stage::Live(Stream::after(through, context.now));
+                    seat.stage = Stage::Live(Stream::after(seat.feed.sent()));
                 }
                 _ => {}
             }
+            go_on_copying(context, link, seat, epoch, established);
         }
-        dismissed.into_iter().for_each(|(link, reason)| self.dismiss(context, link, reason));
         Ok(())
+    }
+
+    pub fn log_read(&mut self, context: &mut Context, link: LinkId, stretch: Option<Stretch>) {
+        let (Phase::Syncing { epoch, .. } | Phase::Broadcasting(epoch)) = self.phase else { return };
+        let established = self.established().is_some();
+        let Some(seat) = self.seats.get_mut(&link) else { return };
+        if let Stage::Promised { last, .. } = seat.stage {
+            let longest = if applies_while_copying(&seat.info) { LONGEST_DIFF } else { LONGEST_HELD_DIFF };
+            let stretch = stretch.filter(|stretch| stretch.bytes_left <= longest);
+            let common = stretch.as_ref().map(|stretch| stretch.after);
+            let method = begin_copying(context, link, seat, common, last, epoch, established);
+            let is_of_use = matches!(method, Method::Diff(_) | Method::Trunc(_));
+            return seat.feed.fill(stretch.filter(|_| is_of_use).map(|stretch| stretch.records).unwrap_or_default());
+        }
+        match stretch {
+            Some(stretch) if stretch.after == seat.feed.sent() => seat.feed.fill(stretch.records),
+            _ => {
+                self.log_is_readable_after = self.log_is_readable_after.max(seat.feed.sent());
+                self.dismiss(context, link, "our log no longer holds what it needs");
+            }
+        }
     }
 }
 
@@ -99,33 +146,66 @@ fn offer(context: &mut Context, link: LinkId, seat: &mut Seat, epoch: Epoch) -> 
     Ok(())
 }
 
-fn send_history(context: &mut Context, link: LinkId, seat: &mut Seat, method: Method, target: Zxid, epoch: Epoch) {
-    let committed = context.history.committed();
+fn begin_copying(
+    context: &mut Context,
+    link: LinkId,
+    seat: &mut Seat,
+    common: Option<Zxid>,
+    last: Zxid,
+    epoch: Epoch,
+    established: bool,
+) -> Method {
+    let (target, committed) = (end_of_history(context, established), context.history.committed());
+    let method = choose(common, target, last, seat.info.dialect, established);
     let (opening, after) = match method {
         Method::Diff(common) => (Packet::Diff(target), common),
         Method::Trunc(common) => (Packet::Trunc(common), common),
         Method::Snap => (Packet::Snap(committed), committed),
-        Method::Wait => return,
+        Method::Wait => return method,
     };
     info!(server = %seat.info.id, ?method, "bringing a learner level");
     context.send(link, opening);
     if method == Method::Snap {
         context.actions.push(Action::SendSnapshot(link));
+        seat.feed.room = 0;
     }
-    let mut packets = Vec::new();
-    let mut send = |packet| packets.push(packet);
-    for record in context.history.range(after, target) {
+    seat.feed.start_after(after);
+    let fixed_end = (!applies_while_copying(&seat.info)).then(|| (target, membership_at(context, target, epoch)));
+    (seat.stage, seat.heard_at) = (Stage::Copying(Copying { after, fixed_end }), context.now);
+    method
+}
+
+fn go_on_copying(context: &mut Context, link: LinkId, seat: &mut Seat, epoch: Epoch, established: bool) {
+    let Stage::Copying(copying) = &mut seat.stage else { return };
+    let (target, dialect, sent_before) = (copying.target(context, established), seat.info.dialect, seat.feed.sent());
+    // A candidate that may yet be refused asks nobody to rely on its word, unless the DIFF is too long to hold.
+    let settles = copying.fixed_end.is_none() && (established || seat.feed.is_behind_memory(context));
+    seat.feed.take(context, link, target, |actions, record| {
+        let mut send = |packet| actions.push(Action::Send(link, Message::Packet(packet)));
         send(Packet::Proposal(record.clone()));
-        if seat.info.dialect == Dialect::Apache || record.zxid == target {
+        if dialect == Dialect::Apache {
             send(Packet::Commit(record.zxid));
         }
+    });
+    let sent = seat.feed.sent();
+    if settles && sent > sent_before {
+        context.send(link, Packet::Settled(sent.min(context.known_committed)));
     }
-    // What we inherited is committed by the same quorum that lets the learner act on this.
+    if sent < target {
+        return;
+    }
+    if dialect == Dialect::Zabra && sent > copying.after {
+        context.send(link, Packet::Commit(sent));
+    }
+    let config = copying.fixed_end.take().map_or_else(|| membership_at(context, target, epoch), |(_, config)| config);
+    context.send(link, Packet::NewLeader { epoch, config });
+    seat.stage = Stage::Syncing;
+}
+
+/// What we inherited is committed by the same quorum that lets the learner act on this.
+fn membership_at(context: &Context, target: Zxid, epoch: Epoch) -> String {
     let inherited = context.quorums.pending.clone().filter(|pending| pending.version <= target);
-    let membership = inherited.unwrap_or_else(|| context.membership_in(epoch));
-    send(Packet::NewLeader { epoch, config: membership.to_string() });
-    context.actions.push(Action::SendMany(link, packets));
-    (seat.stage, seat.heard_at) = (Stage::Syncing(target), context.now);
+    inherited.unwrap_or_else(|| context.membership_in(epoch)).to_string()
 }
 
 #[cfg(test)]
@@ -133,6 +213,7 @@ mod tests {
     use zabra_wire::txn::Record;
 
     use super::*;
+    use crate::history::History;
 
     fn zxid(epoch: u32, counter: u32) -> Zxid {
         Zxid::new(Epoch(epoch), counter)
@@ -155,8 +236,9 @@ mod tests {
             (zxid(5, 1), Method::Diff(zxid(5, 1)), Method::Diff(zxid(5, 1))),
             (zxid(5, 3), Method::Trunc(zxid(5, 1)), Method::Wait),
         ] {
-            assert_eq!(choose(&history, zxid(5, 1), last, Dialect::Zabra, true), ours, "{last}");
-            assert_eq!(choose(&history, zxid(5, 1), last, Dialect::Apache, true), apache, "{last}");
+            let common = history.latest_through(last.min(zxid(5, 1)));
+            assert_eq!(choose(common, zxid(5, 1), last, Dialect::Zabra, true), ours, "{last}");
+            assert_eq!(choose(common, zxid(5, 1), last, Dialect::Apache, true), apache, "{last}");
         }
     }
 }

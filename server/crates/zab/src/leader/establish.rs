@@ -59,7 +59,7 @@ impl Leader {
             self.phase = Phase::Syncing { epoch, stored: context.disk.ticket() };
         }
         if let Phase::Syncing { epoch, stored } = self.phase
-            && self.has_quorum(context, context.disk.has_done(stored), |stage| matches!(stage, Stage::Synced(_)))
+            && self.has_quorum(context, context.disk.has_done(stored), |stage| matches!(stage, Stage::Synced))
         {
             info!(%epoch, zxid = %context.history.last(), "leading");
             context.commit(context.history.last());

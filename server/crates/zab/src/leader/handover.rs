@@ -1,4 +1,5 @@
-//! Ending an epoch on purpose: on request, when the leader has left the membership, or when the counter runs out.
+//! Ending an epoch on purpose: on request, when the leader has left the membership, when its disk is stuck, or when
+//! the counter runs out.
 //!
 //! Writes pause until all are committed and a successor has them. Learners then join it without an election.
 
@@ -38,6 +39,21 @@ impl Leader {
         Ok(())
     }
 
+    /// The followers' acknowledgements carry a leader through a stall of its disk, for as long as it has memory for
+    /// what it has yet to log, and for no longer than `syncLimit`.
+    pub(super) fn check_own_disk(&mut self, context: &Context) -> Result<(), Exit> {
+        let (stalled_for, settings) = (context.disk.stalled_for(context.now), &context.settings);
+        let holds_up_writes = context.disk_is_behind() && stalled_for > settings.failure_timeout;
+        if !holds_up_writes && stalled_for <= settings.sync_limit {
+            return Ok(());
+        }
+        let hands_over = self.established().is_some() && self.hand_over(context, None).is_ok();
+        if stalled_for > settings.sync_limit + if hands_over { PATIENCE } else { Duration::ZERO } {
+            return Exit::because("this server's disk has not finished a write within syncLimit");
+        }
+        Ok(())
+    }
+
     /// Those who could succeed us, each with the last zxid on its disk.
     fn successors(&self, context: &Context, wanted: Option<ServerId>) -> impl Iterator<Item = (ServerId, Zxid)> {
         self.seats.values().filter_map(move |seat| {
@@ -69,12 +85,15 @@ impl Leader {
             let reason = match (removed, exhausted) {
                 (true, _) => "this server is no longer a voter",
                 (_, true) => "the epoch has no zxid left",
+                _ if context.disk.stalled_for(context.now) > PATIENCE => "this server's disk is stalled",
                 _ => "this server is stopping, or was asked to",
             };
             info!(%successor, "handing over: {reason}");
             for (link, seat) in &self.seats {
                 match (&seat.stage, seat.info.dialect) {
-                    (Stage::Live(_), Dialect::Zabra) => context.send(*link, Packet::Handover(successor)),
+                    (Stage::Live(_), Dialect::Zabra) if seat.feed.sent() == last => {
+                        context.send(*link, Packet::Handover(successor))
+                    }
                     _ => context.close(*link),
                 }
             }

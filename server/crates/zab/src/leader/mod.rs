@@ -4,18 +4,21 @@
 mod broadcast;
 mod catch_up;
 mod establish;
+mod feed;
 mod handover;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use tracing::{info, warn};
-use zabra_wire::quorum::{LearnerInfo, Packet};
+use zabra_wire::quorum::{LearnerInfo, Packet, Room};
 use zabra_wire::{Dialect, Epoch, ServerId, Zxid};
 
 pub use self::broadcast::Lag;
 use self::broadcast::{Barrier, Stream};
+use self::catch_up::Copying;
 pub(crate) use self::establish::GATHER_TIME;
+use self::feed::Feed;
 use self::handover::Handover;
 pub use self::handover::HandoverError;
 use crate::context::Context;
@@ -55,9 +58,11 @@ enum Stage {
         counts: bool,
         last: Zxid,
     },
-    /// It has been sent our history through this zxid.
-    Syncing(Zxid),
-    Synced(Zxid),
+    /// It is being sent our history.
+    Copying(Copying),
+    /// It has been sent all that it needs to follow us, and is storing that.
+    Syncing,
+    Synced,
     Live(Stream),
 }
 
@@ -65,7 +70,11 @@ enum Stage {
 struct Seat {
     info: LearnerInfo,
     stage: Stage,
+    feed: Feed,
+    room: Room,
     heard_at: Duration,
+    /// It counts for nothing until it speaks again. It keeps its link, so that a pause costs its clients nothing.
+    is_silent: bool,
     pinged_at: Duration,
 }
 
@@ -83,6 +92,8 @@ pub(crate) struct Leader {
     wants_echoes: bool,
     own_barriers: VecDeque<Barrier>,
     handover: Option<Handover>,
+    /// The log has failed to yield what follows some zxid before this one, so it is not tried again.
+    log_is_readable_after: Zxid,
     /// We have overruled the last leader's digests. Only a transaction of ours shows it that its tree is the odd one.
     has_overruled_digests: bool,
     /// This epoch's first transaction is waited for.
@@ -101,6 +112,7 @@ impl Leader {
             wants_echoes: false,
             own_barriers: VecDeque::new(),
             handover: None,
+            log_is_readable_after: Zxid::ZERO,
             has_overruled_digests: context.mismatch.is_some(),
             wants_a_write: false,
         }
@@ -122,7 +134,16 @@ impl Leader {
             self.dismiss(context, old, "it has connected again");
         }
         let info = LearnerInfo { dialect: context.settings.agree(info.dialect), ..info };
-        self.seats.insert(link, Seat { info, stage: Stage::Introduced, heard_at: context.now, pinged_at: context.now });
+        let seat = Seat {
+            info,
+            stage: Stage::Introduced,
+            feed: Feed::new(context.settings.link_bytes),
+            room: Room::ENDLESS,
+            heard_at: context.now,
+            is_silent: false,
+            pinged_at: context.now,
+        };
+        self.seats.insert(link, seat);
         self.defectors.remove(&info.id);
         if info.id == context.id() {
             self.dismiss(context, link, "it has our own id");
@@ -157,7 +178,8 @@ impl Leader {
         seat.heard_at = context.now;
         let from = Learner { link, id: seat.info.id, dialect: seat.info.dialect };
         match (&mut seat.stage, packet) {
-            (Stage::Live(stream), Packet::Ack(zxid)) => stream.acknowledge(context, zxid),
+            (Stage::Live(stream), Packet::Ack(zxid)) => stream.acknowledge(context, zxid, seat.feed.sent()),
+            (Stage::Live(_), Packet::Room(room)) => seat.room = room,
             (Stage::Live(stream), Packet::Ping { nonce, touches }) => {
                 stream.echo(nonce);
                 if !touches.is_empty() {
@@ -170,7 +192,7 @@ impl Leader {
             (Stage::Offered, Packet::AckEpoch { current_epoch, last }) => {
                 return self.promised(context, link, current_epoch, last);
             }
-            (&mut Stage::Syncing(through), Packet::Ack(zxid)) if zxid == start => seat.stage = Stage::Synced(through),
+            (Stage::Syncing, Packet::Ack(zxid)) if zxid == start => seat.stage = Stage::Synced,
             // Apache 3.8.0 acknowledges single transactions while it synchronises.
             (_, Packet::Ack(_) | Packet::Ping { .. } | Packet::Unknown(_)) => {}
             _ => self.dismiss(context, link, "it sent a packet out of turn"),
@@ -179,9 +201,7 @@ impl Leader {
     }
 
     pub fn poll(&mut self, context: &mut Context) -> Result<(), Exit> {
-        if context.disk.delay(context.now) > context.settings.sync_limit {
-            return Exit::because("this server's disk has not finished a write within syncLimit");
-        }
+        self.check_own_disk(context)?;
         self.dismiss_the_silent(context);
         if self.established().is_none() {
             self.establish(context)?;
@@ -199,14 +219,22 @@ impl Leader {
 
     fn dismiss_the_silent(&mut self, context: &mut Context) {
         let settings = &context.settings;
-        let overdue = self.seats.iter().filter_map(|(link, seat)| {
-            let limit = match (&seat.stage, seat.info.dialect) {
+        let overdue = self.seats.iter_mut().filter_map(|(link, seat)| {
+            let (silence, dialect) = (context.since(seat.heard_at), seat.info.dialect);
+            seat.is_silent = matches!(seat.stage, Stage::Live(_)) && silence > settings.silence_limit(dialect);
+            let limit = match (&seat.stage, dialect) {
                 (Stage::Introduced, _) => return None,
-                (Stage::Live(stream), _) if stream.is_stalled(context) => return Some((*link, "its disk is stalled")),
-                (Stage::Live(_), dialect) | (_, dialect @ Dialect::Zabra) => settings.silence_limit(dialect),
+                (Stage::Live(stream), _) => {
+                    if let Some(fault) = stream.fault(context) {
+                        return Some((*link, fault));
+                    }
+                    settings.silence_limit(dialect).max(settings.sync_limit)
+                }
+                // A promise must not outlast this, since a server that has lost its disk waits no longer to vote again.
+                (_, Dialect::Zabra) => settings.failure_timeout,
                 (_, Dialect::Apache) => settings.init_limit,
             };
-            (context.since(seat.heard_at) > limit).then_some((*link, "it has gone silent"))
+            (silence > limit).then_some((*link, "it has gone silent"))
         });
         for (link, reason) in overdue.collect::<Vec<_>>() {
             self.dismiss(context, link, reason);
@@ -233,9 +261,38 @@ impl Leader {
         }
     }
 
-    /// The stage of the voter with this id, if it is connected as a follower.
+    pub fn note_room_on(&mut self, link: LinkId, bytes: usize) {
+        self.seats.entry(link).and_modify(|seat| seat.feed.room = bytes);
+    }
+
+    /// Whether a learner's link has room for what it has yet to be sent.
+    pub fn has_more_to_send(&self, context: &Context) -> bool {
+        self.seats.values().any(|seat| match &seat.stage {
+            Stage::Copying(copying) => seat.feed.can_move(copying.target(context, self.established().is_some())),
+            Stage::Live(_) => seat.feed.can_move(broadcast::due_to(&seat.info, context)),
+            _ => false,
+        })
+    }
+
+    /// The last zxid that has been sent, for each learner that is to be sent more.
+    fn places_in_history(&self) -> impl Iterator<Item = Zxid> {
+        let is_fed = |seat: &&Seat| !matches!(seat.stage, Stage::Introduced | Stage::Offered | Stage::Promised { .. });
+        self.seats.values().filter(is_fed).map(|seat| seat.feed.sent())
+    }
+
+    pub fn needs_log_after(&self, context: &Context) -> Option<Zxid> {
+        self.places_in_history().min().filter(|zxid| *zxid < context.history.floor())
+    }
+
+    pub fn rooms(&self, context: &Context) -> impl Iterator<Item = (ServerId, Room)> {
+        let counts = |seat: &&Seat| !seat.is_silent && context.quorums.committed.is_voter(seat.info.id);
+        self.seats.values().filter(counts).map(|seat| (seat.info.id, seat.room))
+    }
+
+    /// The stage of the voter with this id, if it is connected as a follower and speaks.
     fn stage_of(&self, id: ServerId) -> Option<&Stage> {
-        self.seats.values().find(|seat| seat.info.id == id && !seat.info.observer).map(|seat| &seat.stage)
+        let seat = self.seats.values().find(|seat| seat.info.id == id && !seat.info.observer)?;
+        (!seat.is_silent).then_some(&seat.stage)
     }
 
     /// Whether we, if `own` holds, and the followers at a stage that `counts` make a quorum.

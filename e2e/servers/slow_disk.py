@@ -1,0 +1,102 @@
+"""A disk that is slow or stalls, for any program and without root.
+
+Run as a launcher, this has the kernel stop each `fsync` and `fdatasync` of the command until a helper process lets it
+go on. The command keeps the launcher's process id.
+"""
+
+import ctypes
+import fcntl
+import json
+import os
+import platform
+import signal
+import struct
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+# The numbers of seccomp, fsync and fdatasync.
+SYSTEM_CALLS = {"x86_64": (317, 74, 75), "aarch64": (277, 82, 83)}
+PR_SET_PDEATHSIG, PR_SET_NO_NEW_PRIVS = 1, 38
+SET_MODE_FILTER, NEW_LISTENER, CONTINUE = 1, 8, 1
+RECEIVE, SEND = 0xC0502100, 0xC0182101
+LOAD_WORD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
+ALLOW, NOTIFY = 0x7FFF0000, 0x7FC00000
+
+
+class SlowDisk:
+    """The test's side. The disk is as fast as the real one until it is told otherwise."""
+
+    def __init__(self, directory: Path) -> None:
+        self.orders = directory / "slow-disk.json"
+        self.launcher = [sys.executable, "-I", __file__, str(self.orders)]
+        self.set()
+
+    def set(self, stall_seconds: float = 0, bytes_per_second: float = float("inf")) -> None:
+        draft = self.orders.with_suffix(".draft")
+        draft.write_text(json.dumps([time.monotonic() + stall_seconds, bytes_per_second]))
+        draft.rename(self.orders)
+
+
+def intercept_syncs(libc: ctypes.CDLL) -> int:
+    """Returns the descriptor on which the kernel reports them."""
+    seccomp, fsync, fdatasync = SYSTEM_CALLS[platform.machine()]
+    program = [
+        (LOAD_WORD, 0, 0, 0),
+        (JUMP_IF_EQUAL, 2, 0, fsync),
+        (JUMP_IF_EQUAL, 1, 0, fdatasync),
+        (RETURN, 0, 0, ALLOW),
+        (RETURN, 0, 0, NOTIFY),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
+    header = struct.pack("HP", len(program), ctypes.addressof(code))
+    libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    listener = int(libc.syscall(seccomp, SET_MODE_FILTER, NEW_LISTENER, header))
+    if listener < 0:
+        raise OSError(ctypes.get_errno(), "seccomp")
+    return listener
+
+
+def bytes_written(pid: int) -> int:
+    fields = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
+    return int(fields["write_bytes"])
+
+
+def release(listener: int, call: int) -> None:
+    # The caller may have been killed or interrupted meanwhile.
+    with suppress(FileNotFoundError):
+        fcntl.ioctl(listener, SEND, struct.pack("QqiI", call, 0, 0, CONTINUE))
+
+
+def be_the_disk(listener: int, pid: int, orders: Path) -> None:
+    """A sync ends when one disk would have stored all that the process has written so far, to any file."""
+    written, idle_at = 0, 0.0
+    while True:
+        notice = bytearray(80)
+        try:
+            fcntl.ioctl(listener, RECEIVE, notice)
+        except FileNotFoundError:
+            continue
+        stalled_until, bytes_per_second = json.loads(orders.read_text())
+        before, written, now = written, bytes_written(pid), time.monotonic()
+        idle_at = max(idle_at, now, stalled_until) + (written - before) / bytes_per_second
+        call = int.from_bytes(notice[:8], sys.byteorder)
+        if idle_at > now:
+            threading.Timer(idle_at - now, release, (listener, call)).start()
+        else:
+            release(listener, call)
+
+
+def launch(orders: str, *command: str) -> None:
+    libc, pid = ctypes.CDLL(None, use_errno=True), os.getpid()
+    listener = intercept_syncs(libc)
+    if os.fork() == 0:
+        libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        be_the_disk(listener, pid, Path(orders))
+    os.execvp(command[0], command)
+
+
+if __name__ == "__main__":
+    launch(*sys.argv[1:])

@@ -1,0 +1,59 @@
+//! How much of each resource a whole server spends on its clients. At a budget's edge the source waits.
+
+/// All are in bytes, unless they say otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budgets {
+    /// The work of one step of the core or of a shard, counted as the bytes that could be copied in the same time.
+    /// Heartbeats and other clients wait for no more than a step.
+    pub step: usize,
+    /// Short requests that wait their turn, and short replies that are not yet sent.
+    pub buffers: usize,
+    /// Long requests that are being read, or wait their turn.
+    pub long_requests: usize,
+    /// Long replies that are not yet sent. One that many clients wait for counts once.
+    pub long_replies: usize,
+    /// Writes on their way to commit. Any other write queues behind no more than this from each server.
+    pub writes: usize,
+    /// Events cannot wait, so past this the clients that are furthest behind are cut off.
+    pub events: usize,
+    /// Past this the connection with the most watches is cut off.
+    pub watches: usize,
+    /// A tree no larger than this stays in memory until the leader's snapshot that replaces it has arrived.
+    pub spare_tree: usize,
+    /// The most nodes that the leader deletes at a time of its own accord, as when a session ends.
+    pub deletions: usize,
+}
+
+impl Budgets {
+    /// For a server that may use `memory` bytes in all.
+    pub fn within(memory: u64) -> Self {
+        let share = |part: u64| usize::try_from(memory / part).unwrap_or(usize::MAX);
+        Self {
+            step: 1 << 20,
+            buffers: 8 << 20,
+            long_requests: 8 << 20,
+            long_replies: 24 << 20,
+            writes: 4 << 20,
+            events: share(8).clamp(16 << 20, 256 << 20),
+            watches: share(4),
+            spare_tree: 8 << 20,
+            deletions: 4096,
+        }
+    }
+
+    /// One shard's share. Long replies are not divided, since the shards share them.
+    pub(crate) fn for_one_of(self, shards: usize) -> Self {
+        Self {
+            buffers: self.buffers / shards,
+            long_requests: self.long_requests / shards,
+            // A single client must still be able to keep a disk busy.
+            writes: self.writes / shards.min(4),
+            events: self.events / shards,
+            watches: self.watches / shards,
+            ..self
+        }
+    }
+}
+
+/// What a request, a transaction or an event costs beyond its length, in the unit of [`Budgets::step`].
+pub(crate) const ITEM_WORK: usize = 128;

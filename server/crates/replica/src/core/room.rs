@@ -1,0 +1,146 @@
+//! How large a tree this server has room for, and which writes the leader takes in view of every voter's room.
+
+use std::time::Duration;
+
+use tracing::{info, warn};
+use zabra_storage::Spaces;
+use zabra_tree::{Footprint, Leeway};
+use zabra_wire::ServerId;
+use zabra_wire::quorum::Room;
+
+/// What the smallest server needs beside its tree: the program, the recent history, and buffers.
+const BASE_MEMORY: u64 = 48 << 20;
+/// A state that lasts is logged again this often, and one that comes and goes no more often.
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+
+/// What the owner measures, several times a second.
+#[derive(Clone, Copy, Debug)]
+pub struct Resources {
+    pub memory_limit: u64,
+    pub resident: u64,
+    pub spaces: Spaces,
+}
+
+impl Resources {
+    pub const ENDLESS: Self = Self { memory_limit: 1 << 60, resident: 0, spaces: Spaces::ENDLESS };
+
+    /// From here on the kernel is about to end the process.
+    fn critical_memory(&self) -> u64 {
+        self.memory_limit - self.memory_limit / 12
+    }
+
+    pub(super) fn memory_is_critical(&self) -> bool {
+        self.resident >= self.critical_memory()
+    }
+
+    pub(super) fn room(&self, tree: Footprint) -> Room {
+        // A quarter stays free for the nodes that change while a snapshot holds their old versions, and for clients.
+        let planned = (self.memory_limit.saturating_sub(BASE_MEMORY) / 4 * 3).max(self.memory_limit / 8);
+        // Whatever else has taken the memory, the tree must not have it too.
+        let left = (tree.memory + self.critical_memory()).saturating_sub(self.resident);
+        Room {
+            memory: rounded(planned.min(left)),
+            snapshot: rounded(self.spaces.longest_snapshot()),
+            is_exhausted: self.spaces.are_exhausted(),
+        }
+    }
+}
+
+/// Down to seven significant bits, so that a figure stays the same while what it is measured from wavers.
+fn rounded(bytes: u64) -> u64 {
+    let dropped = bytes.max(1).ilog2().saturating_sub(6);
+    bytes >> dropped << dropped
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fill {
+    Ample,
+    /// The tree takes four fifths of the room.
+    Filling,
+    /// The leader refuses writes that grow the tree, if this server is a voter.
+    Full,
+}
+
+impl Fill {
+    fn of(used: u64, room: u64) -> Self {
+        match used {
+            _ if used >= room => Self::Full,
+            _ if used >= room / 5 * 4 => Self::Filling,
+            _ => Self::Ample,
+        }
+    }
+
+    pub fn of_memory(tree: Footprint, room: Room) -> Self {
+        Self::of(tree.memory, room.memory)
+    }
+
+    pub fn of_volume(tree: Footprint, room: Room) -> Self {
+        if room.is_exhausted { Self::Full } else { Self::of(tree.snapshot, room.snapshot) }
+    }
+}
+
+/// Logs how full this server is.
+pub(super) struct Warnings {
+    /// For memory, and for the volume: what was last logged, and when that may be said again.
+    logged: [(Fill, Duration); 2],
+}
+
+impl Warnings {
+    pub fn new() -> Self {
+        Self { logged: [(Fill::Ample, Duration::ZERO); 2] }
+    }
+
+    pub fn note(&mut self, tree: Footprint, room: Room, now: Duration) {
+        let gauges = [
+            ("memory", Fill::of_memory(tree, room), tree.memory, room.memory),
+            ("volume", Fill::of_volume(tree, room), tree.snapshot, room.snapshot),
+        ];
+        for ((what, fill, used, room), (logged, quiet_until)) in gauges.into_iter().zip(&mut self.logged) {
+            let is_news = fill > *logged || (now >= *quiet_until && *logged != Fill::Ample);
+            if !is_news {
+                continue;
+            }
+            (*logged, *quiet_until) = (fill, now + WARNING_INTERVAL);
+            let (used, room) = (used >> 20, room >> 20);
+            match fill {
+                Fill::Ample => info!("this server's {what} has room again"),
+                Fill::Filling => warn!(
+                    "this server's {what} is filling: the tree takes {used} MiB, and stops growing at {room} MiB. \
+                     Delete nodes, or give the server more"
+                ),
+                Fill::Full => warn!(
+                    "this server's {what} is full: the tree takes {used} MiB, and there is room for {room} MiB. \
+                     Delete nodes, or give the server more"
+                ),
+            }
+        }
+    }
+}
+
+/// The room of every voter that is in step, the leader's among them.
+#[derive(Default)]
+pub(super) struct Rooms {
+    pub of_voters: Vec<(ServerId, Room)>,
+    quiet_until: Duration,
+}
+
+impl Rooms {
+    /// `in_flight` is what the proposals that are not yet applied add to the tree.
+    #[inline]
+    pub fn leeway(&mut self, tree: Footprint, in_flight: usize, now: Duration) -> Leeway {
+        let tree = Footprint { memory: tree.memory + in_flight as u64, snapshot: tree.snapshot + in_flight as u64 };
+        let is_full = |room: &Room| room.is_exhausted || tree.memory >= room.memory || tree.snapshot >= room.snapshot;
+        let full = self.of_voters.iter().filter(|(_, room)| is_full(room));
+        let Some((server, room)) = full.max_by_key(|(_, room)| room.is_exhausted) else { return Leeway::Any };
+        let (leeway, refused, what) = match room {
+            Room { is_exhausted: true, .. } => (Leeway::OnlyShrinking, "store data", "volume"),
+            Room { memory, .. } if tree.memory >= *memory => (Leeway::NoGrowth, "grow the tree", "memory"),
+            _ => (Leeway::NoGrowth, "grow the tree", "volume"),
+        };
+        if now >= self.quiet_until {
+            self.quiet_until = now + WARNING_INTERVAL;
+            warn!("refusing writes that {refused}, since the {what} of server {server} is full");
+        }
+        leeway
+    }
+}

@@ -1,0 +1,117 @@
+//! How much a connection may hold of requests and replies. That depends on how much the whole shard holds.
+
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::connection::{Connection, State};
+use super::lines::Line;
+use super::{Commons, Shard};
+
+/// A client that has taken or sent nothing for this long loses the room that others wait for.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    /// Reading stops here, unless the first request is longer and has been granted room.
+    input: usize,
+    /// Requests wait while this much is unsent.
+    output: usize,
+    /// A reply of this length is not copied for each connection, and needs room among the long replies.
+    pub long_reply: usize,
+}
+
+impl Allowance {
+    const AMPLE: Self = Self { input: 64 << 10, output: 256 << 10, long_reply: 64 << 10 };
+    /// Enough for any client to go on with short requests, however many others do not read their replies.
+    pub const TIGHT: Self = Self { input: 2 << 10, output: 2 << 10, long_reply: 4 << 10 };
+}
+
+impl Commons {
+    pub fn allowance(&self) -> Allowance {
+        if self.buffered < self.budgets.buffers { Allowance::AMPLE } else { Allowance::TIGHT }
+    }
+
+    pub fn has_room_in(&self, line: Line) -> bool {
+        match line {
+            Line::Fresh | Line::Busy => true,
+            Line::Writes => self.writes_in_flight < self.budgets.writes,
+            Line::LongRequests => self.granted < self.budgets.long_requests,
+            Line::LongReplies => self.board.long_replies.has_room(self.budgets.long_replies),
+        }
+    }
+}
+
+impl Connection {
+    /// The most bytes to read from the client now. Holding off is what pushes back on it.
+    pub fn input_room(&self, commons: &Commons) -> usize {
+        if matches!(self.state, State::Closing { .. }) || self.input_ended || self.is_leaving {
+            return 0;
+        }
+        commons.allowance().input.max(self.granted).saturating_sub(self.input.len())
+    }
+
+    pub fn output_is_full(&self, commons: &Commons) -> bool {
+        self.output.len() >= commons.allowance().output
+    }
+
+    /// Asks for room for the first request, if that is long and has not all arrived.
+    pub fn ask_for_input_room(&mut self, commons: &mut Commons) {
+        let Some(length) = self.input.first_chunk().map(|length| 4 + u32::from_be_bytes(*length) as usize) else {
+            return;
+        };
+        let is_long = length > Allowance::TIGHT.input.max(self.input.len());
+        // A request past the limit ends the connection when its turn comes.
+        if !is_long || self.granted > 0 || length > 4 + commons.settings.max_request {
+            return;
+        }
+        if commons.has_room_in(Line::LongRequests) {
+            (self.granted, self.heard_at) = (length, commons.now);
+            commons.granted += length;
+            self.input.reserve(length - self.input.len());
+        } else {
+            self.wait_in(Line::LongRequests, commons);
+        }
+    }
+
+    /// Call when the first request leaves the input.
+    pub fn return_input_room(&mut self, commons: &mut Commons) {
+        commons.granted -= std::mem::take(&mut self.granted);
+    }
+
+    /// Brings the shard's count of buffered bytes up to date.
+    pub fn account(&mut self, buffered: &mut usize) {
+        let bytes = self.input.len().saturating_sub(self.granted) + self.output.own_bytes();
+        *buffered = *buffered - std::mem::replace(&mut self.accounted, bytes) + bytes;
+    }
+
+    /// Why it must give way, if it holds room that others wait for and does nothing with it.
+    pub fn hoards(&self, commons: &Commons) -> Option<&'static str> {
+        let has_sat_since = |since| commons.now > since + PATIENCE;
+        if self.output.has_long_body()
+            && has_sat_since(self.output_moved_at)
+            && commons.board.long_replies.is_wanted(commons.now)
+        {
+            return Some("it does not read a long reply, and other clients wait for the room");
+        }
+        let is_unfinished = self.input.len() < self.granted;
+        (is_unfinished && has_sat_since(self.heard_at) && !commons.lines.of(Line::LongRequests).is_empty())
+            .then_some("it does not finish a long request, and other clients wait for the room")
+    }
+}
+
+impl Shard {
+    /// Cuts off the connections that hold the most of what `held_by` measures, until that has fallen by `excess`.
+    pub(super) fn shed(&mut self, excess: usize, held_by: fn(&Connection, &Commons) -> usize, reason: &str) {
+        let mut holders: Vec<_> = self.connections.values_mut().map(|it| (held_by(it, &self.commons), it)).collect();
+        holders.sort_by_key(|(held, _)| *held);
+        let mut freed = 0;
+        while freed < excess
+            && let Some((held, connection)) = holders.pop()
+        {
+            warn!(client = %connection.address, "closing a connection: {reason}");
+            connection.cut_off(&mut self.commons);
+            freed += held;
+        }
+    }
+}

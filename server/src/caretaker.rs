@@ -1,0 +1,47 @@
+//! The thread that measures memory and volumes for the core, and frees what would take the core too long.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use zabra_replica::{Garbage, Resources};
+use zabra_storage::{OsDirectory, Spaces};
+
+use crate::mailbox::Mailbox;
+use crate::memory;
+use crate::net::CoreMessage;
+
+const MEASURE_EVERY: Duration = Duration::from_millis(200);
+/// Memory that is given back costs page faults when it is needed again, which under load is at once.
+const GIVE_BACK_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Caretaker {
+    pub limits: memory::Limits,
+    pub snapshots: OsDirectory,
+    pub logs: OsDirectory,
+}
+
+impl Caretaker {
+    pub fn measure(&self) -> anyhow::Result<Resources> {
+        let spaces = Spaces::measure(&self.snapshots, &self.logs)?;
+        Ok(Resources { memory_limit: self.limits.lowest(), resident: memory::resident(), spaces })
+    }
+
+    pub fn run(self, garbage: Receiver<Garbage>, core: Mailbox<CoreMessage>) -> anyhow::Result<()> {
+        let mut given_back_at = Instant::now();
+        loop {
+            let has_freed = match garbage.recv_timeout(MEASURE_EVERY).map(drop) {
+                Ok(()) => true,
+                Err(RecvTimeoutError::Timeout) => false,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            };
+            if has_freed || given_back_at.elapsed() >= GIVE_BACK_EVERY {
+                memory::give_empty_pages_to_the_system();
+                given_back_at = Instant::now();
+            }
+            // A directory that cannot be measured cannot be written either, and the log's thread reports that.
+            if let Ok(resources) = self.measure() {
+                core.send(CoreMessage::Measured(resources));
+            }
+        }
+    }
+}
