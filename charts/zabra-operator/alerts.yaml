@@ -37,6 +37,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The volume of {{ $labels.namespace }}/{{ $labels.pod }} is almost full. Raise storage.size."
+      - alert: ZabraTreeFilling
+        expr: zabra_tree_bytes{job="zabra"} > 0.8 * zabra_tree_limit_bytes{job="zabra"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The tree nears what the {{ $labels.resource }} of {{ $labels.namespace }}/{{ $labels.pod }} allows."
+      - alert: ZabraFull
+        expr: zabra_full{job="zabra"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.resource }} of {{ $labels.namespace }}/{{ $labels.pod }} is full. If it votes, the tree cannot grow."
       - alert: ZabraDataDiffers
         expr: digest_mismatches_count{job="zabra"} > 0
         labels: {severity: critical}

@@ -22,6 +22,12 @@ tests:
         values: 50x70
       - series: 'zabra_disk_size_bytes{job="zabra", namespace="apps", name="demo", pod="demo-0"}'
         values: 100x70
+      - series: 'zabra_tree_bytes{job="zabra", namespace="apps", name="demo", pod="demo-0", resource="memory"}'
+        values: 79x70
+      - series: 'zabra_tree_limit_bytes{job="zabra", namespace="apps", name="demo", pod="demo-0", resource="memory"}'
+        values: 100x70
+      - series: 'zabra_full{job="zabra", namespace="apps", name="demo", pod="demo-0", resource="memory"}'
+        values: 0x70
       - series: 'digest_mismatches_count{job="zabra", namespace="apps", name="demo", pod="demo-0"}'
         values: 0x70
       - series: 'zabra_operator_condition{job="zabra-operator", namespace="apps", name="demo", condition="Available"}'
@@ -59,6 +65,12 @@ tests:
         values: 4x70
       - series: 'zabra_disk_size_bytes{job="zabra", namespace="apps", name="demo", pod="demo-0"}'
         values: 100x70
+      - series: 'zabra_tree_bytes{job="zabra", namespace="apps", name="demo", pod="demo-0", resource="memory"}'
+        values: 100x70
+      - series: 'zabra_tree_limit_bytes{job="zabra", namespace="apps", name="demo", pod="demo-0", resource="memory"}'
+        values: 100x70
+      - series: 'zabra_full{job="zabra", namespace="apps", name="demo", pod="demo-0", resource="memory"}'
+        values: 1x70
       - series: 'digest_mismatches_count{job="zabra", namespace="apps", name="demo", pod="demo-0"}'
         values: 1x70
       - series: 'zabra_operator_condition{job="zabra-operator", namespace="apps", name="demo", condition="Available"}'
@@ -81,6 +93,8 @@ tests:
           - {labels: '{alertname="ZabraLearnerLagging"}', value: 1}
           - {labels: '{alertname="ZabraSlowDisk"}', value: 1}
           - {labels: '{alertname="ZabraDiskAlmostFull"}', value: 1}
+          - {labels: '{alertname="ZabraTreeFilling"}', value: 1}
+          - {labels: '{alertname="ZabraFull"}', value: 1}
           - {labels: '{alertname="ZabraDataDiffers"}', value: 1}
           - {labels: '{alertname="ZabraUnavailable"}', value: 1}
           - {labels: '{alertname="ZabraDegraded"}', value: 1}

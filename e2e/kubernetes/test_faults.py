@@ -1,6 +1,7 @@
 """Pods and volumes go, and the data stays."""
 
 import pytest
+from kazoo.exceptions import QuotaExceededError
 
 from .ensemble import Ensemble, is_ready
 from .kube import eventually
@@ -14,6 +15,25 @@ def test_losing_the_leader_under_load_loses_no_write_and_no_session(running, fau
     with writing(running):
         fault(running, leader)
     assert running.report(leader)["epoch"] > epoch
+
+
+def test_a_tree_that_reaches_the_memory_limit_stops_growing_and_no_server_is_killed(ensemble):
+    ensemble.apply(resources={"limits": {"memory": "160Mi"}})
+    ensemble.await_ready()
+
+    def is_degraded_by(reason):
+        return ensemble.conditions()["Degraded"]["reason"] == reason
+
+    with ensemble.client() as client:
+        client.create("/filler")
+        with pytest.raises(QuotaExceededError):
+            for _ in range(400):
+                client.create("/filler/", bytes(500_000), sequence=True)
+        eventually("the condition", lambda: is_degraded_by("MemoryFull"))
+        client.delete("/filler", recursive=True)
+        eventually("room again", lambda: not is_degraded_by("MemoryFull"))
+        client.create("/room-again")
+    assert [ensemble.namespace.container(pod)["restartCount"] for pod in ensemble.pods()] == [0, 0, 0]
 
 
 def test_the_ensemble_returns_without_the_operator(running, operator):

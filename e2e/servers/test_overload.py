@@ -1,4 +1,4 @@
-"""Clients and peers that ask too much. Each server runs under a memory cap, so unbounded growth kills it."""
+"""Clients and peers that ask too much. Where a server runs under a memory cap, unbounded growth kills it."""
 
 import contextlib
 import os
@@ -6,12 +6,17 @@ import resource
 import signal
 import socket
 import struct
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from . import raw
-from .ensemble import HOST, eventually
+from .bad_days import noting_growth
+from .bystanders import bystanders
+from .crowd import connections, read_at_once, write_all
+from .ensemble import HOST, eventually, zabra_binary
 from .raw import Raw
 
 MEGABYTE = b"x" * 1_000_000
@@ -134,3 +139,87 @@ def test_idle_http_connections_cannot_use_up_the_servers_files(one):
             held.enter_context(socket.create_connection((HOST, server.admin_port), 30))
         assert server.http("/livez")[0] == 200
         assert len(os.listdir(f"/proc/{server.process.pid}/fd")) < 330
+
+
+def test_many_long_writes_at_once_cost_little_memory(make_fast):
+    ensemble = make_fast()
+    ensemble.start()
+    follower, write = ensemble.followers()[0], raw.set_data(1, "/", MEGABYTE)
+    with (
+        bystanders(ensemble.servers) as harm,
+        connections(follower, 400) as clients,
+        noting_growth(follower, harm),
+        ThreadPoolExecutor(len(clients)) as pool,
+    ):
+        assert {reply.error for reply in pool.map(lambda client: client.ask(write), clients)} == {0}
+    print(harm)
+    assert harm.is_none() and harm.figures["MiB more"] < 150
+
+
+@pytest.mark.parametrize("length, depth", [(1000, 300), (30_000, 10), (1_000_000, 1)])
+def test_a_herd_that_reads_different_nodes_costs_little_memory(make_fast, length, depth):
+    ensemble = make_fast("zabra")
+    server = ensemble.start()
+    write_all(Raw(server), (raw.create(0, f"/{index}", bytes(length)) for index in range(200)), 1)
+    with bystanders([server]) as harm, connections(server, 1000) as clients, noting_growth(server, harm):
+        for index, client in enumerate(clients):
+            client.send(raw.read(1, raw.GET_DATA, f"/{index % 200}") * depth)
+        time.sleep(0.5)
+        assert read_at_once(clients, (4 + 16 + 4 + length + 68) * depth) == 0
+    print(harm)
+    assert harm.is_none() and harm.figures["MiB more"] < 64
+
+
+def test_clients_that_sit_on_long_replies_or_requests_give_way(make_fast):
+    server = make_fast("zabra").start()
+    client = Raw(server)
+    write_all(client, (raw.create(0, f"/{index}", MEGABYTE) for index in range(41)), 1)
+    with connections(server, 40) as readers, connections(server, 20) as writers:
+        for index, reader in enumerate(readers):
+            reader.send(raw.read(1, raw.GET_DATA, f"/{index}") * 20)
+        for writer in writers:
+            writer.send(raw.set_data(1, "/", MEGABYTE)[:1000])
+        assert_still_serves(server)
+        assert client.ask(raw.read(1, raw.GET_DATA, "/40")).data() == MEGABYTE
+        assert client.ask(raw.set_data(1, "/40", MEGABYTE)).error == 0
+    for reason in ("does not read a long reply", "does not finish a long request"):
+        eventually(lambda reason=reason: reason in server.log.read_text())
+
+
+def test_watchers_that_read_no_events_cost_bounded_memory(make_fast):
+    ensemble = make_fast("zabra", **{"zabra.memoryLimit": "256Mi"})
+    server = ensemble.start()
+    with bystanders([server]) as harm, connections(server, 300) as watchers:
+        assert Raw(server).ask(raw.create(1, "/watched")).error == 0
+        for watcher in watchers:
+            assert watcher.ask(raw.request(1, raw.ADD_WATCH, raw.buffer("/watched") + struct.pack(">i", 1))).error == 0
+        write_all(Raw(server), [raw.create(0, "/watched/" + "x" * 200, flags=raw.SEQUENTIAL)] * 40_000, 2000)
+    print(harm)
+    assert harm.is_none() and server.mebibytes("VmHWM") < 256
+
+
+def test_millions_of_watches_are_hung_up_on(make_fast):
+    ensemble = make_fast()
+    leader = ensemble.start()
+    with bystanders(ensemble.servers) as harm:
+        with connections(leader, 60) as clients:
+            for index, client in enumerate(clients):
+                paths = raw.strings(*(f"/{index}-{number}" for number in range(50_000)))
+                held = struct.pack(">q", 0) + raw.strings() + paths + raw.strings()
+                assert client.ask(raw.request(-8, raw.SET_WATCHES, held)).error == 0
+            eventually(lambda: leader.metrics()["zk_watch_count"] == "3000000")
+        eventually(lambda: leader.metrics()["zk_watch_count"] == "0")
+        eventually(lambda: leader.mebibytes() < 64)
+    print(harm)
+    assert harm.is_none()
+
+
+def test_a_log_that_nobody_reads_holds_nothing_up(make):
+    server = make("zabra", minSessionTimeout="50")[1]
+    server.process = subprocess.Popen([zabra_binary(), "serve", server.config], stderr=subprocess.PIPE)
+    eventually(server.mode)
+    # Each expiry is a line, and a pipe holds about 800 of them.
+    for _ in range(2000):
+        Raw(server, 200).close()
+    eventually(lambda: server.status().get("sessions") == 0)
+    assert_still_serves(server)

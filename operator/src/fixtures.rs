@@ -129,6 +129,7 @@ fn server(cluster: &Cluster, group: Group, ordinal: u16, role: Role, leader: Opt
         revision: Some(REVISION.into()),
         is_ready: role.is_serving(),
         is_overdue: false,
+        was_oom_killed: false,
         is_terminating: false,
         awaits_velero: false,
         config_key: None,

@@ -172,6 +172,7 @@ async fn examine(admin: &AdminClient, names: &Names, record: Option<&Record>, po
         revision: pod.labels().get("controller-revision-hash").cloned(),
         is_ready: pod::is_ready(pod),
         is_overdue: pod::is_overdue(pod, Timestamp::now()),
+        was_oom_killed: pod::was_oom_killed(pod, Timestamp::now()),
         is_terminating: pod.metadata.deletion_timestamp.is_some(),
         awaits_velero: pod::awaits_velero(pod),
         config_key: pod.spec.as_ref().and_then(resources::config_key),

@@ -108,6 +108,8 @@ pub struct Server {
     pub is_ready: bool,
     /// It has been unready for longer than a restart should take.
     pub is_overdue: bool,
+    /// The kernel has ended its server for want of memory, within the last hour.
+    pub was_oom_killed: bool,
     pub is_terminating: bool,
     /// Velero has yet to write its volume's files. It writes them only through this very pod.
     pub awaits_velero: bool,

@@ -9,6 +9,7 @@ use super::ServerState;
 
 const MAX_QUOTE_CHARS: usize = 300;
 const GRACE: SignedDuration = SignedDuration::from_secs(30);
+const OOM_KILL_NEWS: SignedDuration = SignedDuration::from_hours(1);
 /// The init container that Velero adds to a pod whose volume it restores file by file.
 const VELERO_WAIT: &str = "restore-wait";
 
@@ -25,6 +26,15 @@ pub fn is_overdue(pod: &Pod, now: Timestamp) -> bool {
     let changed = condition(pod, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
     let since = changed.or(pod.metadata.creation_timestamp.as_ref());
     !is_ready(pod) && since.is_some_and(|since| now.duration_since(since.0) > GRACE)
+}
+
+/// A container that runs again keeps the cause of its last end, which is all that shows why it restarted.
+pub fn was_oom_killed(pod: &Pod, now: Timestamp) -> bool {
+    let containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    containers.filter_map(|container| container.last_state.as_ref()?.terminated.as_ref()).any(|end| {
+        let is_recent = end.finished_at.as_ref().is_some_and(|at| now.duration_since(at.0) < OOM_KILL_NEWS);
+        is_recent && end.reason.as_deref() == Some("OOMKilled")
+    })
 }
 
 pub fn awaits_velero(pod: &Pod) -> bool {
@@ -119,6 +129,17 @@ mod tests {
             is_overdue(&serde_json::from_value(pod).unwrap(), Timestamp::from_second(second).unwrap())
         };
         assert_eq!([overdue("False", 90), overdue("False", 91), overdue("True", 91)], [false, true, false]);
+    }
+
+    #[test]
+    fn an_oom_kill_is_news_for_an_hour() {
+        let is_news = |reason: &str, second| {
+            let end = json!({"exitCode": 137, "reason": reason, "finishedAt": "1970-01-01T00:00:00Z"});
+            let container = json!({"state": {"running": {}}, "lastState": {"terminated": end}});
+            let pod = serde_json::from_value(json!({"status": {"containerStatuses": [container]}})).unwrap();
+            was_oom_killed(&pod, Timestamp::from_second(second).unwrap())
+        };
+        assert_eq!([is_news("OOMKilled", 3599), is_news("OOMKilled", 3600), is_news("Error", 1)], [true, false, false]);
     }
 
     #[test]

@@ -2,13 +2,12 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::Stamp;
 use super::findings::Finding;
 use super::roster::Roster;
+use super::{Stamp, room};
 use crate::api::CONDITIONS;
 use crate::cluster::Cluster;
 use crate::names::Group;
-use crate::observe::Server;
 use crate::record::{MIN_REDUNDANT_VOTERS, majority};
 
 pub const READY: &str = "Ready";
@@ -22,7 +21,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    fn new(holds: bool, reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn new(holds: bool, reason: &'static str, message: impl Into<String>) -> Self {
         Self { holds: Some(holds), reason, message: message.into() }
     }
 
@@ -56,15 +55,10 @@ pub fn availability(roster: &Roster) -> Verdict {
     }
 }
 
-/// Nothing is broken, but the user should know if a full disk, one restart or one node would stop the ensemble.
+/// Nothing is broken, but the user should know if a lack of room, one restart or one node would stop the ensemble.
 pub fn health(cluster: &Cluster, roster: &Roster) -> Verdict {
-    // A volume may be a directory on a far larger disk.
-    let is_filling = |server: &&Server| {
-        server.report().is_some_and(|it| it.disk_free_bytes < it.disk_total_bytes.min(cluster.volume_bytes) / 5)
-    };
-    if let Some(server) = roster.seats.iter().filter_map(|seat| seat.server).find(is_filling) {
-        let message = format!("Less than a fifth of {}'s volume is free. Raise storage.size.", server.name());
-        return Verdict::new(true, "DiskFilling", message);
+    if let Some(shortage) = room::shortage(cluster, roster) {
+        return shortage;
     }
     if roster.voters < MIN_REDUNDANT_VOTERS {
         let message = "With fewer than three voters any restart is an outage, and there is no disruption budget.";

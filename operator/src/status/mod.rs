@@ -6,6 +6,7 @@ mod conditions;
 mod findings;
 mod obstacles;
 mod progress;
+mod room;
 mod roster;
 #[cfg(test)]
 mod tests;

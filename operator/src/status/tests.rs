@@ -1,7 +1,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::json;
-use zabra_admin::ObstacleReason;
 use zabra_admin::Role::{Electing, Empty, Follower, Leader, Recovering};
+use zabra_admin::{ObstacleReason, Usage, UsageState};
 
 use super::*;
 use crate::fixtures::{cluster, credentials, founded, nothing, unfounded, with_membership};
@@ -167,6 +167,24 @@ fn a_filling_volume_is_a_warning() {
         summary(&status(&three(), &observed))
     };
     assert_eq!([3, 1].map(with_free), ["Ready [Available Ready]", "Ready [Available Ready Degraded]"]);
+}
+
+#[test]
+fn the_most_pressing_lack_of_room_is_named() {
+    let usage = |state| Some(Usage { tree_bytes: 1, limit_bytes: 1, state });
+    let mut observed = healthy(&three());
+    let degraded = |observed: &Observed| condition(&status(&three(), observed), "Degraded").clone();
+    observed.report_mut(1).volume = usage(UsageState::Filling);
+    assert_eq!(degraded(&observed).reason, "DiskFilling");
+    observed.report_mut(1).memory = usage(UsageState::Filling);
+    assert_eq!(degraded(&observed).reason, "MemoryFilling");
+    observed.server_mut(2).was_oom_killed = true;
+    assert!(degraded(&observed).message.starts_with("demo-1 was OOMKilled"));
+    observed.report_mut(3).volume = usage(UsageState::Full);
+    assert_eq!(degraded(&observed).reason, "DiskFull");
+    observed.report_mut(3).memory = usage(UsageState::Full);
+    assert!(degraded(&observed).message.starts_with("The memory of demo-2 is full, so writes"));
+    assert_eq!(summary(&status(&three(), &observed)), "Ready [Available Ready Degraded]");
 }
 
 #[test]

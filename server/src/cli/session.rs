@@ -238,7 +238,9 @@ pub fn refusal(code: ErrorCode, subject: &str) -> Error {
         ErrorCode::NOT_EMPTY => (Exit::Conflict, "the node has children"),
         ErrorCode::BAD_VERSION => (Exit::Conflict, "the node has another version"),
         ErrorCode::NO_CHILDREN_FOR_EPHEMERALS => (Exit::Conflict, "an ephemeral node can have no children"),
-        ErrorCode::QUOTA_EXCEEDED => (Exit::Conflict, "a quota does not allow this"),
+        ErrorCode::QUOTA_EXCEEDED => {
+            (Exit::Conflict, "a quota does not allow this, or a server is full, as `zabra status` would show")
+        }
         ErrorCode::BAD_ARGUMENTS => (Exit::Usage, "the server does not allow this for that path"),
         ErrorCode::INVALID_ACL => (Exit::Usage, "the server does not take that ACL"),
         ErrorCode::SESSION_EXPIRED | ErrorCode::SESSION_MOVED => (Exit::Unavailable, "the session has ended"),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
-use zabra_admin::{Learner, Obstacle, Role};
+use zabra_admin::{Learner, Obstacle, Role, Usage, UsageState};
 use zabra_wire::{ServerId, Zxid};
 
 use super::exit::Exit;
@@ -35,6 +35,10 @@ struct Row {
     connections: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     obstacle: Option<Obstacle>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory: Option<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    volume: Option<Usage>,
 }
 
 impl Status {
@@ -62,6 +66,8 @@ impl Status {
                 lag: learner.map(|learner| learner.lag).or_else(behind),
                 connections: report.map(|report| report.connections),
                 obstacle: report.and_then(|report| report.obstacle.clone()),
+                memory: report.and_then(|report| report.memory),
+                volume: report.and_then(|report| report.volume),
             }
         };
         let rows: Vec<_> = ids.into_iter().map(row).collect();
@@ -74,6 +80,7 @@ impl Status {
             if let Some(Obstacle { message, remedy, .. }) = &row.obstacle {
                 output::note(format_args!("Server {} says: {message}. {remedy}.", row.id));
             }
+            note_lack_of_room(row);
         }
         let serves = |row: &Row| row.role.is_some_and(Role::is_serving);
         match rows.iter().find(|row| row.host.is_some() && !serves(row)) {
@@ -81,6 +88,23 @@ impl Status {
             Some(row) => Err(Exit::Degraded.because(format!("server {} is not known to serve", row.id))),
             None => Ok(()),
         }
+    }
+}
+
+fn note_lack_of_room(row: &Row) {
+    for (what, usage) in [("memory", row.memory), ("volume", row.volume)] {
+        let Some(Usage { tree_bytes, limit_bytes, state }) = usage else { continue };
+        let state = match state {
+            UsageState::Ample => continue,
+            UsageState::Filling => "filling",
+            UsageState::Full if row.voter => "full, so writes that grow the tree are refused",
+            UsageState::Full => "full",
+        };
+        let (id, used, limit) = (row.id, tree_bytes >> 20, limit_bytes >> 20);
+        output::note(format_args!(
+            "The {what} of server {id} is {state}: the tree takes {used} MiB, and may take {limit}. Delete nodes, or \
+             give the server more."
+        ));
     }
 }
 

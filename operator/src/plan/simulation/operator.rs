@@ -139,6 +139,7 @@ impl View {
                 revision: Some(pod.image.clone()),
                 is_ready: pod.is_ready(),
                 is_overdue: out_since.is_some_and(|since| world.now > since + GRACE_TICKS),
+                was_oom_killed: false,
                 is_terminating: pod.is_terminating,
                 awaits_velero: false,
                 config_key: None,

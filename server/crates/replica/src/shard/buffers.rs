@@ -19,12 +19,14 @@ pub(super) struct Allowance {
     output: usize,
     /// A reply of this length is not copied for each connection, and needs room among the long replies.
     pub long_reply: usize,
+    /// The most that an empty output keeps until the next sweep.
+    pub spare: usize,
 }
 
 impl Allowance {
-    const AMPLE: Self = Self { input: 64 << 10, output: 256 << 10, long_reply: 64 << 10 };
+    pub const AMPLE: Self = Self { input: 64 << 10, output: 256 << 10, long_reply: 64 << 10, spare: 16 << 10 };
     /// Enough for any client to go on with short requests, however many others do not read their replies.
-    pub const TIGHT: Self = Self { input: 2 << 10, output: 2 << 10, long_reply: 4 << 10 };
+    pub const TIGHT: Self = Self { input: 2 << 10, output: 2 << 10, long_reply: 4 << 10, spare: 0 };
 }
 
 impl Commons {
@@ -79,9 +81,16 @@ impl Connection {
         commons.granted -= std::mem::take(&mut self.granted);
     }
 
+    /// A buffer keeps its size while requests leave it, so a short rest moves to a new one.
+    pub fn shrink_input(&mut self) {
+        if self.granted == 0 && self.input.len() <= self.longest_input / 2 {
+            (self.input, self.longest_input) = (self.input[..].into(), self.input.len());
+        }
+    }
+
     /// Brings the shard's count of buffered bytes up to date.
     pub fn account(&mut self, buffered: &mut usize) {
-        let bytes = self.input.len().saturating_sub(self.granted) + self.output.own_bytes();
+        let bytes = self.input.len().saturating_sub(self.granted) + self.output.allocated();
         *buffered = *buffered - std::mem::replace(&mut self.accounted, bytes) + bytes;
     }
 
@@ -105,13 +114,16 @@ impl Shard {
     pub(super) fn shed(&mut self, excess: usize, held_by: fn(&Connection, &Commons) -> usize, reason: &str) {
         let mut holders: Vec<_> = self.connections.values_mut().map(|it| (held_by(it, &self.commons), it)).collect();
         holders.sort_by_key(|(held, _)| *held);
-        let mut freed = 0;
+        let (mut freed, mut clients) = (0, Vec::new());
         while freed < excess
-            && let Some((held, connection)) = holders.pop()
+            && let Some((held @ 1.., connection)) = holders.pop()
         {
-            warn!(client = %connection.address, "closing a connection: {reason}");
             connection.cut_off(&mut self.commons);
+            clients.push(connection.address);
             freed += held;
+        }
+        if let Some(first) = clients.first() {
+            warn!(client = %first, others = clients.len() - 1, "closing a connection: {reason}");
         }
     }
 }

@@ -94,6 +94,8 @@ pub(super) struct Connection {
     pub identities: Arc<[Identity]>,
     /// Also the queue of requests that wait their turn.
     pub input: BytesMut,
+    /// Since the input last moved to a new buffer.
+    pub longest_input: usize,
     pub heard_at: Duration,
     /// The length of the first request, while that counts among the long ones.
     pub granted: usize,
@@ -101,6 +103,8 @@ pub(super) struct Connection {
     pub output: Output,
     /// When the client last took some output, or last had none to take.
     pub output_moved_at: Duration,
+    /// The bytes of events that have been added since the output was last empty.
+    events_added: usize,
     /// Requests wait for the client to take some output.
     pub awaits_output: bool,
     /// Its share of the shard's buffered bytes, as last counted.
@@ -125,11 +129,13 @@ impl Connection {
             password: None,
             identities: [auth::of_address(address)].into(),
             input: BytesMut::new(),
+            longest_input: 0,
             heard_at: now,
             granted: 0,
             input_ended: false,
             output: Output::default(),
             output_moved_at: now,
+            events_added: 0,
             awaits_output: false,
             accounted: 0,
             leave_at: None,
@@ -146,7 +152,7 @@ impl Connection {
 
     pub fn receive(&mut self, bytes: &[u8], now: Duration) {
         self.input.extend_from_slice(bytes);
-        self.heard_at = now;
+        (self.heard_at, self.longest_input) = (now, self.longest_input.max(self.input.len()));
         match &mut self.state {
             _ if bytes.is_empty() => self.input_ended = true,
             State::Open(session) => session.lease.note_activity(now),
@@ -170,14 +176,21 @@ impl Connection {
     /// Call before adding to the output.
     pub fn note_output(&mut self, now: Duration) {
         if self.output.is_empty() {
-            self.output_moved_at = now;
+            (self.output_moved_at, self.events_added) = (now, 0);
         }
     }
 
     pub fn put_event(&mut self, event: Event<'_>, traffic: &mut Traffic) {
+        let start = self.output.tail.len();
         put_frame(&mut self.output.tail, |out| event.encode(out));
+        self.events_added += self.output.tail.len() - start;
         self.traffic.sent += 1;
         traffic.sent += 1;
+    }
+
+    /// The most of its output that can be events.
+    pub fn event_backlog(&self) -> usize {
+        self.events_added.min(self.output.len())
     }
 
     pub fn put_long_body(&mut self, body: Arc<Body>, commons: &mut Commons) {
@@ -207,8 +220,7 @@ impl Connection {
             debug!(client = %self.address, "closing a connection whose time is up");
             return self.cut_off(commons);
         }
-        // Replies wait for room and events cannot, so only events bring the output this far.
-        if matches!(self.state, State::Open(_)) && self.output.own_bytes() > EVENT_BACKLOG_LIMIT {
+        if self.event_backlog() > EVENT_BACKLOG_LIMIT {
             warn!(client = %self.address, "closing a connection that does not keep up with its watch events");
             return self.cut_off(commons);
         }
@@ -249,10 +261,10 @@ impl Connection {
             debug!(client = %self.address, "closing a connection: {cause}");
         }
         if is_done || outcome.is_err() {
-            self.close(commons);
-        } else if self.input.is_empty() {
-            self.input = BytesMut::new();
-        } else if has_more_to_do {
+            return self.close(commons);
+        }
+        self.shrink_input();
+        if has_more_to_do {
             self.wait_in(Line::Busy, commons);
         } else if let State::Open(_) = self.state {
             self.ask_for_input_room(commons);

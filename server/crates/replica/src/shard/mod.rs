@@ -24,6 +24,7 @@ use std::time::Duration;
 use tracing::warn;
 use zabra_tree::Watches;
 
+use self::buffers::Allowance;
 use self::connection::{Connection, Freshness, State};
 use self::leases::Leases;
 use self::lines::{Line, Lines};
@@ -40,8 +41,6 @@ const MAX_DRAIN_TIME: Duration = Duration::from_secs(5);
 const ROOM_PACE: Duration = Duration::from_millis(1);
 /// What adding or removing a watch costs, in the unit of [`Budgets::step`].
 const WATCH_WORK: usize = 512;
-/// The most that a connection's empty output keeps until the next sweep.
-const SPARE_OUTPUT: usize = 16 << 10;
 
 type Connections = BTreeMap<ConnectionId, Box<Connection>>;
 
@@ -155,7 +154,7 @@ impl Shard {
     pub fn sent(&mut self, id: ConnectionId, count: usize) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.output.note_sent(count);
-        connection.output.shrink(SPARE_OUTPUT);
+        connection.output.shrink(self.commons.allowance().spare);
         connection.output_moved_at = self.commons.now;
         connection.account(&mut self.commons.buffered);
         if connection.awaits_output && !connection.output_is_full(&self.commons) {
@@ -296,10 +295,10 @@ impl Shard {
         commons.watches.tidy(commons.budgets.step.div_ceil(WATCH_WORK));
         commons.submissions.extend(commons.leases.take_report(self.index));
         // Replies wait for room and events cannot, so only events bring the buffers this far.
-        let limit = commons.budgets.events + self.connections.len() * SPARE_OUTPUT;
+        let limit = commons.budgets.events + self.connections.len() * Allowance::AMPLE.spare;
         if let Some(excess @ 1..) = commons.buffered.checked_sub(limit) {
             let reason = "clients do not keep up with their watch events, and it is the furthest behind";
-            self.shed(excess, |connection, _| connection.output.own_bytes(), reason);
+            self.shed(excess, |connection, _| connection.event_backlog(), reason);
         }
     }
 
@@ -363,6 +362,7 @@ impl Shard {
                 commons.leases.gather(connection.id, &mut connection.state);
             }
             connection.output.shrink(0);
+            connection.account(&mut commons.buffered);
             watch_bytes += commons.watches.bytes_of(connection.id);
         }
         commons.board.long_replies.forget_the_sent();

@@ -52,6 +52,11 @@ impl Output {
         self.in_pieces - self.in_long_bodies + self.tail.len()
     }
 
+    /// The memory that those take.
+    pub fn allocated(&self) -> usize {
+        self.in_pieces - self.in_long_bodies + self.tail.capacity()
+    }
+
     pub fn has_long_body(&self) -> bool {
         !self.pieces.is_empty()
     }

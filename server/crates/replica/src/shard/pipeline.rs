@@ -57,7 +57,7 @@ impl Connection {
             self.note_answers(answered, Duration::ZERO, commons);
         }
         self.last.zxid = tree.zxid();
-        Ok(outcome? && !self.awaits_output)
+        Ok(outcome? && !self.awaits_output && !self.input.is_empty())
     }
 
     /// Answers one request, or sends one write on. Returns whether to try again.

@@ -1,0 +1,169 @@
+"""Memory and volumes that run out."""
+
+import contextlib
+import itertools
+import os
+import subprocess
+
+import pytest
+
+from . import raw
+from .bystanders import bystanders
+from .crowd import report_of, start_load, write_all
+from .ensemble import eventually
+from .raw import Raw
+
+MIB = 1 << 20
+VALUE = bytes(100_000)
+TREE = "--size 100000 --nodes 1048 --parents 10 --connections 4 --depth 4"
+
+
+def fill(client, value=VALUE):
+    """Returns the nodes that were made before the first refusal."""
+    for count in range(10_000):
+        if error := client.ask(raw.create(1, f"/filler-{count}", value)).error:
+            assert error == raw.QUOTA_EXCEEDED
+            return [f"/filler-{index}" for index in range(count)]
+    raise AssertionError("nothing was refused")
+
+
+def await_state(server, resource, state):
+    eventually(lambda: server.status()[resource]["state"] == state)
+
+
+def limit_memory(ensemble, server, limit):
+    server.configure(ensemble.servers, {**ensemble.settings, "zabra.memoryLimit": limit})
+
+
+def test_the_smallest_voter_stops_the_tree_and_a_user_can_dig_out(make_fast):
+    ensemble = make_fast()
+    ensemble.start()
+    small = ensemble.followers()[0]
+    small.stop()
+    limit_memory(ensemble, small, "200Mi")
+    leader = ensemble.start()
+    client = Raw(leader)
+    paths = fill(client)
+    assert 100 < len(paths) * len(VALUE) / MIB < 120
+    await_state(small, "memory", "full")
+    assert 'zabra_full{resource="memory"} 1' in small.http("/metrics")[1]
+    assert 'zabra_full{resource="memory"} 0' in leader.http("/metrics")[1]
+    eventually(lambda: "this server's memory is full" in small.log.read_text())
+    assert f"the memory of server {small.myid} is full" in leader.log.read_text()
+
+    newcomer = Raw(small)
+    assert newcomer.ask(raw.read(1, raw.GET_DATA, paths[0])).data() == VALUE
+    assert newcomer.ask(raw.set_data(1, paths[0], VALUE)).error == 0
+    assert newcomer.ask(raw.set_data(1, paths[0], VALUE + b"more")).error == raw.QUOTA_EXCEEDED
+    write_all(newcomer, (raw.delete(0, path) for path in paths[:50]))
+    await_state(small, "memory", "filling")
+    assert newcomer.ask(raw.create(1, "/room-again")).error == 0
+    ensemble.assert_identical()
+
+
+@pytest.mark.parametrize("nodes", ["--size 10 --nodes 5000000", "--size 3000 --nodes 200000"])
+def test_a_flood_of_creates_stays_below_the_memory_limit(make_fast, nodes):
+    ensemble = make_fast(**{"zabra.memoryLimit": "256Mi"})
+    ensemble.start()
+    with start_load(ensemble.servers, f"create {nodes}") as flood:
+        assert flood.wait(120) != 0
+    for server in ensemble.servers:
+        await_state(server, "memory", "full")
+        assert 140 < server.mebibytes("VmHWM") < 256
+
+
+def test_a_memory_limit_that_is_no_size_is_refused(make):
+    server = make("zabra", **{"zabra.memoryLimit": "512"})[1]
+    server.start()
+    assert server.process.wait(60) != 0
+    assert "such as 512Mi" in server.log.read_text()
+
+
+@pytest.fixture
+def on_volumes(make_fast):
+    """Gives each server a file system of its own."""
+    with contextlib.ExitStack() as stack:
+
+        def on_volumes(mebibytes, *kinds, **settings):
+            ensemble = make_fast(*kinds, **settings)
+            for server in ensemble.servers:
+                subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={mebibytes}m", "tmpfs", server.data], check=True)
+                stack.callback(subprocess.run, ["umount", "--lazy", server.data], check=True)
+                (server.data / "myid").write_text(str(server.myid))
+            return ensemble
+
+        yield on_volumes
+
+
+def snapshots_of(server):
+    return sorted(server.data.glob("version-2/snapshot.*"))
+
+
+def update(servers, megabytes):
+    written = 0
+    while written < megabytes * 10:
+        written += report_of(start_load(servers, f"mix --percent-reads 0 {TREE} --seconds 1"))["requests"]
+
+
+def take_all_but(server, mebibytes):
+    space = os.statvfs(server.data)
+    with (server.data / "foreign").open("wb") as file:
+        os.posix_fallocate(file.fileno(), 0, space.f_bavail * space.f_frsize - mebibytes * MIB)
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("settings", [{}, {"autopurge.purgeInterval": "0"}])
+def test_a_tree_a_quarter_of_its_volume_takes_any_number_of_updates(on_volumes, settings):
+    ensemble = on_volumes(400, **settings)
+    ensemble.start()
+    report_of(start_load(ensemble.servers, f"create {TREE}"))
+    with bystanders(ensemble.servers) as harm:
+        update(ensemble.servers, 3000)
+    print(harm)
+    assert harm.is_none()
+    ensemble.stop()
+    ensemble.start()
+    ensemble.assert_identical()
+
+
+@pytest.mark.root
+def test_old_snapshots_give_way_at_the_start(on_volumes):
+    ensemble = on_volumes(2000, "zabra")
+    server = ensemble.start()
+    report_of(start_load([server], f"create {TREE}"))
+    update([server], 400)
+    digest = eventually(lambda: (status := server.status())["sessions"] == 0 and status["digest"])
+    server.stop()
+    for draft in server.data.glob("version-2/zabra.draft*"):
+        draft.unlink()
+    assert len(snapshots_of(server)) >= 3
+    take_all_but(server, 0)
+    ensemble.start()
+    assert server.status()["digest"] == digest
+    assert len(snapshots_of(server)) < 3
+    assert Raw(server).ask(raw.set_data(1, "/", b"")).error == 0
+
+
+@pytest.mark.root
+def test_the_tree_stops_at_a_third_of_its_volume(on_volumes):
+    server = on_volumes(300, "zabra").start()
+    client = Raw(server)
+    paths = fill(client)
+    assert 95 < len(paths) * len(VALUE) / MIB < 101
+    await_state(server, "volume", "full")
+    for path in itertools.islice(itertools.cycle(paths), 5000):
+        assert client.ask(raw.set_data(1, path, VALUE)).error == 0
+    write_all(client, (raw.delete(0, path) for path in paths))
+    assert client.ask(raw.create(1, "/room-again")).error == 0
+
+
+@pytest.mark.root
+def test_on_a_volume_that_others_have_filled_a_user_can_dig_out(on_volumes):
+    server = on_volumes(300, "zabra").start()
+    client, paths = Raw(server, 40_000), [f"/value-{index}" for index in range(200)]
+    write_all(client, (raw.create(0, path, VALUE) for path in paths), 5)
+    take_all_but(server, 3)
+    await_state(server, "volume", "full")
+    assert Raw(server).ask(raw.set_data(1, paths[0], VALUE)).error == raw.QUOTA_EXCEEDED
+    write_all(client, (raw.delete(0, path) for path in paths))
+    eventually(lambda: client.ask(raw.create(1, "/room-again")).error == 0)
