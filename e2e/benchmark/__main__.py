@@ -2,11 +2,12 @@
 
 import argparse
 
-from . import compare, growth
+from . import bad_days, compare, growth
 
 DEFAULT = [compare.floor, compare.small_tree, compare.million_nodes]
 PARTS = {part.__name__: [part] for part in DEFAULT} | {
-    "growth": [growth.nodes, growth.watches, growth.sessions, growth.catch_up, growth.cores]
+    "growth": [growth.nodes, growth.watches, growth.sessions, growth.catch_up, growth.cores],
+    "bad_days": [bad_days.beside_apache],
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmark", description=__doc__)

@@ -51,12 +51,12 @@ def test_a_new_leader_brings_a_voter_level_that_it_cannot_do_without(make_fast):
     write_megabytes(leader, 1)
     away.await_logged("/zookeeper")
     away.stop()
-    write_megabytes(leader, 600)
+    write_megabytes(leader, 250)
     leader.stop()
     away.start()
     assert ensemble.leader() is other
     assert snapshots_sent(other) == 0
-    assert away.mebibytes("VmHWM") < 400
+    assert away.mebibytes("VmHWM") < 200
     ensemble.assert_identical()
 
 
@@ -157,7 +157,7 @@ def test_apache_follows_a_session_that_ends_in_steps(make_fast, owner_is_on):
     apache.stop()
     apache.start("apache")
     ensemble.leader()
-    (owner,), neighbour = fill_sessions(apache if owner_is_on == "apache" else leader, 1, 20_000), Raw(apache)
+    (owner,), neighbour = fill_sessions(apache if owner_is_on == "apache" else leader, 1, 120_000), Raw(apache)
     owner.send(raw.request(2, raw.CLOSE_SESSION))
     write_all(neighbour, [raw.set_data(0, "/owned", b"meanwhile")] * 20, 1)
     assert owner.reply().error == 0

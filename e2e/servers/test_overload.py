@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from . import raw
-from .bad_days import noting_growth
-from .bystanders import bystanders
+from .bad_days import fill_sessions, node_count, noting_growth
+from .bystanders import PING, bystanders
 from .crowd import connections, read_at_once, write_all
 from .ensemble import HOST, eventually, zabra_binary
 from .raw import Raw
@@ -191,8 +191,7 @@ def test_watchers_that_read_no_events_cost_bounded_memory(make_fast):
     server = ensemble.start()
     with bystanders([server]) as harm, connections(server, 300) as watchers:
         assert Raw(server).ask(raw.create(1, "/watched")).error == 0
-        for watcher in watchers:
-            assert watcher.ask(raw.request(1, raw.ADD_WATCH, raw.buffer("/watched") + struct.pack(">i", 1))).error == 0
+        watch_recursively(watchers, "/watched")
         write_all(Raw(server), [raw.create(0, "/watched/" + "x" * 200, flags=raw.SEQUENTIAL)] * 40_000, 2000)
     print(harm)
     assert harm.is_none() and server.mebibytes("VmHWM") < 256
@@ -204,9 +203,7 @@ def test_millions_of_watches_are_hung_up_on(make_fast):
     with bystanders(ensemble.servers) as harm:
         with connections(leader, 60) as clients:
             for index, client in enumerate(clients):
-                paths = raw.strings(*(f"/{index}-{number}" for number in range(50_000)))
-                held = struct.pack(">q", 0) + raw.strings() + paths + raw.strings()
-                assert client.ask(raw.request(-8, raw.SET_WATCHES, held)).error == 0
+                set_watches(client, (f"/{index}-{number}" for number in range(50_000)))
             eventually(lambda: leader.metrics()["zk_watch_count"] == "3000000")
         eventually(lambda: leader.metrics()["zk_watch_count"] == "0")
         eventually(lambda: leader.mebibytes() < 64)
@@ -223,3 +220,76 @@ def test_a_log_that_nobody_reads_holds_nothing_up(make):
         Raw(server, 200).close()
     eventually(lambda: server.status().get("sessions") == 0)
     assert_still_serves(server)
+
+
+def watch_recursively(clients, path):
+    for client in clients:
+        assert client.ask(raw.request(1, raw.ADD_WATCH, raw.buffer(path) + struct.pack(">i", 1))).error == 0
+
+
+def test_reads_and_pings_overtake_the_events_of_one_large_transaction(make_fast):
+    ensemble = make_fast("zabra")
+    server = ensemble.start()
+    writer, reader, watcher = Raw(server), Raw(server), Raw(server)
+    assert writer.ask(raw.create(1, "/app")).error == 0
+    watcher.ask(raw.read(1, raw.EXISTS, "/elsewhere", watch=True))
+    with bystanders([server]) as harm, connections(server, 2000) as crowd, ThreadPoolExecutor(1) as pool:
+        watch_recursively(crowd, "/app")
+        event_length = 4 + 16 + 8 + 4 + len("/app/0000000000")
+        hung_up = pool.submit(read_at_once, crowd, 4000 * event_length)
+        sent_before = int(server.metrics()["zk_packets_sent"])
+        writer.send(raw.multi(1, [raw.create(0, "/app/", flags=raw.SEQUENTIAL)] * 4000))
+        while (reply := reader.ask(raw.read(1, raw.EXISTS, "/app/0000000000"))).error:
+            pass
+        assert watcher.ask(PING).zxid < reply.zxid
+        assert int(server.metrics()["zk_packets_sent"]) - sent_before < 2000 * 4000
+        assert hung_up.result() == 0
+    print(harm)
+    assert harm.is_none()
+
+
+def set_watches(client, paths):
+    held = struct.pack(">q", 0) + raw.strings() + raw.strings(*paths) + raw.strings()
+    assert client.ask(raw.request(-8, raw.SET_WATCHES, held)).error == 0
+
+
+def test_one_client_may_have_most_of_the_watches_that_a_server_has_room_for(make_fast):
+    server = make_fast("zabra", **{"zabra.memoryLimit": "256Mi"}).start()
+    greedy, modest = Raw(server), Raw(server)
+    set_watches(modest, ["/changed"])
+    for batch in range(25):
+        set_watches(greedy, (f"/{batch}-{number}" for number in range(10_000)))
+    # Its long answer is never read, and must not count against those who wait for an event.
+    with socket.create_connection((HOST, server.client_port)) as asker:
+        asker.sendall(b"wchp")
+        time.sleep(0.5)
+        assert greedy.ask(raw.create(1, "/changed")).error == 0
+        assert modest.reply().event() == (1, "/changed")
+    with pytest.raises((OSError, struct.error)):
+        for batch in range(25, 1000):
+            set_watches(greedy, (f"/{batch}-{number}" for number in range(10_000)))
+    assert modest.ask(PING).error == 0
+
+
+def test_long_reads_between_writes_wait_for_room_like_any_other(make_fast):
+    server = make_fast("zabra").start()
+    write_all(Raw(server), (raw.create(0, f"/{index}", MEGABYTE) for index in range(300)), 1)
+    with connections(server, 300) as clients:
+        for index, client in enumerate(clients):
+            client.send(SET, raw.read(1, raw.GET_DATA, f"/{index}"), SET)
+        time.sleep(0.5)
+        assert read_at_once(clients, 2 * (4 + 16 + 68) + 4 + 16 + 4 + len(MEGABYTE) + 68) == 0
+
+
+def test_many_large_sessions_close_at_once(make_fast):
+    ensemble = make_fast()
+    leader = ensemble.start()
+    owners = fill_sessions(leader, 500, 1_000_000)
+    with bystanders(ensemble.servers) as harm, noting_growth(leader, harm):
+        for owner in owners:
+            owner.send(raw.request(2, raw.CLOSE_SESSION))
+        stat = Raw(leader).ask(raw.set_data(1, "/owned", b"")).body
+        assert int.from_bytes(stat[-12:-8]) > 0, "a bystander's write has waited until no child was left"
+        assert {owner.reply().error for owner in owners} == {0}
+    print(harm)
+    assert harm.is_none() and node_count(leader) < 100

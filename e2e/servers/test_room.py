@@ -1,17 +1,20 @@
 """Memory and volumes that run out."""
 
 import contextlib
-import itertools
 import os
+import socket
 import subprocess
+import time
 
 import pytest
+from kazoo.exceptions import QuotaExceededError, RuntimeInconsistency
 
 from . import raw
 from .bystanders import bystanders
-from .crowd import report_of, start_load, write_all
-from .ensemble import eventually
+from .crowd import connections, report_of, start_load, write_all
+from .ensemble import HOST, TOKEN, eventually
 from .raw import Raw
+from .slow_disk import SlowDisk
 
 MIB = 1 << 20
 VALUE = bytes(100_000)
@@ -96,7 +99,7 @@ def on_volumes(make_fast):
 
 
 def snapshots_of(server):
-    return sorted(server.data.glob("version-2/snapshot.*"))
+    return sorted(server.data.glob("version-2/snapshot.*"), key=lambda path: int(path.suffix[1:], 16))
 
 
 def update(servers, megabytes):
@@ -151,8 +154,12 @@ def test_the_tree_stops_at_a_third_of_its_volume(on_volumes):
     paths = fill(client)
     assert 95 < len(paths) * len(VALUE) / MIB < 101
     await_state(server, "volume", "full")
-    for path in itertools.islice(itertools.cycle(paths), 5000):
-        assert client.ask(raw.set_data(1, path, VALUE)).error == 0
+    with connections(server, 8) as writers:
+        for start in range(0, 10_000, 100):
+            for writer in writers:
+                writer.send(*(raw.set_data(1, paths[(start + index) % len(paths)], VALUE) for index in range(10)))
+            assert {writer.reply().error for writer in writers for _ in range(10)} == {0}
+    assert "no room for a snapshot" not in server.log.read_text()
     write_all(client, (raw.delete(0, path) for path in paths))
     assert client.ask(raw.create(1, "/room-again")).error == 0
 
@@ -167,3 +174,42 @@ def test_on_a_volume_that_others_have_filled_a_user_can_dig_out(on_volumes):
     assert Raw(server).ask(raw.set_data(1, paths[0], VALUE)).error == raw.QUOTA_EXCEEDED
     write_all(client, (raw.delete(0, path) for path in paths))
     eventually(lambda: client.ask(raw.create(1, "/room-again")).error == 0)
+
+
+def test_a_refused_multi_has_a_result_for_each_operation(make_fast):
+    ensemble = make_fast("zabra", **{"zabra.memoryLimit": "64Mi"})
+    fill(Raw(ensemble.start()))
+    multi = ensemble.client().transaction()
+    multi.create("/one")
+    multi.create("/two")
+    assert [type(result) for result in multi.commit()] == [QuotaExceededError, RuntimeInconsistency]
+
+
+def test_a_stalled_backup_gives_way_to_the_memory_limit(make_fast):
+    server = make_fast("zabra", **{"zabra.memoryLimit": "400Mi"}).start()
+    client = Raw(server)
+    paths = fill(client)
+    with socket.create_connection((HOST, server.admin_port)) as caller:
+        caller.sendall(f"GET /backup HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode())
+        assert caller.recv(12) == b"HTTP/1.1 200"
+        for path in paths:
+            assert client.ask(raw.set_data(1, path, VALUE)).error == 0
+            time.sleep(0.002)
+        assert not caller.makefile("rb").read().endswith(b"0\r\n\r\n")
+    assert server.mebibytes("VmHWM") < 400
+
+
+def test_a_tree_that_is_past_a_lowered_memory_limit_still_gets_its_snapshots(make_fast):
+    ensemble = make_fast("zabra")
+    server = ensemble.start()
+    report_of(start_load([server], f"create {TREE}"))
+    server.stop()
+    disk = SlowDisk(server.home)
+    server.launcher = disk.launcher
+    server.configure([], {**ensemble.settings, "zabra.memoryLimit": "100Mi"})
+    ensemble.start()
+    disk.set(bytes_per_second=100 * MIB)
+    newest = snapshots_of(server)[-1:]
+    with start_load([server], "mix --percent-reads 0 --size 100000 --nodes 1 --rate 300 --seconds 60") as load:
+        eventually(lambda: snapshots_of(server)[-1:] != newest)
+        load.kill()

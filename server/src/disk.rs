@@ -4,14 +4,14 @@
 //! volume has no room for, since the log holds all that it would.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use tokio::time::sleep;
-use tracing::{info, warn};
+use tracing::warn;
 use zabra_replica::LogRead;
-use zabra_storage::{LogReader, Op, OsDirectory, Snapshot, Store};
+use zabra_storage::{LogReader, Op, OsDirectory, Pace, Snapshot, Store};
 use zabra_zab::Ticket;
 
 use crate::mailbox::Mailbox;
@@ -32,6 +32,9 @@ pub enum LogWork {
 const RENEW_LEDGER_EVERY: Duration = Duration::from_secs(10);
 /// A long backlog is synced in parts of this length, so that a slow disk shows progress and is not taken for stalled.
 const SYNC_BYTES: usize = 4 << 20;
+/// While the log waits for a draft, it writes one batch after this many rounds.
+const TRICKLE_ROUNDS: u32 = 20;
+const WAITING_ROUND: Duration = Duration::from_millis(5);
 
 pub async fn renew_ledger(log: &Sender<LogWork>) {
     let (done, answer) = oneshot::channel();
@@ -73,24 +76,27 @@ impl LogWriter {
                 self.queue.push_back(work);
             }
             self.queue.extend(self.inbox.try_iter());
-            self.wait_for_room()?;
-            self.write_some()?;
+            let bytes = self.wait_for_room()?;
+            self.write_some(bytes)?;
         }
     }
 
     /// Where the log would take the room that a draft needs, it waits for the draft. To the core that is a slow disk.
-    fn wait_for_room(&mut self) -> anyhow::Result<()> {
-        while self.store.must_wait_for_draft() {
-            if let Some(end) = self.take_end_of_draft() {
-                return Ok(self.store.perform(end)?);
+    /// Returns how much to write now.
+    fn wait_for_room(&mut self) -> anyhow::Result<usize> {
+        for round in 0.. {
+            match self.store.pace() {
+                Pace::Free => break,
+                Pace::Trickle if round >= TRICKLE_ROUNDS => return Ok(1),
+                Pace::Trickle | Pace::Halt => {}
             }
-            match self.inbox.recv_timeout(Duration::from_millis(100)) {
-                Ok(work) => self.queue.extend([work].into_iter().chain(self.inbox.try_iter())),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => break,
+            match self.take_end_of_draft() {
+                Some(end) => self.store.perform(end)?,
+                None => std::thread::sleep(WAITING_ROUND),
             }
+            self.queue.extend(self.inbox.try_iter());
         }
-        Ok(())
+        Ok(SYNC_BYTES)
     }
 
     /// It may overtake all that is queued. The draft began only once the log held all that it covers, all of that is
@@ -104,9 +110,9 @@ impl LogWriter {
     }
 
     /// One sync covers all that arrived during the one before. After a small one, this thread may take the core's turn.
-    fn write_some(&mut self) -> anyhow::Result<()> {
+    fn write_some(&mut self, bytes: usize) -> anyhow::Result<()> {
         let (mut latest, mut renewals) = (None, Vec::new());
-        while self.store.unflushed_bytes() < SYNC_BYTES
+        while self.store.unflushed_bytes() < bytes
             && let Some(work) = self.queue.pop_front()
         {
             match work {
@@ -154,11 +160,10 @@ pub fn write_snapshots(
     core: Mailbox<CoreMessage>,
 ) -> anyhow::Result<()> {
     for snapshot in snapshots {
-        let (zxid, began) = (snapshot.zxid, Instant::now());
+        let began = Instant::now();
         match snapshot.write_draft(&directory) {
             Ok(()) => {
                 timings::SNAPSHOTS.note(began.elapsed());
-                info!(%zxid, "snapshot written");
                 core.send(CoreMessage::SnapshotEnded { is_written: true });
             }
             Err(error) if error.is_lack_of_space() => {

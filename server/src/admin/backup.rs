@@ -1,7 +1,7 @@
 //! The admin calls that move a whole tree: backup, restore and rebuild.
 
-use std::convert::Infallible;
 use std::io::{self, Read};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::Json;
@@ -10,12 +10,13 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 use zabra_admin::{NewEpoch, Rebuild};
-use zabra_replica::snapshot_of;
+use zabra_replica::{Board, snapshot_of};
 use zabra_wire::Epoch;
 use zabra_zab::Activity;
 
@@ -27,6 +28,9 @@ use crate::refound::{self, Order};
 use crate::{clock, new_epoch};
 
 type Refusal = (StatusCode, String);
+type Chunks = Box<dyn Iterator<Item = Vec<u8>> + Send>;
+/// Empty once the download is broken off.
+type Source = Arc<Mutex<Option<Chunks>>>;
 
 /// An upload that pauses for this long gives way to the next.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -36,14 +40,33 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 /// Straight from a clone of the tree: it takes no room on the disk, and holds up no write.
 pub async fn download(State(server): Shared) -> Result<Response, Refusal> {
     let board = server.board.get().filter(|_| server.role().is_serving());
-    let tree = board.ok_or_else(|| refuse(StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING))?.tree();
-    let zxid = tree.zxid();
+    let board = board.ok_or_else(|| refuse(StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING))?;
+    let snapshot = snapshot_of(&board.tree());
+    let zxid = snapshot.zxid;
     info!(%zxid, "sending a backup");
-    let chunks = stream::unfold(snapshot_of(&tree).into_chunks(), async |mut chunks| {
-        spawn_blocking(|| chunks.next().map(|chunk| (Ok::<_, Infallible>(chunk), chunks))).await.ok()?
+    let source: Source = Arc::new(Mutex::new(Some(Box::new(snapshot.into_chunks()))));
+    tokio::spawn(give_way_to_memory(Arc::downgrade(&source), board.clone()));
+    let chunks = stream::unfold(source, async |source| {
+        let next = move || {
+            let chunk = source.lock().as_mut().map(Iterator::next);
+            Some((chunk.ok_or(io::Error::from(io::ErrorKind::OutOfMemory)).transpose()?, source))
+        };
+        spawn_blocking(next).await.ok()?
     });
     let headers = [("content-type", "application/octet-stream".into()), ("last_zxid", zxid.to_string())];
     Ok((headers, Body::from_stream(chunks)).into_response())
+}
+
+/// A download holds the old version of every node that changes before it is sent, however slowly its caller reads.
+async fn give_way_to_memory(source: Weak<Mutex<Option<Chunks>>>, board: Arc<Board>) {
+    let before = board.resources();
+    while source.strong_count() > 0 && !board.resources().have_run_out_since(&before) {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    if let Some(source) = source.upgrade() {
+        warn!("breaking off a backup, since the nodes that it holds would take the last of this server's memory");
+        spawn_blocking(move || drop(source.lock().take()));
+    }
 }
 
 pub async fn restore(State(server): Shared, Query(query): Query<NewEpoch>, body: Body) -> Outcome {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::process::{Resource, getrlimit};
 use serde_json::Value;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 use zabra_admin::Role;
 use zabra_replica::{Client, Consensus, SessionBounds, Shard, Traffic};
 use zabra_tree::Tree;
@@ -23,6 +24,8 @@ pub const VERSION: &str = concat!("3.9.5-zabra-", env!("CARGO_PKG_VERSION"), ", 
 pub const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests";
 /// The bytes of paths at which each shard's list of watches, and the list of ephemerals, stop.
 const PATH_BUDGET: usize = 8 << 20;
+/// By then the caller has given up, and may have asked again.
+const REPORT_PATIENCE: Duration = Duration::from_secs(10);
 
 pub type Fields = Vec<(&'static str, Value)>;
 
@@ -66,7 +69,7 @@ impl Server {
         make: impl FnOnce(&Facts) -> T + Send + 'static,
     ) -> Option<T> {
         // One at a time, which bounds both the memory and the threads that reports can take.
-        let turn = self.report_turn.clone().lock_owned().await;
+        let turn = timeout(REPORT_PATIENCE, self.report_turn.clone().lock_owned()).await.ok()?;
         let (board, consensus) = self.board.get().zip(self.consensus())?;
         let read_only = board.is_read_only();
         let clients = self.run_errand(errand).await;

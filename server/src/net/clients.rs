@@ -70,8 +70,12 @@ impl Worker<ShardMessage> for ShardWorker {
         for event in turn.events.iter().flatten() {
             let id = ConnectionId(event.token().0 as u64);
             if let Some(client) = self.clients.get_mut(&id) {
-                self.to_write.extend((!client.ready.writable).then_some(id));
+                let was_writable = client.ready.writable;
                 client.ready.note(event);
+                if client.ready.writable && !was_writable {
+                    self.shard.note_blocked(id, false);
+                    self.to_write.push(id);
+                }
                 self.list_if_readable(id);
             }
         }
@@ -216,7 +220,10 @@ impl ShardWorker {
                 self.shard.sent(id, written);
                 return written;
             }
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => client.ready.writable = false,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                client.ready.writable = false;
+                self.shard.note_blocked(id, true);
+            }
             Err(_) => self.remove(id),
         }
         0

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 
 use tokio::task::AbortHandle;
+use zabra_replica::Garbage;
 
 use super::readiness::Readiness;
 use super::stream::Stream;
@@ -60,6 +61,11 @@ impl Link {
     pub fn queue_stream(&mut self, chunks: Box<dyn Iterator<Item = Vec<u8>> + Send>) {
         self.streams += 1;
         self.queue.push_back(Queued::Stream(chunks));
+    }
+
+    /// What it would have sent. A snapshot may hold the last of a large tree, which takes long to free.
+    pub fn into_garbage(mut self) -> Option<Garbage> {
+        (self.streams > 0).then(|| Box::new(std::mem::take(&mut self.queue)) as Garbage)
     }
 
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

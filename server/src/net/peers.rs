@@ -72,7 +72,9 @@ impl Worker<CoreMessage> for CoreWorker {
         }
         for (id, error) in self.broken.drain(..) {
             debug!(link = id.0, "a link to another server ended: {error}");
-            self.links.remove(&id);
+            if let Some(garbage) = self.links.remove(&id).and_then(Link::into_garbage) {
+                let _ = self.colleagues.caretaker.send(garbage);
+            }
             self.core.closed(id);
         }
         let output = self.core.finish();
@@ -126,7 +128,7 @@ impl CoreWorker {
         Ok(())
     }
 
-    fn carry_out(&mut self, output: Output) {
+    fn carry_out(&mut self, mut output: Output) {
         let (links, Colleagues { dialler, shards, disk, log_reader, caretaker }) = (&mut self.links, &self.colleagues);
         for op in output.links {
             match op {
@@ -140,13 +142,18 @@ impl CoreWorker {
                     links.entry(id).and_modify(|link| link.queue_stream(chunks));
                 }
                 // What the socket does not take at once was not worth waiting for.
-                LinkOp::Close(id) => drop(links.remove(&id).map(|mut link| link.write())),
+                LinkOp::Close(id) => {
+                    if let Some(mut link) = links.remove(&id) {
+                        let _ = link.write();
+                        output.garbage.extend(link.into_garbage());
+                    }
+                }
             }
         }
         // Other servers first: their way to a disk is longer than ours.
         self.broken.extend(links.iter_mut().filter_map(|(id, link)| Some((*id, link.write().err()?))));
         // A send fails only when that thread has ended, and its error is then ending the server.
-        if !output.disk.is_empty() || output.ticket.is_some() {
+        if !output.disk.is_empty() || output.ticket.is_some() || output.snapshot.is_some() {
             let _ = disk.send(LogWork::Batch { ops: output.disk, ticket: output.ticket, snapshot: output.snapshot });
         }
         let _ = output.log_reads.into_iter().try_for_each(|read| log_reader.send(read));

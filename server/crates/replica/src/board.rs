@@ -4,8 +4,8 @@
 //! holds the tree for reading. So a shard has always heard of exactly the changes that it can read: events come
 //! before the replies that show them, and a watch misses nothing that follows the read that set it.
 //!
-//! A shard may need several steps to pass on the events of many changes, and answers no read meanwhile. So that it
-//! catches up, the core applies only so many changes ahead of the slowest shard.
+//! A shard may need several steps to pass on the events of many changes, and answers no read meanwhile that
+//! could overtake one of them. So that it catches up, the core applies only so many changes ahead of the slowest shard.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,9 +17,9 @@ use zabra_wire::quorum::Room;
 use zabra_wire::{Epoch, ServerId, Zxid};
 use zabra_zab::{Activity, Lag, Membership, Obstacle, Standing};
 
-use crate::Settings;
 use crate::long_replies::LongReplies;
 use crate::messages::{Bulletin, ConnectionId, Notice, Submission};
+use crate::{Resources, Settings};
 
 #[derive(Debug)]
 pub(crate) struct View {
@@ -137,6 +137,13 @@ pub(crate) enum Interest {
     Changes,
 }
 
+/// What clients can make a server hold without waiting for room. It has a budget for all shards together.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Holding {
+    Events,
+    Watches,
+}
+
 #[derive(Debug, Default)]
 struct Desk {
     bulletins: Vec<Arc<Bulletin>>,
@@ -147,6 +154,8 @@ struct Desk {
     audience: usize,
     traffic: Traffic,
     stepped_at: Option<Duration>,
+    /// The bytes of each kind of [`Holding`].
+    holdings: [usize; 2],
 }
 
 #[derive(Debug)]
@@ -156,6 +165,7 @@ pub struct Board {
     /// The core has changes to apply once a shard has caught up. The lock on the view orders its uses.
     core_waits: AtomicBool,
     pub(crate) long_replies: Arc<LongReplies>,
+    resources: Mutex<Resources>,
     submissions: Mutex<Vec<Submission>>,
     session_bounds: Mutex<SessionBounds>,
     consensus: Mutex<Option<Consensus>>,
@@ -168,7 +178,8 @@ impl Board {
             view: RwLock::new(View { tree, service: Service::Closed, generation: 0 }),
             desks: (0..settings.shards).map(|_| Mutex::default()).collect(),
             core_waits: AtomicBool::new(false),
-            long_replies: Arc::default(),
+            long_replies: Arc::new(LongReplies::within(settings.budgets.long_replies)),
+            resources: Mutex::new(Resources::ENDLESS),
             submissions: Mutex::default(),
             session_bounds: Mutex::new(settings.session_bounds),
             consensus: Mutex::default(),
@@ -282,6 +293,21 @@ impl Board {
     /// The earliest of the shards' latest steps, which shows whether they all still run.
     pub fn shards_stepped_at(&self) -> Option<Duration> {
         self.desks.iter().filter_map(|desk| desk.lock().stepped_at).min()
+    }
+
+    /// Returns what all the shards hold together.
+    pub(crate) fn report_holding(&self, shard: usize, holding: Holding, bytes: usize) -> usize {
+        self.desks[shard].lock().holdings[holding as usize] = bytes;
+        self.desks.iter().map(|desk| desk.lock().holdings[holding as usize]).sum()
+    }
+
+    pub(crate) fn report_resources(&self, resources: Resources) {
+        *self.resources.lock() = resources;
+    }
+
+    /// As last measured.
+    pub fn resources(&self) -> Resources {
+        *self.resources.lock()
     }
 
     pub(crate) fn report_consensus(&self, consensus: Consensus) {

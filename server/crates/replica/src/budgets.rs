@@ -41,15 +41,13 @@ impl Budgets {
         }
     }
 
-    /// One shard's share. Long replies are not divided, since the shards share them.
+    /// One shard's share. Long replies, events and watches are counted for all shards together.
     pub(crate) fn for_one_of(self, shards: usize) -> Self {
         Self {
             buffers: self.buffers / shards,
-            long_requests: self.long_requests / shards,
-            // A single client must still be able to keep a disk busy.
+            // A single client must still be able to keep a disk busy, and a slow one must not take all the room.
+            long_requests: self.long_requests / shards.min(4),
             writes: self.writes / shards.min(4),
-            events: self.events / shards,
-            watches: self.watches / shards,
             ..self
         }
     }

@@ -2,6 +2,8 @@
 //!
 //! When a watch fires, every client asks for the same data or the same listing. That is encoded once, outside the
 //! tree's lock, and all their connections send the same bytes.
+//!
+//! The longest take slow clients the longest to read. So they have a budget to themselves, and hold up no shorter one.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Weak};
@@ -15,10 +17,31 @@ use zabra_wire::{ErrorCode, OpCode, Put, Stat, Zxid};
 
 type Encoder = Box<dyn FnOnce() -> Vec<u8> + Send>;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Size {
+    Long,
+    VeryLong,
+}
+
+impl Size {
+    pub fn of(length: usize) -> Self {
+        if length < 256 << 10 { Self::Long } else { Self::VeryLong }
+    }
+}
+
+/// The core cannot wait for room, so it may go well past the budget.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Overdraft {
+    Allowed,
+    Refused,
+}
+
 /// It counts towards the budget until the last connection has sent it.
 #[derive(Debug)]
 pub(crate) struct Body {
     length: usize,
+    /// What it has added to `held`.
+    weight: usize,
     bytes: LazyLock<Vec<u8>, Encoder>,
     held: Arc<AtomicUsize>,
 }
@@ -46,34 +69,42 @@ impl Body {
 
 impl Drop for Body {
     fn drop(&mut self) {
-        self.held.fetch_sub(self.length, Ordering::Relaxed);
+        self.held.fetch_sub(self.weight, Ordering::Relaxed);
     }
 }
 
 /// Every change to a node's data or children changes its Stat.
 type Version = (String, OpCode, Stat);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct LongReplies {
+    /// For each [`Size`].
+    budget: usize,
+    held: [Arc<AtomicUsize>; 2],
     bodies: Mutex<HashMap<Version, Weak<Body>>>,
-    held: Arc<AtomicUsize>,
     wanted_until: Mutex<Duration>,
 }
 
 impl LongReplies {
+    pub fn within(budget: usize) -> Self {
+        let (held, bodies, wanted_until) = Default::default();
+        Self { budget: budget / 2, held, bodies, wanted_until }
+    }
+
     /// While this holds, a body of any length is taken, so that none is too long ever to be sent.
-    pub fn has_room(&self, budget: usize) -> bool {
-        self.held.load(Ordering::Relaxed) < budget
+    pub fn has_room(&self, size: Size) -> bool {
+        self.held[size as usize].load(Ordering::Relaxed) < self.budget
     }
 
     /// `None` if it would be a new body, and there is no room for one.
-    pub fn share(&self, long: LongBody<'_>, budget: usize) -> Option<Arc<Body>> {
+    pub fn share(&self, long: LongBody<'_>, overdraft: Overdraft) -> Option<Arc<Body>> {
         let version = (long.path.to_owned(), long.op, long.stat());
         let mut bodies = self.bodies.lock();
         if let Some(body) = bodies.get(&version).and_then(Weak::upgrade) {
             return Some(body);
         }
-        if !self.has_room(budget) {
+        let limit = if overdraft == Overdraft::Allowed { 8 * self.budget } else { self.budget };
+        if self.held[Size::of(long.length()) as usize].load(Ordering::Relaxed) >= limit {
             return None;
         }
         let body = self.hold(long.length(), Box::new(long.into_encoder()));
@@ -87,8 +118,10 @@ impl LongReplies {
     }
 
     fn hold(&self, length: usize, encoder: Encoder) -> Arc<Body> {
-        self.held.fetch_add(length, Ordering::Relaxed);
-        Arc::new(Body { length, bytes: LazyLock::new(encoder), held: self.held.clone() })
+        // No single client can take all of the room, however long its listing.
+        let (held, weight) = (self.held[Size::of(length) as usize].clone(), length.min(self.budget / 2));
+        held.fetch_add(weight, Ordering::Relaxed);
+        Arc::new(Body { length, weight, bytes: LazyLock::new(encoder), held })
     }
 
     pub fn forget_the_sent(&self) {

@@ -126,9 +126,12 @@ impl World {
             Load::Herd => vec![read(OpCode::GET_DATA, "/"), read(OpCode::GET_CHILDREN, "/")],
             Load::ShortReads => vec![read(OpCode::EXISTS, "/"); 1000 * size],
             Load::LongWrites => vec![set_root(10_000); 4 * size],
-            Load::Events => {
-                [vec![request(OpCode::ADD_WATCH, |out| out.put("/").put(RECURSIVE))], vec![set_root(0); 20]].concat()
-            }
+            Load::Events => [
+                vec![request(OpCode::ADD_WATCH, |out| out.put("/").put(RECURSIVE))],
+                vec![set_root(0); 20],
+                create_ephemerals(50),
+            ]
+            .concat(),
             Load::Ephemerals => {
                 let [closer, leaver] = [1, 2].map(|from_end| self.clients.len() - from_end);
                 self.clients[closer].close_session(&mut self.outside);

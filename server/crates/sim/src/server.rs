@@ -293,7 +293,7 @@ impl Process {
             self.busy_until = outside.timeline.now + costs::of_step(items, received + sent);
         }
         links.into_iter().for_each(|op| self.perform(op, outside));
-        if !disk.is_empty() || ticket.is_some() {
+        if !disk.is_empty() || ticket.is_some() || snapshot.is_some() {
             self.ops.extend(disk);
             self.ticket = ticket.or(self.ticket);
             self.wanted_draft = snapshot.or(self.wanted_draft.take());

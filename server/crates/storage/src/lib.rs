@@ -28,6 +28,7 @@ pub use error::Error;
 pub use read_back::LogReader;
 pub use read_only::ReadOnly;
 pub use recovery::{Recovered, Replay, State};
+pub use retention::Pace;
 pub use set_aside::Aside;
 pub use snapshot::{Snapshot, read as read_snapshot};
 pub use space::{Space, Spaces};

@@ -2,14 +2,14 @@
 //!
 //! A directory can hold logs that are no part of the history: with purging off, those from before a snapshot that
 //! was installed. Their ends may never have been committed. So a log is read only if the side files show an unbroken
-//! chain from it to the transaction that the caller knows to be in the history. Apache's logs have no side files, and
-//! are never read back.
+//! chain from it to the transaction that the caller knows to be in the history. No side file says what precedes a log
+//! of Apache's, which may also have a gap inside, so those are never read back.
 
 use std::collections::VecDeque;
 use std::io::BufReader;
 
 use zabra_wire::Zxid;
-use zabra_wire::txn::{Record, Stretch};
+use zabra_wire::txn::Stretch;
 
 use crate::error::At;
 use crate::log::{self, Found};
@@ -54,7 +54,7 @@ impl<D: Directory> LogReader<D> {
         let (mut input, mut start) = (BufReader::with_capacity(256 << 10, file), mark);
         while length < bytes && mark.zxid < through.min(note.last) {
             let record = match log::read_record(&mut input).at(&self.directory, name)? {
-                Found::Record(record) if mark.offset == log::START || record.zxid.follows(mark.zxid) => record,
+                Found::Record(record) if record.zxid.follows(mark.zxid) => record,
                 _ => return Err(Error::damaged(&self.directory, name, mark.offset, "a record cannot be read back")),
             };
             mark = Bookmark { log: first, offset: mark.offset + log::length_of(&record), zxid: record.zxid };
@@ -70,8 +70,11 @@ impl<D: Directory> LogReader<D> {
         }
         self.bookmarks.push_back(mark);
         let in_logs: u64 = chain.iter().map(|(_, note)| note.length).sum();
-        let is_whole = records.first().is_some_and(|record: &Record| record.zxid.follows(start.zxid));
-        Ok(is_whole.then(|| Stretch { after: start.zxid, records, bytes_left: in_logs.saturating_sub(start.offset) }))
+        Ok((!records.is_empty()).then(|| Stretch {
+            after: start.zxid,
+            records,
+            bytes_left: in_logs.saturating_sub(start.offset),
+        }))
     }
 
     /// The logs from the one that holds what follows `after`, to the one that holds `through`.
@@ -80,17 +83,16 @@ impl<D: Directory> LogReader<D> {
         // What the next log to be looked at must end with, or for the first of them, reach.
         let mut end = through;
         for first in names::logs(&self.directory)?.into_iter().rev().filter(|first| *first <= through) {
-            let Some(note) = Note::read(&self.directory, first)? else { break };
+            let Some(note @ Note { previous: Some(previous), .. }) = Note::read(&self.directory, first)? else { break };
             let fits = if chain.is_empty() { note.last >= end } else { note.last == end };
             if !fits {
                 break;
             }
             chain.push((first, note));
-            if first <= after || note.previous.is_some_and(|previous| previous <= after) {
+            if previous <= after {
                 chain.reverse();
                 return Ok(Some(chain));
             }
-            let Some(previous) = note.previous else { break };
             end = previous;
         }
         Ok(None)

@@ -12,6 +12,14 @@ use crate::{Directory, Error, Space, Spaces, Store, log, names};
 /// The volumes are measured again each time that their free space has fallen by this much.
 const MEASURE_EVERY: u64 = 1 << 20;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    Free,
+    /// Only enough to show that the disk works.
+    Trickle,
+    Halt,
+}
+
 #[derive(Debug)]
 pub(crate) struct Retention {
     /// How many snapshots to keep, with the logs that follow them. `None` keeps all.
@@ -44,12 +52,16 @@ impl<D: Directory> Store<D> {
         Ok(fits)
     }
 
-    /// Whether more appends would take the room that the draft still needs. They should then wait for its end.
-    pub fn must_wait_for_draft(&self) -> bool {
+    /// How appends must make way for the draft, if they would take the room that it still needs.
+    pub fn pace(&self) -> Pace {
         let Spaces { logs, are_shared, .. } = self.retention.spaces;
+        let Some(Ok(volume)) = self.retention.draft.map(|_| self.logs.volume()) else { return Pace::Free };
         let needed = if are_shared { self.unwritten_part_of_draft() } else { 0 };
-        let is_short = |free| free < needed + 2 * logs.reserve();
-        self.retention.draft.is_some() && self.logs.volume().is_ok_and(|volume| is_short(volume.free))
+        match volume.free.saturating_sub(needed) {
+            left if left >= 2 * logs.reserve() => Pace::Free,
+            left if left >= logs.reserve() / 4 => Pace::Trickle,
+            _ => Pace::Halt,
+        }
     }
 
     fn unwritten_part_of_draft(&self) -> u64 {

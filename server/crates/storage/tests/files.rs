@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 
 use tempfile::TempDir;
-use zabra_storage::{Aside, Epochs, Error, Op, OsDirectory, Recovered, Snapshot, Store};
+use zabra_storage::{Aside, Epochs, Error, LogReader, Op, OsDirectory, Recovered, Snapshot, Store};
 use zabra_wire::txn::{Header, Record};
 use zabra_wire::{DecodeError, Epoch, Fed, Put, SessionId, Unframed, Zxid};
 
@@ -378,4 +378,69 @@ fn a_directory_that_is_put_back_from_a_copy_says_so_until_it_is_accepted() {
     assert!(disk.recover().unwrap().is_copy);
     disk.perform(Op::AcceptCopy);
     assert!(!disk.recover().unwrap().is_copy);
+}
+
+/// What precedes the records that are read back, and all of them up to `through`, a few at a time.
+fn read_back(disk: &Disk, after: u64, through: u64) -> Option<(u64, Vec<u64>)> {
+    let mut reader = LogReader::new(OsDirectory(disk.0.path().into()));
+    let mut read = |after| reader.read(Zxid(after), Zxid(through), 50).unwrap();
+    let first = read(after)?;
+    let mut zxids = Vec::from_iter(first.records.iter().map(|record| record.zxid.0));
+    while let Some(&last) = zxids.last().filter(|last| **last < through) {
+        zxids.extend(read(last)?.records.iter().map(|record| record.zxid.0));
+    }
+    Some((first.after.0, zxids))
+}
+
+#[test]
+fn the_log_is_read_back_across_files_and_epochs() {
+    const NEXT_EPOCH: u64 = 1 << 32;
+    let mut disk = Disk::with_log(5);
+    disk.perform(Op::Roll);
+    disk.append([6, NEXT_EPOCH + 1, NEXT_EPOCH + 2, NEXT_EPOCH + 3]);
+    assert_eq!(read_back(&disk, 2, NEXT_EPOCH + 2), Some((2, vec![3, 4, 5, 6, NEXT_EPOCH + 1, NEXT_EPOCH + 2])));
+    assert_eq!(read_back(&disk, 5, 6), Some((5, vec![6])));
+    // The caller has logged 7 to 9, which were never committed.
+    assert_eq!(read_back(&disk, 9, NEXT_EPOCH + 1), Some((6, vec![NEXT_EPOCH + 1])));
+    disk.remove("log.1");
+    assert_eq!(read_back(&disk, 2, 6), None);
+}
+
+#[test]
+fn logs_that_do_not_lead_up_to_an_installed_snapshot_are_not_read_back() {
+    const SNAPSHOT: u64 = (1 << 32) + 7;
+    let mut disk = Disk::with_log(5);
+    let directory = OsDirectory(disk.0.path().into());
+    disk.1 = Store::new(directory.clone(), directory, None);
+    disk.1.recover(Image).unwrap();
+    disk.perform(Op::Install(snapshot(SNAPSHOT)));
+    assert!(disk.0.path().join("log.1").exists());
+    assert_eq!(read_back(&disk, 2, SNAPSHOT), None);
+    disk.append([SNAPSHOT + 1]);
+    assert_eq!(read_back(&disk, 2, SNAPSHOT + 1), None);
+    assert_eq!(read_back(&disk, SNAPSHOT, SNAPSHOT + 1), Some((SNAPSHOT, vec![SNAPSHOT + 1])));
+}
+
+#[test]
+fn a_log_of_apaches_is_not_read_back() {
+    let mut disk = Disk::with_log(5);
+    disk.remove("zabra.synced.1");
+    disk.restart();
+    disk.append([6]);
+    assert_eq!(read_back(&disk, 2, 6), None);
+    assert_eq!(read_back(&disk, 5, 6), Some((5, vec![6])));
+}
+
+#[test]
+fn logs_that_another_server_needs_outlast_their_snapshots() {
+    let mut disk = Disk::with_log(2);
+    disk.perform(Op::KeepLogsAfter(Some(Zxid(1))));
+    for zxid in 2..6 {
+        disk.take_snapshot(zxid);
+        disk.append([zxid + 1]);
+    }
+    assert_eq!(read_back(&disk, 1, 6), Some((1, vec![2, 3, 4, 5, 6])));
+    disk.perform(Op::KeepLogsAfter(None));
+    disk.take_snapshot(6);
+    assert_eq!(read_back(&disk, 1, 6), None);
 }

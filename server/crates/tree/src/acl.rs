@@ -32,6 +32,11 @@ impl Acl {
         self.0.as_deref().map_or(&OPEN_ACL, Vec::as_slice)
     }
 
+    /// How many entries [`Self::allows`] may have to look at.
+    pub fn checks(&self) -> usize {
+        self.0.as_ref().map_or(0, |entries| entries.len())
+    }
+
     /// The length of its entries in a reply or a snapshot.
     pub(crate) fn length(&self) -> usize {
         length_of(self.entries())

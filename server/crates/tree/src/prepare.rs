@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 
 use smol_str::SmolStr;
+use zabra_wire::client::Operation;
 use zabra_wire::txn::{Body, Digest, Header, Lifetime, Txn};
-use zabra_wire::{ErrorCode, Identity, OpCode, Put, SessionId, Zxid};
+use zabra_wire::{ErrorCode, Identity, OpCode, Put, Reader, SessionId, Zxid};
 
 use crate::Tree;
 use crate::checker::Checker;
@@ -98,12 +99,8 @@ impl Pending {
         if let Err(code) = failure {
             self.overlay.discard();
             out.clear();
-            out.put(Txn {
-                header,
-                op: OpCode::ERROR,
-                body: Body::Error(code),
-                digest: Some(Digest::ours(self.overlay.digest())),
-            });
+            let (op, body) = refusal(write, code);
+            out.put(Txn { header, op, body, digest: Some(Digest::ours(self.overlay.digest())) });
         }
         if let Ok(growth @ 1..) = usize::try_from(self.overlay.growth()) {
             self.growths.push_back((header.zxid, growth));
@@ -152,6 +149,16 @@ impl Pending {
             self.growth -= growth;
         }
     }
+}
+
+/// A multi fails at its first operation. Apache's C client aborts on a reply that has no result for each of them.
+fn refusal(write: &Write<'_>, code: ErrorCode) -> (OpCode, Body<'static>) {
+    let operations = (write.op == OpCode::MULTI).then(|| Operation::decode_multi(&mut Reader::new(write.body)));
+    let Some(Ok(count @ 1..)) = operations.map(|operations| operations.map(|all| all.len())) else {
+        return (OpCode::ERROR, Body::Error(code));
+    };
+    let codes = [code].into_iter().chain(std::iter::repeat_n(ErrorCode::RUNTIME_INCONSISTENCY, count - 1));
+    (OpCode::MULTI, Body::Multi(codes.map(|code| (OpCode::ERROR, Body::Error(code))).collect()))
 }
 
 fn has_room(leeway: Leeway, body: &Body<'_>, growth: isize) -> bool {

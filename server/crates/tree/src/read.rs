@@ -19,6 +19,8 @@ pub struct Answer<'a> {
     pub watch: Option<Watch<'a>>,
     /// With this, nothing was appended: the reply is a header without an error, and then this.
     pub long: Option<LongBody<'a>>,
+    /// [`crate::Acl::checks`] of the node's ACL.
+    pub acl_checks: usize,
 }
 
 /// The body of a reply, not yet encoded. Two with the same path, opcode and Stat have the same bytes.
@@ -164,6 +166,7 @@ impl Tree {
             }
             return Err(ErrorCode::NO_NODE);
         };
+        answer.acl_checks = node.acl.checks();
         node.acl.require(Perms::READ, identities)?;
         answer.watch = wanted_watch;
         if shown_length(node, request.op) < long {

@@ -205,25 +205,28 @@ impl<W: Copy + Ord + Hash> Watches<W> {
     }
 
     /// Names each watcher that hears of an event once, in order, and uses up the one-shot watches among them.
-    pub fn fire(&mut self, event: EventKind, path: &str, notify: impl FnMut(W)) {
+    /// Returns how many watchers it has looked at.
+    pub fn fire(&mut self, event: EventKind, path: &str, notify: impl FnMut(W)) -> usize {
         if self.counts.recursive == 0 || event == EventKind::ChildrenChanged {
             return self.fire_at(event, path, notify);
         }
         let (mut hearers, mut above) = (Vec::new(), path);
-        self.fire_at(event, path, |watcher| hearers.push(watcher));
+        let mut looked_at = self.fire_at(event, path, |watcher| hearers.push(watcher));
         while let Some((parent, _)) = path::split(above).filter(|_| above != "/") {
             above = parent;
-            let watchers = self.by_path.get(above).into_iter().flatten();
+            let watchers = self.by_path.get(above).into_iter().flatten().inspect(|_| looked_at += 1);
             hearers.extend(watchers.filter(|(_, held)| held.intersects(WatchKind::Recursive.into())).map(|(id, _)| id));
         }
         hearers.sort_unstable();
         hearers.dedup();
         hearers.into_iter().for_each(notify);
+        looked_at
     }
 
-    fn fire_at(&mut self, event: EventKind, path: &str, mut notify: impl FnMut(W)) {
+    fn fire_at(&mut self, event: EventKind, path: &str, mut notify: impl FnMut(W)) -> usize {
         use WatchKind::{Children, Data, Persistent, Recursive};
-        let Some(watchers) = self.by_path.get_mut(path) else { return };
+        let Some(watchers) = self.by_path.get_mut(path) else { return 0 };
+        let looked_at = watchers.len();
         let hearing = match event {
             EventKind::Created | EventKind::DataChanged => const { WatchKinds::of(&[Data, Persistent, Recursive]) },
             EventKind::ChildrenChanged => const { WatchKinds::of(&[Children, Persistent]) },
@@ -245,6 +248,7 @@ impl<W: Copy + Ord + Hash> Watches<W> {
         if watchers.is_empty() {
             self.by_path.remove(path);
         }
+        looked_at
     }
 }
 

@@ -135,7 +135,9 @@ fn without_room_only_writes_that_dig_out_are_taken() {
             let mut leader = Leader::new();
             leader.operate(1, &create("/a", 0));
             leader.leeway = leeway;
-            let failure = leader.propose(1, OpCode::MULTI, &multi(&operations)).body.failure();
+            let body = leader.propose(1, OpCode::MULTI, &multi(&operations)).body;
+            assert!(matches!(&body, Body::Multi(steps) if steps.len() == operations.len()));
+            let failure = body.failure();
             assert_eq!(failure, (!is_taken).then_some((0, ErrorCode::QUOTA_EXCEEDED)), "{leeway:?} {operations:?}");
             leader.commit(usize::MAX);
             assert_eq!(leader.pending.growth(), 0);
@@ -177,7 +179,7 @@ fn a_failed_multi_leaves_nothing_for_later_writes_to_see() {
 fn a_transaction_past_the_limit_fails_whole() {
     let mut leader = Leader::new();
     let body = multi(&vec![create("/n", Operation::SEQUENTIAL); 100]);
-    assert_eq!(leader.propose(1, OpCode::MULTI, &body).body, Body::Error(ErrorCode::BAD_ARGUMENTS));
+    assert_eq!(leader.propose(1, OpCode::MULTI, &body).body.failure(), Some((0, ErrorCode::BAD_ARGUMENTS)));
     leader.commit(usize::MAX);
     assert_eq!(leader.tree.node_count(), Tree::default().node_count());
 }

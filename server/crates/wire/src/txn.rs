@@ -35,6 +35,12 @@ impl Record {
         Reader::new(&self.bytes).get().ok()
     }
 
+    #[inline]
+    pub fn op(&self) -> Option<OpCode> {
+        let input = &mut Reader::new(&self.bytes);
+        input.get::<Header>().and_then(|_| input.get()).ok()
+    }
+
     /// The path of the node that it creates, updates or deletes, if that is all that it does.
     pub fn target(&self) -> Option<&[u8]> {
         let input = &mut Reader::new(&self.bytes);

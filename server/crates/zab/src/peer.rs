@@ -477,6 +477,11 @@ impl Peer {
         self.context.has_met_apache
     }
 
+    /// On the leader: whether an Apache server may be a member, or one of the first release follows.
+    pub fn may_have_older_peers(&self) -> bool {
+        self.context.has_met_apache || self.leader().is_some_and(Leader::has_older_learner)
+    }
+
     /// Whether a caller whose certificate is valid for the hosts that `is_certified` accepts may be server `id`.
     /// A server that is not listed, such as one that waits to join, must show some member's name.
     pub fn may_be(&self, id: ServerId, is_certified: impl Fn(&str) -> bool) -> bool {

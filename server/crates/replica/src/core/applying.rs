@@ -2,10 +2,9 @@
 
 use std::collections::VecDeque;
 
-use zabra_storage::Op;
 use zabra_tree::Tree;
 use zabra_wire::txn::{Record, Txn};
-use zabra_wire::{Mismatch, Reader, Zxid};
+use zabra_wire::{Mismatch, OpCode, Reader, Zxid};
 
 use super::Core;
 use crate::board::View;
@@ -19,6 +18,7 @@ pub(super) struct Unapplied {
     work: usize,
     /// For each sync that is done but for that, the record that it waits for.
     syncs: VecDeque<Zxid>,
+    last_session_change: Zxid,
     /// A shard has too many events to pass on, and wakes the core once it has.
     pub waits_for_shard: bool,
 }
@@ -30,11 +30,10 @@ fn work_of(record: &Record) -> usize {
 impl Unapplied {
     pub fn push(&mut self, record: Record) {
         self.work += work_of(&record);
+        if matches!(record.op(), Some(OpCode::CLOSE_SESSION | OpCode::CREATE_SESSION)) {
+            self.last_session_change = record.zxid;
+        }
         self.records.push_back(record);
-    }
-
-    pub fn push_sync(&mut self) {
-        self.syncs.push_back(self.records.back().map_or(Zxid::ZERO, |record| record.zxid));
     }
 
     pub fn len(&self) -> usize {
@@ -61,6 +60,15 @@ impl Unapplied {
 }
 
 impl Core {
+    /// A sync waits for all that is committed. Reports of activity wait only for what may end a session.
+    pub(super) fn note_synced(&mut self) {
+        let Unapplied { records, syncs, last_session_change, .. } = &mut self.unapplied;
+        if records.front().is_none_or(|next| next.zxid > *last_session_change) {
+            self.relay.confirm_reports(syncs.len(), &mut self.bulletin);
+        }
+        syncs.push_back(records.back().map_or(Zxid::ZERO, |record| record.zxid));
+    }
+
     /// Applies as much as this step and the shards have room for.
     pub(super) fn apply_some(&mut self) {
         let step = self.settings.budgets.step;
@@ -111,12 +119,13 @@ impl Core {
         }
         let is_sound = !self.is_tree_rejected && self.digests.mismatch().is_none();
         let is_catching_up = self.term.is_none() || self.zab.disk_backlog() > self.settings.zab.backlog_bytes / 8;
-        if is_sound
-            && let Some(snapshot) =
-                self.snapshots.take_if_due(&view.tree, &self.resources, is_catching_up, self.now.monotonic)
-        {
-            self.output.disk.push(Op::Roll);
-            self.output.snapshot = Some(snapshot);
+        if is_sound {
+            let (last_logged, now) = (self.zab.last_logged(), self.now.monotonic);
+            let roll = self.snapshots.roll_if_due(&view.tree, last_logged, &self.resources, is_catching_up, now);
+            self.output.disk.extend(roll);
+            if let Some(snapshot) = self.snapshots.take_if_rolled(&view.tree, &self.resources) {
+                self.output.snapshot = Some(snapshot);
+            }
         }
     }
 

@@ -3,9 +3,12 @@
 //! Only so many deletions are in flight at a time, so that clients' writes never queue behind many.
 //!
 //! A session with few ephemerals ends in one transaction. One with many ends in steps. The first opens the session
-//! again with a timeout of zero, which every server records, Apache's too. From then on the session is served nowhere,
-//! and any later leader takes it for expired. So no client can go on in a session that has lost some of its ephemerals.
-//! The last step is the usual closeSession, and only that tells the client that its session is over.
+//! again with a timeout of zero, which every server records, Apache's too. From then on no Zabra server serves
+//! it, and any later Zabra leader goes on ending it. So no client can go on in a session that has lost some of its
+//! ephemerals. The last step is the usual closeSession, and only that tells the client that its session is over.
+//!
+//! Apache serves the session until the last step, and our first release answers a request to close it at the first.
+//! Beside those, a session ends in steps only where one transaction would endanger the quorum.
 
 use std::collections::VecDeque;
 
@@ -23,14 +26,20 @@ use crate::Settings;
 
 /// No Apache server takes this for the xid of one of its clients' requests.
 pub(super) const OWN_CXID: i32 = i32::MIN;
+/// Beside Apache or the first release, one transaction deletes up to this many times the usual limit.
+const STRETCH_FOR_OLDER_PEERS: usize = 25;
+/// A session with fewer ephemerals than the limit divided by this ends at once, whatever else is in flight.
+const SMALL_SESSIONS_IN_LIMIT: usize = 64;
 
 pub(super) struct Chores {
     reaper: Reaper,
     /// Sessions that are ending in steps. They take turns.
     ending: VecDeque<SessionId>,
-    /// The deletions that are proposed up to `proposed_through`. They count until the tree has all of them.
+    /// The deletions of each transaction that is not yet applied, and their sum.
+    proposed: VecDeque<(Zxid, usize)>,
     in_flight: usize,
-    proposed_through: Zxid,
+    /// Until this is applied, the tree does not show how many ephemerals are left.
+    last_step: Zxid,
     limit: usize,
     longest_step: usize,
 }
@@ -41,14 +50,20 @@ impl Chores {
             reaper: Reaper::new(settings.features.reap_interval, now),
             ending: tree.sessions().filter(|(_, timeout_ms)| *timeout_ms == 0).map(|(session, _)| session).collect(),
             in_flight: 0,
-            proposed_through: Zxid::ZERO,
+            proposed: VecDeque::new(),
+            last_step: Zxid::ZERO,
             limit: settings.budgets.deletions,
             longest_step: settings.max_txn() / 4,
         }
     }
 
-    pub fn ends_in_steps(&self, session: SessionId, tree: &Tree) -> bool {
-        tree.ephemeral_count_of(session) >= self.limit
+    pub fn ends_in_steps(&self, session: SessionId, proposer: &Proposer<'_>) -> bool {
+        let count = proposer.tree.ephemeral_count_of(session);
+        if proposer.zab.may_have_older_peers() {
+            return count >= self.limit && (count >= self.limit * STRETCH_FOR_OLDER_PEERS || self.is_ending(session));
+        }
+        // When many sessions close at once, the later ones wait their turn, and still end in one transaction each.
+        count >= self.limit || (self.in_flight >= self.limit && count > self.limit / SMALL_SESSIONS_IN_LIMIT)
     }
 
     pub fn is_ending(&self, session: SessionId) -> bool {
@@ -58,9 +73,8 @@ impl Chores {
     /// Proposes the end of the header's session, or the first step of it.
     pub fn end_session(&mut self, header: Header, sessions: &mut Sessions, proposer: &mut Proposer<'_>) {
         sessions.close(header.session, header.zxid);
-        if !self.ends_in_steps(header.session, proposer.tree) {
-            proposer.propose_own(header, OpCode::CLOSE_SESSION, &[]);
-            return;
+        if !self.ends_in_steps(header.session, proposer) {
+            return self.close(header, proposer);
         }
         proposer.propose_own(header, OpCode::CREATE_SESSION, &0_i32.to_be_bytes());
         if !self.is_ending(header.session) {
@@ -68,30 +82,32 @@ impl Chores {
         }
     }
 
+    fn close(&mut self, header: Header, proposer: &mut Proposer<'_>) {
+        self.note_proposed(header.zxid, proposer.tree.ephemeral_count_of(header.session));
+        proposer.propose_own(header, OpCode::CLOSE_SESSION, &[]);
+    }
+
     /// Whether another step would find something to do at once.
-    pub fn are_due(&self, sessions: &Sessions, now: Now) -> bool {
-        let has_ending = !self.ending.is_empty() && self.in_flight == 0;
-        has_ending || (self.in_flight < self.limit && (sessions.has_expired() || self.reaper.is_due(now)))
+    pub fn are_due(&self, sessions: &Sessions, tree: &Tree, now: Now) -> bool {
+        let can_end = !self.ending.is_empty() && tree.zxid() >= self.last_step;
+        self.in_flight < self.limit && (can_end || sessions.has_expired() || self.reaper.is_due(now))
     }
 
     pub fn retire(&mut self, applied: Zxid) {
-        if applied >= self.proposed_through {
-            self.in_flight = 0;
+        while let Some((_, deletions)) = self.proposed.pop_front_if(|(zxid, _)| *zxid <= applied) {
+            self.in_flight -= deletions;
         }
     }
 
     pub fn step(&mut self, sessions: &mut Sessions, proposer: &mut Proposer<'_>) {
-        let was_idle = self.in_flight == 0;
         self.expire_sessions(sessions, proposer);
         self.reap(proposer);
-        // Until the last step is applied, the tree does not show how many ephemerals are left.
-        if was_idle {
-            self.go_on_ending(proposer);
-        }
+        self.go_on_ending(proposer);
     }
 
     fn note_proposed(&mut self, zxid: Zxid, deletions: usize) {
-        (self.in_flight, self.proposed_through) = (self.in_flight + deletions, zxid);
+        self.proposed.push_back((zxid, deletions));
+        self.in_flight += deletions;
     }
 
     fn expire_sessions(&mut self, sessions: &mut Sessions, proposer: &mut Proposer<'_>) {
@@ -100,8 +116,8 @@ impl Chores {
             && let Some(header) = proposer.header(session, 0)
         {
             info!(%session, "session expired");
-            self.note_proposed(header.zxid, 1 + proposer.tree.ephemeral_count_of(session));
             self.end_session(header, sessions, proposer);
+            self.note_proposed(header.zxid, 1);
         }
     }
 
@@ -121,9 +137,15 @@ impl Chores {
     }
 
     fn go_on_ending(&mut self, proposer: &mut Proposer<'_>) {
-        let Some(header) = proposer.header(SessionId::NONE, 0) else { return };
-        let Some(session) = self.ending.pop_front() else { return };
-        if self.ends_in_steps(session, proposer.tree) {
+        while self.in_flight < self.limit
+            && proposer.tree.zxid() >= self.last_step
+            && let Some(header) = proposer.header(SessionId::NONE, 0)
+            && let Some(session) = self.ending.pop_front()
+        {
+            if proposer.tree.ephemeral_count_of(session) < self.limit {
+                self.close(Header { session, ..header }, proposer);
+                continue;
+            }
             let mut body = Vec::new();
             for path in proposer.pending.ephemerals(proposer.tree, session).take(self.limit) {
                 if !body.is_empty() && body.len() + path.len() > self.longest_step {
@@ -133,10 +155,9 @@ impl Chores {
                 body.put(MultiHeader::new(OpCode::DELETE, ErrorCode::OK)).put(delete);
             }
             proposer.propose_own(header, OpCode::MULTI, body.put(MultiHeader::END));
+            self.note_proposed(header.zxid, self.limit);
+            self.last_step = header.zxid;
             self.ending.push_back(session);
-        } else {
-            proposer.propose_own(Header { session, ..header }, OpCode::CLOSE_SESSION, &[]);
         }
-        self.note_proposed(header.zxid, self.limit);
     }
 }

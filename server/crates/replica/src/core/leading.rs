@@ -128,7 +128,7 @@ impl Leading {
         }
         let has_backlog = requests.work_off_backlog(proposer);
         requests.chores.step(&mut requests.sessions, proposer);
-        let has_work = has_backlog || requests.chores.are_due(&requests.sessions, now);
+        let has_work = has_backlog || requests.chores.are_due(&requests.sessions, tree, now);
         (self.work, self.has_more_to_do) = (proposer.work, has_work && proposer.zab.next_zxid().is_some());
         if let Some(path) = self.pending.take_over_soft_quota().filter(|_| now.monotonic >= self.quota_warning_due) {
             warn!(%path, "a soft quota is exceeded");
@@ -172,7 +172,7 @@ impl Requests {
                 (Work::Write(close), _)
                     if close.op == OpCode::CLOSE_SESSION
                         && is_apache(from)
-                        && self.chores.ends_in_steps(close.session, proposer.tree) =>
+                        && self.chores.ends_in_steps(close.session, proposer) =>
                 {
                     if !self.chores.is_ending(close.session) {
                         let header = Header { session: close.session, cxid: OWN_CXID, ..header };

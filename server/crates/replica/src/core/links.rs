@@ -85,6 +85,10 @@ impl Links {
         self.links.get(&link)?.certified.as_ref()
     }
 
+    pub fn is_open(&self, link: LinkId) -> bool {
+        self.links.contains_key(&link)
+    }
+
     pub fn forget(&mut self, link: LinkId) {
         // A large tree takes long to free.
         if let Some(Link { expect: Expect::Image(image), .. }) = self.links.remove(&link) {

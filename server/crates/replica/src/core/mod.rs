@@ -14,6 +14,7 @@ mod room;
 mod sessions;
 mod snapshots;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -108,6 +109,8 @@ pub struct Core {
     room: Room,
     warnings: Warnings,
     compactor: Compactor,
+    /// The links that a snapshot is being sent on, each with the resources when it began.
+    snapshots_sent: BTreeMap<LinkId, Resources>,
     /// What the disk was last told that a learner needs.
     noted_need: Option<Zxid>,
     has_snapshot: bool,
@@ -152,6 +155,7 @@ impl Core {
             room: Room::ENDLESS,
             warnings: Warnings::new(),
             compactor: Compactor::default(),
+            snapshots_sent: BTreeMap::new(),
             noted_need: None,
             has_snapshot: booted.has_snapshot,
             digests: Digests::default(),
@@ -233,6 +237,9 @@ impl Core {
     /// Call for each link once a batch's output is carried out. A [`LinkOp::Stream`] counts as `usize::MAX`.
     pub fn note_unsent(&mut self, link: LinkId, bytes: usize) {
         self.zab.note_unsent(link, bytes);
+        if bytes < usize::MAX {
+            self.snapshots_sent.remove(&link);
+        }
     }
 
     pub fn note_resources(&mut self, resources: Resources) {
@@ -244,6 +251,14 @@ impl Core {
         self.warnings.note(footprint, room, now);
         if std::mem::replace(&mut self.room, room) != room {
             self.zab.tell_room(room);
+        }
+        drop(view);
+        self.board.report_resources(resources);
+        self.snapshots_sent.retain(|link, _| self.links.is_open(*link));
+        let too_dear = self.snapshots_sent.extract_if(.., |_, before| resources.have_run_out_since(before));
+        for (link, _) in too_dear.collect::<Vec<_>>() {
+            warn!("breaking off a learner's snapshot, since the nodes that it holds would take the last of the memory");
+            self.hang_up(link);
         }
     }
 
@@ -332,7 +347,14 @@ impl Core {
 
     /// The answer to a [`LogRead`], if the logs have it.
     pub fn log_read(&mut self, link: LinkId, stretch: Option<Stretch>) {
-        self.zab.log_read(link, stretch);
+        const SHORT_DIFF: u64 = 256 << 20;
+        // Without a leader every client waits, so the learner gets whichever is much the quicker.
+        let longest = if self.term.is_some() {
+            u64::MAX
+        } else {
+            SHORT_DIFF.max(2 * self.board.read().tree.footprint().snapshot)
+        };
+        self.zab.log_read(link, stretch.filter(|stretch| stretch.bytes_left <= longest));
     }
 
     /// Lets an empty voter vote.
@@ -452,13 +474,14 @@ impl Core {
             }
             Action::SendSnapshot(link) => {
                 self.apply_all();
+                self.snapshots_sent.insert(link, self.resources);
                 self.links.send_tree(link, self.board.tree(), &mut self.output.links);
             }
             Action::TrustTree => {
                 (self.is_tree_rejected, self.digests) = (false, Digests::default());
                 self.digests.are_overruled = true;
             }
-            Action::Synced => self.unapplied.push_sync(),
+            Action::Synced => self.note_synced(),
             Action::Serve(term) => {
                 self.apply_all();
                 self.serve(term);

@@ -19,7 +19,7 @@ use zabra_zab::{Peer, Term};
 
 use super::Now;
 use crate::Settings;
-use crate::long_replies::LongReplies;
+use crate::long_replies::{LongReplies, Overdraft};
 use crate::messages::{Bulletin, ClientWrite, ConnectionId, Notice, Submission, frames};
 
 /// The reply to a read before a write is copied into the bulletin only below this length.
@@ -109,8 +109,6 @@ pub(super) struct Relay {
     /// The requests to close sessions that end in steps, which are answered after the last.
     closing: HashMap<ConnectionId, Bytes>,
     long_replies: Arc<LongReplies>,
-    /// The core cannot wait for room among those, so it has a limit of its own.
-    long_replies_limit: usize,
     next_tag: u32,
     waiters: Vec<Waiter>,
     syncs_sent: VecDeque<Vec<Waiter>>,
@@ -130,7 +128,6 @@ impl Relay {
             sent: VecDeque::new(),
             closing: HashMap::default(),
             long_replies,
-            long_replies_limit: 4 * settings.budgets.long_replies,
             next_tag: (seed >> 32) as u32,
             waiters: Vec::new(),
             syncs_sent: VecDeque::new(),
@@ -273,6 +270,13 @@ impl Relay {
         }
     }
 
+    /// Releases the reports of one sync that is on its way, ahead of those who wait for the tree.
+    pub fn confirm_reports(&mut self, position: usize, bulletin: &mut Bulletin) {
+        if let Some(waiters) = self.syncs_sent.get_mut(position) {
+            release(waiters.extract_if(.., |waiter| matches!(waiter, Waiter::Report { .. })).collect(), bulletin);
+        }
+    }
+
     pub fn synced(&mut self, bulletin: &mut Bulletin) {
         release(self.syncs_sent.pop_front().unwrap_or_default(), bulletin);
     }
@@ -289,7 +293,7 @@ impl Relay {
                     bulletin.reply(*connection, false, |out| tree.read_unless_long(&read, identities, LONG_REPLY, out));
                 if let Some(long) = answer.long {
                     // The shard has sent along only what it had room for, so this takes nodes that have grown since.
-                    let Some(body) = self.long_replies.share(long, self.long_replies_limit) else {
+                    let Some(body) = self.long_replies.share(long, Overdraft::Allowed) else {
                         warn!(session = %header.session, "closing a connection: there is no room for its long replies");
                         self.evict(header.session, bulletin);
                         return None;
@@ -328,6 +332,8 @@ impl Relay {
             }
             Some(Errand::Open(connection, touch) | Errand::Resume(connection, touch)) => {
                 match (tree.session_timeout_ms(session), failure) {
+                    // Only an Apache leader lets a session go on that has begun to end in steps.
+                    (Some(0), None) => bulletin.notices.push(Notice::Expired(connection)),
                     // A new leader's clock runs by the timeout in the tree, so a session's timeout never grows.
                     (Some(recorded), None) if self.seats.get(&session).is_some_and(|seat| !seat.doomed) => {
                         self.seats.insert(session, Seat { connection, admitted: true, doomed: false });

@@ -29,8 +29,14 @@ impl Resources {
         self.memory_limit - self.memory_limit / 12
     }
 
-    pub(super) fn memory_is_critical(&self) -> bool {
+    pub(crate) fn memory_is_critical(&self) -> bool {
         self.resident >= self.critical_memory()
+    }
+
+    /// Whether something that has held old nodes since `before` must let them go. Memory that was short all along is
+    /// no reason, or a server in that state would never finish a snapshot.
+    pub fn have_run_out_since(&self, before: &Self) -> bool {
+        self.memory_is_critical() && self.resident > before.resident + self.memory_limit / 32
     }
 
     pub(super) fn room(&self, tree: Footprint) -> Room {

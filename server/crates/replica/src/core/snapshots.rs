@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tracing::warn;
+use tracing::{info, warn};
 use zabra_storage::{Op, Snapshot};
 use zabra_tree::{ImageWriter, Tree};
 use zabra_wire::Zxid;
@@ -19,6 +19,7 @@ const SHORT_LOG: usize = 64 << 20;
 const LONG_LOG: usize = 256 << 20;
 /// A server whose disk is catching up lets its log grow this many times as long, since a snapshot would hold it back.
 const PATIENCE: u64 = 8;
+const LOG_FRAMING: usize = 13;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 /// The tree as it is now. The snapshot shares its nodes, and is encoded only as it is written.
@@ -31,6 +32,8 @@ struct Draft {
     zxid: Zxid,
     /// What it covers, which counts again if it fails.
     backlog: Backlog,
+    /// When it began, unless the volume cannot do without it.
+    resources: Option<Resources>,
     /// Ends its image early, which frees the nodes that it holds. It is then discarded.
     is_abandoned: Arc<AtomicBool>,
 }
@@ -45,7 +48,7 @@ pub(crate) struct Backlog {
 impl Backlog {
     pub fn note(&mut self, record: &Record) {
         self.transactions += 1;
-        self.bytes += record.bytes.len();
+        self.bytes += record.bytes.len() + LOG_FRAMING;
     }
 }
 
@@ -55,24 +58,39 @@ pub(super) struct Snapshots {
     percent: u64,
     pub backlog: Backlog,
     draft: Option<Draft>,
+    /// The log has been rolled after this zxid, for a snapshot that begins once the tree has come as far.
+    rolled_after: Option<Zxid>,
+    /// Each draft that gives way to memory lets the next take this much more, so that one gets through in the end.
+    leniency: u64,
     rests_until: Duration,
 }
 
 impl Snapshots {
     pub fn new(policy: SnapshotPolicy, seed: u64, backlog: Backlog) -> Self {
-        Self { policy, percent: 50 + seed % 50, backlog, draft: None, rests_until: Duration::ZERO }
+        Self {
+            policy,
+            percent: 50 + seed % 50,
+            backlog,
+            draft: None,
+            rolled_after: None,
+            leniency: 0,
+            rests_until: Duration::ZERO,
+        }
     }
 
     pub fn is_writing(&self) -> bool {
         self.draft.is_some()
     }
 
+    fn fills_volume(&self, resources: &Resources) -> bool {
+        self.backlog.bytes as u64 * 100 >= resources.spaces.longest_log().saturating_mul(self.percent)
+    }
+
     fn is_due(&self, tree: &Tree, resources: &Resources, is_catching_up: bool) -> bool {
         let Backlog { transactions, bytes } = self.backlog;
         let percent = self.percent * if is_catching_up { PATIENCE } else { 1 };
         let outweighs = |floor: usize| bytes as u64 * 100 >= floor.max(tree.data_size()) as u64 * percent;
-        let fills_volume = bytes as u64 * 100 >= resources.spaces.longest_log().saturating_mul(self.percent);
-        fills_volume
+        self.fills_volume(resources)
             || match self.policy {
                 SnapshotPolicy::Count(count) => {
                     transactions * 100 >= count.saturating_mul(percent) || outweighs(LONG_LOG)
@@ -81,19 +99,29 @@ impl Snapshots {
             }
     }
 
-    pub fn take_if_due(
+    /// The roll comes first, so that the snapshot covers all of the old log, which can then be removed whole.
+    pub fn roll_if_due(
         &mut self,
         tree: &Tree,
+        last_logged: Zxid,
         resources: &Resources,
         is_catching_up: bool,
         now: Duration,
-    ) -> Option<Snapshot> {
-        if self.draft.is_some() || now < self.rests_until || !self.is_due(tree, resources, is_catching_up) {
-            return None;
-        }
+    ) -> Option<Op> {
+        let is_idle = self.draft.is_none() && self.rolled_after.is_none() && now >= self.rests_until;
+        (is_idle && self.is_due(tree, resources, is_catching_up)).then(|| {
+            self.rolled_after = Some(last_logged);
+            Op::Roll
+        })
+    }
+
+    pub fn take_if_rolled(&mut self, tree: &Tree, resources: &Resources) -> Option<Snapshot> {
+        self.rolled_after.take_if(|zxid| tree.zxid() >= *zxid)?;
         let (snapshot, is_abandoned) = (snapshot_of(tree), Arc::new(AtomicBool::new(false)));
+        let before = Resources { resident: resources.resident + self.leniency, ..*resources };
+        let resources = (!self.fills_volume(resources)).then_some(before);
         let backlog = std::mem::take(&mut self.backlog);
-        self.draft = Some(Draft { zxid: snapshot.zxid, backlog, is_abandoned: is_abandoned.clone() });
+        self.draft = Some(Draft { zxid: snapshot.zxid, backlog, resources, is_abandoned: is_abandoned.clone() });
         let image = Box::new(snapshot.image.take_while(move |_| !is_abandoned.load(Ordering::Relaxed)));
         Some(Snapshot { image, ..snapshot })
     }
@@ -104,22 +132,26 @@ impl Snapshots {
     }
 
     pub fn give_way_to_memory(&mut self, resources: &Resources, now: Duration) {
-        if resources.memory_is_critical() && self.abandon() {
+        let before = self.draft.as_ref().and_then(|draft| draft.resources);
+        if before.is_some_and(|before| resources.have_run_out_since(&before)) && self.abandon() {
             warn!("putting off a snapshot, since the nodes that it holds would take the last of this server's memory");
+            self.leniency += resources.memory_limit / 32;
             self.rests_until = now + PAUSE_AFTER_FAILURE;
         }
     }
 
     pub fn history_replaced(&mut self) {
         self.abandon();
-        self.backlog = Backlog::default();
+        (self.backlog, self.rolled_after) = (Backlog::default(), None);
         self.draft.iter_mut().for_each(|draft| draft.backlog = Backlog::default());
     }
 
     /// The draft is written, or the volume had no room for it.
     pub fn ended(&mut self, is_written: bool, now: Duration) -> Option<Op> {
-        let Draft { zxid, backlog, is_abandoned } = self.draft.take()?;
+        let Draft { zxid, backlog, is_abandoned, .. } = self.draft.take()?;
         if is_written && !is_abandoned.load(Ordering::Relaxed) {
+            info!(%zxid, "snapshot written");
+            self.leniency = 0;
             return Some(Op::Publish(zxid));
         }
         if !is_written {

@@ -6,14 +6,15 @@ use zabra_wire::{DecodeError, ErrorCode, OpCode, Put, Reader, SessionId, Zxid};
 
 use super::connection::Connection;
 use super::lines::Line;
-use super::{Commons, WATCH_WORK};
+use super::{CHECK_WORK, Commons, WATCH_WORK};
+use crate::long_replies::{Overdraft, Size};
 
 /// What became of a request that was next in turn.
 pub(super) enum Turn {
     Answered,
     EndsConnection,
-    /// Its reply would be long, and it is asked again once there is room for that.
-    Postponed,
+    /// It is asked again once this line moves.
+    Postponed(Line),
 }
 
 impl Connection {
@@ -24,6 +25,15 @@ impl Connection {
         commons: &mut Commons,
         tree: &Tree,
     ) -> Result<Turn, DecodeError> {
+        if let Some(zxid) = commons.events_are_out_through
+            && !self.may_overtake_events(request, commons)
+        {
+            if request.op != OpCode::PING {
+                return Ok(Turn::Postponed(Line::AfterEvents));
+            }
+            put_error_reply(&mut self.output.tail, request.xid, zxid, ErrorCode::OK);
+            return Ok(Turn::Answered);
+        }
         let (xid, zxid, body) = (request.xid, tree.zxid(), &mut Reader::new(request.body));
         let (id, out, watches) = (self.id, &mut self.output.tail, &mut commons.watches);
         match request.op {
@@ -69,13 +79,22 @@ impl Connection {
         Ok(Turn::Answered)
     }
 
+    /// None of the events that are yet to go out can be for a client that has no watch, unless it sets one now.
+    fn may_overtake_events(&self, request: &Request<'_>, commons: &Commons) -> bool {
+        let body = &mut Reader::new(request.body);
+        let sets_watch = body.get::<&str>().and_then(|_path| body.get()) == Ok(true);
+        request.op.is_read() && !sets_watch && commons.watches.path_count_of(self.id) == 0
+    }
+
     #[inline]
     fn answer_read(&mut self, request: &Request<'_>, commons: &mut Commons, tree: &Tree) -> Turn {
         let long = commons.allowance().long_reply;
         let answer = tree.read_unless_long(request, &self.identities, long, &mut self.output.tail);
+        commons.work += answer.acl_checks * CHECK_WORK;
         if let Some(long) = answer.long {
-            let Some(body) = commons.board.long_replies.share(long, commons.budgets.long_replies) else {
-                return Turn::Postponed;
+            let line = Line::for_reply(Size::of(long.length()));
+            let Some(body) = commons.board.long_replies.share(long, Overdraft::Refused) else {
+                return Turn::Postponed(line);
             };
             body.put_header(&mut self.output.tail, request.xid, tree.zxid());
             self.put_long_body(body, commons);
@@ -95,9 +114,10 @@ impl Connection {
         commons: &mut Commons,
         tree: &Tree,
     ) -> Turn {
-        let is_long = tree.reply_length(request, session) >= commons.allowance().long_reply;
-        if is_long && !commons.has_room_in(Line::LongReplies) {
-            return Turn::Postponed;
+        let length = tree.reply_length(request, session);
+        let (is_long, line) = (length >= commons.allowance().long_reply, Line::for_reply(Size::of(length)));
+        if is_long && !commons.has_room_in(line) {
+            return Turn::Postponed(line);
         }
         let (mut long_reply, body) = (Vec::new(), &mut Reader::new(request.body));
         let out = if is_long { &mut long_reply } else { &mut self.output.tail };

@@ -7,6 +7,8 @@ use tracing::warn;
 use super::connection::{Connection, State};
 use super::lines::Line;
 use super::{Commons, Shard};
+use crate::board::Holding;
+use crate::long_replies::Size;
 
 /// A client that has taken or sent nothing for this long loses the room that others wait for.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -34,12 +36,18 @@ impl Commons {
         if self.buffered < self.budgets.buffers { Allowance::AMPLE } else { Allowance::TIGHT }
     }
 
+    pub fn has_room_for_any_reply(&self) -> bool {
+        self.has_room_in(Line::LongReplies) && self.has_room_in(Line::VeryLongReplies)
+    }
+
     pub fn has_room_in(&self, line: Line) -> bool {
         match line {
-            Line::Fresh | Line::Busy => true,
+            Line::Fresh | Line::Busy | Line::HasEvents => true,
+            Line::AfterEvents => self.events_are_out_through.is_none(),
             Line::Writes => self.writes_in_flight < self.budgets.writes,
             Line::LongRequests => self.granted < self.budgets.long_requests,
-            Line::LongReplies => self.board.long_replies.has_room(self.budgets.long_replies),
+            Line::LongReplies => self.board.long_replies.has_room(Size::Long),
+            Line::VeryLongReplies => self.board.long_replies.has_room(Size::VeryLong),
         }
     }
 }
@@ -97,33 +105,54 @@ impl Connection {
     /// Why it must give way, if it holds room that others wait for and does nothing with it.
     pub fn hoards(&self, commons: &Commons) -> Option<&'static str> {
         let has_sat_since = |since| commons.now > since + PATIENCE;
-        if self.output.has_long_body()
-            && has_sat_since(self.output_moved_at)
-            && commons.board.long_replies.is_wanted(commons.now)
-        {
+        let takes_nothing = self.blocked_since.is_some_and(has_sat_since);
+        if takes_nothing && self.output.has_long_body() && commons.board.long_replies.is_wanted(commons.now) {
             return Some("it does not read a long reply, and other clients wait for the room");
         }
-        let is_unfinished = self.input.len() < self.granted;
-        (is_unfinished && has_sat_since(self.heard_at) && !commons.lines.of(Line::LongRequests).is_empty())
+        let sends_nothing = self.input.len() < self.granted && has_sat_since(self.heard_at);
+        let holds_request = sends_nothing || (self.granted > 0 && self.awaits_output && takes_nothing);
+        (holds_request && !commons.lines.of(Line::LongRequests).is_empty())
             .then_some("it does not finish a long request, and other clients wait for the room")
+    }
+
+    /// A backlog of events no longer than an ordinary buffer shows no fault of the client's, and is not counted.
+    fn bytes_of(&self, holding: Holding, commons: &Commons) -> usize {
+        match holding {
+            Holding::Events => self.event_backlog().saturating_sub(Allowance::AMPLE.spare),
+            Holding::Watches => commons.watches.bytes_of(self.id),
+        }
     }
 }
 
 impl Shard {
-    /// Cuts off the connections that hold the most of what `held_by` measures, until that has fallen by `excess`.
-    pub(super) fn shed(&mut self, excess: usize, held_by: fn(&Connection, &Commons) -> usize, reason: &str) {
-        let mut holders: Vec<_> = self.connections.values_mut().map(|it| (held_by(it, &self.commons), it)).collect();
+    /// Where the server is past its budget and this shard past its share, cuts off those here who hold the most.
+    pub(super) fn shed(&mut self, holding: Holding) {
+        let commons = &mut self.commons;
+        let (budget, reason) = match holding {
+            Holding::Events => {
+                (commons.budgets.events, "too many watch events are unsent, and it is the furthest behind")
+            }
+            Holding::Watches => (commons.budgets.watches, "watches take too much memory, and it has the most"),
+        };
+        // The tree may have taken the memory that the budget was counting on.
+        let budget = if commons.board.resources().memory_is_critical() { budget / 4 } else { budget };
+        let own: usize = self.connections.values().map(|connection| connection.bytes_of(holding, commons)).sum();
+        let total = commons.board.report_holding(self.index, holding, own);
+        let excess = total.saturating_sub(budget).min(own.saturating_sub(budget / commons.settings.shards));
+        if excess == 0 {
+            return;
+        }
+        let mut holders: Vec<_> = self.connections.values_mut().map(|it| (it.bytes_of(holding, commons), it)).collect();
         holders.sort_by_key(|(held, _)| *held);
         let (mut freed, mut clients) = (0, Vec::new());
         while freed < excess
-            && let Some((held @ 1.., connection)) = holders.pop()
+            && let Some((held, connection)) = holders.pop()
         {
-            connection.cut_off(&mut self.commons);
+            connection.cut_off(commons);
             clients.push(connection.address);
             freed += held;
         }
-        if let Some(first) = clients.first() {
-            warn!(client = %first, others = clients.len() - 1, "closing a connection: {reason}");
-        }
+        commons.board.report_holding(self.index, holding, own - freed);
+        warn!(client = %clients[0], others = clients.len() - 1, "closing a connection: {reason}");
     }
 }

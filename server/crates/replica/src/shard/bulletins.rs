@@ -1,23 +1,43 @@
 //! Passing on what the core has posted: replies to their connections, and events to their watchers.
 
+use std::sync::Arc;
+
 use zabra_tree::Watch;
-use zabra_wire::Perms;
 use zabra_wire::client::Event;
+use zabra_wire::{Perms, Zxid};
 
 use super::connection::{Connection, State};
 use super::lines::Line;
-use super::{Commons, Shard};
+use super::{CHECK_WORK, Commons, Shard};
 use crate::ConnectionId;
+use crate::board::Holding;
 use crate::budgets::ITEM_WORK;
 use crate::messages::{Bulletin, Notice};
 
+/// What it costs to pass over a watcher that does not hear of a change, in the unit of [`crate::Budgets::step`].
+const LOOK_WORK: usize = 4;
+
 impl Shard {
-    /// Goes on where the last step stopped, until all are read or this step has done its share of work.
-    pub(super) fn read_bulletins(&mut self) {
+    /// Goes on where the last step stopped, until all are read or this step has done its share of work on events.
+    pub(super) fn read_bulletins(&mut self, new: Vec<Arc<Bulletin>>) {
+        self.unread.extend(new.iter().cloned());
+        self.commons.events_are_out_through = self.read_in_order();
+        // Leases do not wait for the events. A confirmation that is read twice counts once.
+        let still_unread = self.unread.len().min(new.len());
+        for bulletin in &new[new.len() - still_unread..] {
+            bulletin.notices.iter().for_each(|notice| self.read_ahead(notice, bulletin));
+        }
+        self.flush_events();
+    }
+
+    /// Unless it has read them all, returns the zxid up to which every event is out.
+    fn read_in_order(&mut self) -> Option<Zxid> {
         while let Some(bulletin) = self.unread.front().cloned() {
             for notice in &bulletin.notices[self.notices_read..] {
-                if self.commons.work >= self.commons.budgets.step {
-                    return;
+                if let Notice::Changed { zxid, .. } = notice
+                    && self.commons.work >= self.commons.budgets.step
+                {
+                    return Some(Zxid(zxid.0 - 1));
                 }
                 self.notices_read += 1;
                 self.read_notice(notice, &bulletin);
@@ -25,25 +45,59 @@ impl Shard {
             self.unread.pop_front();
             self.notices_read = 0;
         }
+        None
+    }
+
+    fn read_ahead(&mut self, notice: &Notice, bulletin: &Bulletin) {
+        match notice {
+            Notice::Confirmed { .. } => self.read_notice(notice, bulletin),
+            Notice::Close(id) => {
+                if let Some(State::Open(session)) = self.connections.get_mut(id).map(|closed| &mut closed.state) {
+                    session.lease.is_revoked = true;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// While more events are to come, watchers gather some before they send, since each send is a system call.
+    fn flush_events(&mut self) {
+        const WORTH_A_SEND: usize = 128;
+        let watchers = self.commons.lines.of(Line::HasEvents).len();
+        if !self.unread.is_empty() && self.unflushed_events < watchers * WORTH_A_SEND {
+            return;
+        }
+        self.unflushed_events = 0;
+        while let Some(id) = self.commons.lines.pop(Line::HasEvents) {
+            if let Some(watcher) = self.connections.get_mut(&id) {
+                watcher.places.leave(Line::HasEvents);
+                watcher.check_event_backlog(&mut self.commons);
+                watcher.account(&mut self.commons.buffered);
+                self.changed.push(id);
+            }
+        }
+        if watchers > 0 && self.commons.buffered >= self.commons.budgets.buffers {
+            self.shed(Holding::Events);
+        }
     }
 
     fn read_notice(&mut self, notice: &Notice, bulletin: &Bulletin) {
         match *notice {
             Notice::Changed { zxid, kind, ref path, ref acl } => {
-                let Commons { watches, traffic, lines, buffered, work, now, .. } = &mut self.commons;
+                let Commons { watches, traffic, lines, work, .. } = &mut self.commons;
                 let path = &bulletin.paths[path.clone()];
-                watches.fire(kind, path, |id| {
-                    *work += ITEM_WORK + path.len();
+                let looked_at = watches.fire(kind, path, |id| {
+                    *work += ITEM_WORK + path.len() + acl.checks() * CHECK_WORK;
                     if let Some(watcher) = self.connections.get_mut(&id)
                         && matches!(watcher.state, State::Open(_))
                         && acl.allows(Perms::READ, &watcher.identities)
                     {
-                        watcher.note_output(*now);
                         watcher.put_event(Event { zxid, kind, path }, traffic);
-                        watcher.account(buffered);
-                        lines.join(Line::Fresh, id, &mut watcher.places);
+                        lines.join(Line::HasEvents, id, &mut watcher.places);
+                        self.unflushed_events += 1 + path.len() / 32;
                     }
                 });
+                *work += looked_at * LOOK_WORK;
             }
             Notice::Reply { connection, ref bytes, ends_write } => self.tell(connection, |connection, commons| {
                 connection.reply(&bulletin.replies[bytes.clone()], ends_write, commons);

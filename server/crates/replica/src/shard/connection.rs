@@ -101,9 +101,9 @@ pub(super) struct Connection {
     pub granted: usize,
     pub input_ended: bool,
     pub output: Output,
-    /// When the client last took some output, or last had none to take.
-    pub output_moved_at: Duration,
-    /// The bytes of events that have been added since the output was last empty.
+    /// Since when its socket has taken nothing.
+    pub blocked_since: Option<Duration>,
+    /// The most of its output that could be events, when the last was added.
     events_added: usize,
     /// Requests wait for the client to take some output.
     pub awaits_output: bool,
@@ -134,7 +134,7 @@ impl Connection {
             granted: 0,
             input_ended: false,
             output: Output::default(),
-            output_moved_at: now,
+            blocked_since: None,
             events_added: 0,
             awaits_output: false,
             accounted: 0,
@@ -173,14 +173,8 @@ impl Connection {
         matches!(self.state, State::Closing { .. }) && self.output.is_empty()
     }
 
-    /// Call before adding to the output.
-    pub fn note_output(&mut self, now: Duration) {
-        if self.output.is_empty() {
-            (self.output_moved_at, self.events_added) = (now, 0);
-        }
-    }
-
     pub fn put_event(&mut self, event: Event<'_>, traffic: &mut Traffic) {
+        self.events_added = self.event_backlog();
         let start = self.output.tail.len();
         put_frame(&mut self.output.tail, |out| event.encode(out));
         self.events_added += self.output.tail.len() - start;
@@ -191,6 +185,13 @@ impl Connection {
     /// The most of its output that can be events.
     pub fn event_backlog(&self) -> usize {
         self.events_added.min(self.output.len())
+    }
+
+    pub fn check_event_backlog(&mut self, commons: &mut Commons) {
+        if self.event_backlog() > EVENT_BACKLOG_LIMIT {
+            warn!(client = %self.address, "closing a connection that does not keep up with its watch events");
+            self.cut_off(commons);
+        }
     }
 
     pub fn put_long_body(&mut self, body: Arc<Body>, commons: &mut Commons) {
@@ -220,16 +221,11 @@ impl Connection {
             debug!(client = %self.address, "closing a connection whose time is up");
             return self.cut_off(commons);
         }
-        if self.event_backlog() > EVENT_BACKLOG_LIMIT {
-            warn!(client = %self.address, "closing a connection that does not keep up with its watch events");
-            return self.cut_off(commons);
-        }
         if commons.watches.bytes_of(self.id) > WATCH_BYTES_LIMIT {
             warn!(client = %self.address, "closing a connection that has set too many watches");
             return self.close(commons);
         }
         self.is_leaving |= self.leave_at.is_some_and(|at| at <= commons.now);
-        self.note_output(commons.now);
         let mut has_more_to_do = false;
         let outcome = match (&self.state, view.service) {
             (State::Greeting { .. }, _) => self.greet(commons, view),

@@ -27,6 +27,8 @@ pub(super) struct Lease {
     is_reported: bool,
     /// The oldest activity that is not confirmed is no older than this.
     unconfirmed_since: Option<Duration>,
+    /// The core has ended the connection, so no confirmation that follows is meant for it.
+    pub is_revoked: bool,
     /// A read-only session owns nothing, and no leader hears of it.
     is_local: bool,
 }
@@ -39,6 +41,7 @@ impl Lease {
             latest_activity: confirmed,
             is_reported: true,
             unconfirmed_since: None,
+            is_revoked: false,
             is_local: false,
         }
     }
@@ -61,6 +64,9 @@ impl Lease {
     }
 
     fn confirm(&mut self, activity: Duration) {
+        if self.is_revoked {
+            return;
+        }
         self.confirmed = self.confirmed.max(activity);
         self.unconfirmed_since = (self.latest_activity > self.confirmed).then_some(self.confirmed);
     }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::ConnectionId;
+use crate::long_replies::Size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Line {
@@ -13,11 +14,24 @@ pub(super) enum Line {
     Writes,
     LongRequests,
     LongReplies,
+    VeryLongReplies,
+    /// Its next reply could show a change whose events are not yet out.
+    AfterEvents,
+    /// It has been given events, and needs only to send them.
+    HasEvents,
 }
 
 impl Line {
-    const COUNT: usize = 5;
-    pub const FOR_ROOM: [Self; 3] = [Self::Writes, Self::LongRequests, Self::LongReplies];
+    const COUNT: usize = 8;
+    pub const FOR_ROOM: [Self; 5] =
+        [Self::AfterEvents, Self::Writes, Self::LongRequests, Self::LongReplies, Self::VeryLongReplies];
+
+    pub fn for_reply(size: Size) -> Self {
+        match size {
+            Size::Long => Self::LongReplies,
+            Size::VeryLong => Self::VeryLongReplies,
+        }
+    }
 }
 
 /// The lines that one connection stands in, each at most once.
@@ -49,6 +63,10 @@ impl Lines {
 
     pub fn of(&self, line: Line) -> &VecDeque<ConnectionId> {
         &self.0[line as usize]
+    }
+
+    pub fn has_one_for_a_reply(&self) -> bool {
+        !self.of(Line::LongReplies).is_empty() || !self.of(Line::VeryLongReplies).is_empty()
     }
 
     pub fn are_empty(&self) -> bool {

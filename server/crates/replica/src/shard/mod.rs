@@ -23,13 +23,13 @@ use std::time::Duration;
 
 use tracing::warn;
 use zabra_tree::Watches;
+use zabra_wire::Zxid;
 
-use self::buffers::Allowance;
 use self::connection::{Connection, Freshness, State};
 use self::leases::Leases;
 use self::lines::{Line, Lines};
 pub use self::survey::Client;
-use crate::board::{Interest, Service, View};
+use crate::board::{Holding, Interest, Service, View};
 use crate::budgets::ITEM_WORK;
 use crate::long_replies::Body;
 use crate::messages::{Bulletin, Notice, Submission};
@@ -41,6 +41,8 @@ const MAX_DRAIN_TIME: Duration = Duration::from_secs(5);
 const ROOM_PACE: Duration = Duration::from_millis(1);
 /// What adding or removing a watch costs, in the unit of [`Budgets::step`].
 const WATCH_WORK: usize = 512;
+/// The same for holding a client against one entry of an ACL.
+const CHECK_WORK: usize = 32;
 
 type Connections = BTreeMap<ConnectionId, Box<Connection>>;
 
@@ -66,6 +68,8 @@ struct Commons {
     writes_in_flight: usize,
     /// The expected length of the replies to the reads that have gone along with those writes.
     replies_in_flight: usize,
+    /// While bulletins are unread, the zxid up to which every event is out. The tree is further on.
+    events_are_out_through: Option<Zxid>,
     /// Each holds on to a node until it is encoded, which is done at the end of the step.
     new_bodies: Vec<Arc<Body>>,
     draining: bool,
@@ -81,6 +85,8 @@ pub struct Shard {
     unread: VecDeque<Arc<Bulletin>>,
     /// Of the first unread bulletin.
     notices_read: usize,
+    /// Since watchers last sent theirs. One with a long path counts as several.
+    unflushed_events: usize,
     accepted: u64,
     service: Service,
     generation: u64,
@@ -104,6 +110,7 @@ impl Shard {
             granted: 0,
             writes_in_flight: 0,
             replies_in_flight: 0,
+            events_are_out_through: None,
             new_bodies: Vec::new(),
             draining: false,
             traffic: Traffic::default(),
@@ -115,6 +122,7 @@ impl Shard {
             changed: Vec::new(),
             unread: VecDeque::new(),
             notices_read: 0,
+            unflushed_events: 0,
             accepted: 0,
             service: Service::Closed,
             generation: 0,
@@ -155,10 +163,16 @@ impl Shard {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.output.note_sent(count);
         connection.output.shrink(self.commons.allowance().spare);
-        connection.output_moved_at = self.commons.now;
         connection.account(&mut self.commons.buffered);
         if connection.awaits_output && !connection.output_is_full(&self.commons) {
             connection.wait_in(Line::Busy, &mut self.commons);
+        }
+    }
+
+    /// The socket has refused a write, or can take one again.
+    pub fn note_blocked(&mut self, id: ConnectionId, is_blocked: bool) {
+        if let Some(connection) = self.connections.get_mut(&id) {
+            connection.blocked_since = is_blocked.then_some(self.commons.now);
         }
     }
 
@@ -208,7 +222,7 @@ impl Shard {
             return Duration::ZERO;
         }
         let until_sweep = self.sweep_due.saturating_sub(now);
-        if lines.of(Line::LongReplies).is_empty() { until_sweep } else { until_sweep.min(ROOM_PACE) }
+        if lines.has_one_for_a_reply() { until_sweep.min(ROOM_PACE) } else { until_sweep }
     }
 
     /// Whether the next step is sure to be short: it has up to `limit` replies or events to pass on, and no request.
@@ -237,23 +251,19 @@ impl Shard {
         let board = self.commons.board.clone();
         let view = board.read();
         self.follow(&view);
-        self.unread.extend(board.collect(&view, self.index));
-        self.read_bulletins();
+        self.read_bulletins(board.collect(&view, self.index));
         if now >= self.sweep_due {
             self.sweep();
         }
         let mut wakes_core = false;
-        // The tree shows every change that is posted, so no read is answered until their events are out.
+        self.give_turns(&view);
         if self.unread.is_empty() {
-            self.give_turns(&view);
             let interest = match (self.connections.len(), self.commons.watches.count()) {
                 (0, _) => Interest::Nothing,
                 (_, 0) => Interest::Service,
                 _ => Interest::Changes,
             };
             wakes_core = board.declare(&view, self.index, interest, self.commons.watches.lasting_audience());
-        } else {
-            self.changed.extend([Line::Fresh, Line::Busy].into_iter().flat_map(|line| self.commons.lines.of(line)));
         }
         drop(view);
         self.do_chores();
@@ -289,17 +299,11 @@ impl Shard {
         for body in commons.new_bodies.drain(..) {
             body.bytes();
         }
-        if !commons.lines.of(Line::LongReplies).is_empty() {
+        if commons.lines.has_one_for_a_reply() {
             commons.board.long_replies.note_wanted(commons.now);
         }
         commons.watches.tidy(commons.budgets.step.div_ceil(WATCH_WORK));
         commons.submissions.extend(commons.leases.take_report(self.index));
-        // Replies wait for room and events cannot, so only events bring the buffers this far.
-        let limit = commons.budgets.events + self.connections.len() * Allowance::AMPLE.spare;
-        if let Some(excess @ 1..) = commons.buffered.checked_sub(limit) {
-            let reason = "clients do not keep up with their watch events, and it is the furthest behind";
-            self.shed(excess, |connection, _| connection.event_backlog(), reason);
-        }
     }
 
     fn report_traffic(&self) {
@@ -310,7 +314,6 @@ impl Shard {
 
     fn update(&mut self, id: ConnectionId, update: impl FnOnce(&mut Connection, &mut Commons)) {
         if let Some(connection) = self.connections.get_mut(&id) {
-            connection.note_output(self.commons.now);
             update(connection, &mut self.commons);
             connection.account(&mut self.commons.buffered);
             connection.wait_in(Line::Fresh, &mut self.commons);
@@ -340,7 +343,6 @@ impl Shard {
         let commons = &mut self.commons;
         // Quick enough for the shortest session that there is or could next be.
         let mut shortest = Duration::from_millis(commons.board.session_bounds().min_ms as u64);
-        let mut watch_bytes = 0;
         for connection in self.connections.values_mut() {
             if let Some(reason) = connection.hoards(commons) {
                 warn!(client = %connection.address, "closing a connection: {reason}");
@@ -363,14 +365,11 @@ impl Shard {
             }
             connection.output.shrink(0);
             connection.account(&mut commons.buffered);
-            watch_bytes += commons.watches.bytes_of(connection.id);
         }
         commons.board.long_replies.forget_the_sent();
         let beat = (shortest / 16).clamp(Duration::from_millis(1), Duration::from_millis(250));
         self.sweep_due = commons.now + if commons.draining { beat.min(DRAIN_PACE) } else { beat };
-        if let Some(excess @ 1..) = watch_bytes.checked_sub(commons.budgets.watches) {
-            let reason = "watches take too much of the server's memory, and it has the most";
-            self.shed(excess, |connection, commons| commons.watches.bytes_of(connection.id), reason);
-        }
+        self.shed(Holding::Events);
+        self.shed(Holding::Watches);
     }
 }

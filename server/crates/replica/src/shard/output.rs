@@ -101,12 +101,12 @@ impl Output {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::long_replies::LongReplies;
+    use crate::long_replies::{LongReplies, Size};
 
     #[test]
     fn bytes_leave_in_order_however_the_socket_cuts_them_and_then_count_no_more() {
         for cut in 1..=20 {
-            let (pool, mut output, mut received) = (LongReplies::default(), Output::default(), Vec::new());
+            let (pool, mut output, mut received) = (LongReplies::within(20), Output::default(), Vec::new());
             let mut send = |output: &mut Output| {
                 let bytes: Vec<u8> = output.unsent().flatten().copied().take(cut).collect();
                 output.note_sent(bytes.len());
@@ -117,12 +117,12 @@ mod tests {
             output.push_long(pool.adopt(b"long ".into()));
             output.push_long(pool.adopt(b"longer ".into()));
             output.tail.extend(b"last");
-            assert!(!pool.has_room(12));
+            assert!(!pool.has_room(Size::Long));
             while !output.is_empty() {
                 send(&mut output);
             }
             assert_eq!(received, b"first long longer last");
-            assert!(pool.has_room(1) && output.own_bytes() == 0);
+            assert!(pool.has_room(Size::Long) && output.own_bytes() == 0);
         }
     }
 }

@@ -13,6 +13,7 @@ use zabra_wire::{DecodeError, ErrorCode, OpCode, Reader, Zxid, split_frame};
 
 use super::Commons;
 use super::answers::Turn;
+use super::buffers::Allowance;
 use super::connection::{Connection, Freshness, InFlight, State};
 use super::lines::Line;
 use crate::budgets::ITEM_WORK;
@@ -96,7 +97,8 @@ impl Connection {
             let reads = frames(&input[..length]).take(requests - 1);
             let replies: usize = reads.map(|read| tree.reply_length(&read, session.id).max(at_least)).sum();
             let has_room = session.replies_in_flight + replies <= MAX_REPLIES_IN_FLIGHT
-                && commons.replies_in_flight < commons.budgets.buffers;
+                && commons.replies_in_flight < commons.budgets.buffers
+                && (replies < Allowance::TIGHT.long_reply || commons.has_room_for_any_reply());
             if replies > 0 && !has_room {
                 return Ok(false);
             }
@@ -145,8 +147,8 @@ impl Connection {
             }
             (session, _) => self.answer(&request, session, commons, tree)?,
         };
-        if let Turn::Postponed = turn {
-            self.wait_in(Line::LongReplies, commons);
+        if let Turn::Postponed(line) = turn {
+            self.wait_in(line, commons);
             return Ok(false);
         }
         if let State::Open(session) = &mut self.state {

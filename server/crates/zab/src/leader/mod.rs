@@ -261,6 +261,10 @@ impl Leader {
         }
     }
 
+    pub fn has_older_learner(&self) -> bool {
+        self.seats.values().any(|seat| !catch_up::applies_while_copying(&seat.info))
+    }
+
     pub fn note_room_on(&mut self, link: LinkId, bytes: usize) {
         self.seats.entry(link).and_modify(|seat| seat.feed.room = bytes);
     }
