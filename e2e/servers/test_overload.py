@@ -293,3 +293,21 @@ def test_many_large_sessions_close_at_once(make_fast):
         assert {owner.reply().error for owner in owners} == {0}
     print(harm)
     assert harm.is_none() and node_count(leader) < 100
+
+
+def test_events_that_were_read_do_not_count_against_later_replies(make_fast):
+    server = make_fast("zabra", **{"zabra.memoryLimit": "128Mi"}).start()
+    writer, name = Raw(server), "/app/" + "x" * 990
+    assert writer.ask(raw.create(1, "/app", MEGABYTE)).error == 0
+    with connections(server, 300) as watchers:
+        for some in range(0, len(watchers), 10):
+            watch_recursively(watchers[some : some + 10], f"/app/{some}")
+            assert writer.ask(raw.create(1, f"/app/{some}")).error == 0
+            path = name.replace("/app", f"/app/{some}")
+            write_all(writer, [raw.create(0, path, flags=raw.SEQUENTIAL)] * 400)
+            length = 32 + len(f"/app/{some}") + 400 * (32 + len(path) + 10)
+            assert read_at_once(watchers[some : some + 10], length) == 0
+        for watcher in watchers:
+            watcher.send(raw.read(1, raw.GET_DATA, "/app"))
+        time.sleep(1)
+        assert read_at_once(watchers, 4 + 16 + 4 + len(MEGABYTE) + 68) == 0

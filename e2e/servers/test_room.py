@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -10,6 +11,7 @@ import pytest
 from kazoo.exceptions import QuotaExceededError, RuntimeInconsistency
 
 from . import raw
+from .bad_days import snapshots_sent
 from .bystanders import bystanders
 from .crowd import connections, report_of, start_load, write_all
 from .ensemble import HOST, TOKEN, eventually
@@ -213,3 +215,23 @@ def test_a_tree_that_is_past_a_lowered_memory_limit_still_gets_its_snapshots(mak
     with start_load([server], "mix --percent-reads 0 --size 100000 --nodes 1 --rate 300 --seconds 60") as load:
         eventually(lambda: snapshots_of(server)[-1:] != newest)
         load.kill()
+
+
+def test_updates_give_way_to_a_snapshot_that_a_member_is_slow_to_take(make_fast):
+    ensemble = make_fast(**{"zabra.memoryLimit": "400Mi", "zabra.failureTimeout": "20000"})
+    leader = ensemble.start()
+    wiped = ensemble.followers()[0]
+    wiped.stop()
+    wiped.wipe()
+    client, before = Raw(leader), snapshots_sent(leader)
+    paths = fill(client)
+    wiped.start()
+    while snapshots_sent(leader) == before:
+        assert wiped.mode() is None
+    wiped.send(signal.SIGSTOP)
+    assert {client.ask(raw.set_data(1, path, VALUE)).error for path in paths} == {0, raw.QUOTA_EXCEEDED}
+    assert leader.mebibytes("VmHWM") < 400
+    wiped.send(signal.SIGCONT)
+    ensemble.leader()
+    eventually(lambda: client.ask(raw.set_data(1, paths[0], VALUE)).error == 0)
+    assert snapshots_sent(leader) == before + 1

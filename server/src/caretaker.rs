@@ -11,6 +11,8 @@ use crate::memory;
 use crate::net::CoreMessage;
 
 const MEASURE_EVERY: Duration = Duration::from_millis(200);
+/// With three quarters of the memory taken, the rest can go in less time than that.
+const MEASURE_WHEN_SHORT_EVERY: Duration = Duration::from_millis(25);
 /// Memory that is given back costs page faults when it is needed again, which under load is at once.
 const GIVE_BACK_EVERY: Duration = Duration::from_secs(5);
 
@@ -27,9 +29,10 @@ impl Caretaker {
     }
 
     pub fn run(self, garbage: Receiver<Garbage>, core: Mailbox<CoreMessage>) -> anyhow::Result<()> {
-        let mut given_back_at = Instant::now();
+        let (mut given_back_at, mut is_short) = (Instant::now(), false);
         loop {
-            let has_freed = match garbage.recv_timeout(MEASURE_EVERY).map(drop) {
+            let pause = if is_short { MEASURE_WHEN_SHORT_EVERY } else { MEASURE_EVERY };
+            let has_freed = match garbage.recv_timeout(pause).map(drop) {
                 Ok(()) => true,
                 Err(RecvTimeoutError::Timeout) => false,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
@@ -40,6 +43,7 @@ impl Caretaker {
             }
             // A directory that cannot be measured cannot be written either, and the log's thread reports that.
             if let Ok(resources) = self.measure() {
+                is_short = resources.resident > resources.memory_limit / 4 * 3;
                 core.send(CoreMessage::Measured(resources));
             }
         }

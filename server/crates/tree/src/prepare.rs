@@ -35,7 +35,7 @@ pub struct Write<'a> {
 }
 
 /// Which writes the servers have room for, from the most to the fewest. Others fail with "quota exceeded".
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Leeway {
     Any,
     /// Those that leave the tree no larger.

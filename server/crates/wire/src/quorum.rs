@@ -90,10 +90,12 @@ pub struct Room {
     pub snapshot: u64,
     /// The log's volume is down to its reserve.
     pub is_exhausted: bool,
+    /// A snapshot that must be finished holds so many old versions of nodes that there is no memory for more.
+    pub is_squeezed: bool,
 }
 
 impl Room {
-    pub const ENDLESS: Self = Self { memory: u64::MAX, snapshot: u64::MAX, is_exhausted: false };
+    pub const ENDLESS: Self = Self { memory: u64::MAX, snapshot: u64::MAX, is_exhausted: false, is_squeezed: false };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -254,7 +256,7 @@ impl Encode for Packet {
             Self::Handover(successor) => put_with(out, kind::HANDOVER, Zxid::NONE, |out| successor.encode(out)),
             Self::Settled(zxid) => put_bare(out, kind::SETTLED, *zxid),
             Self::Room(room) => put_with(out, kind::ROOM, Zxid::NONE, |out| {
-                out.put(room.memory).put(room.snapshot).put(room.is_exhausted);
+                out.put(room.memory).put(room.snapshot).put(room.is_exhausted).put(room.is_squeezed);
             }),
             Self::Unknown(kind) => put_bare(out, *kind, Zxid::ZERO),
         }
@@ -354,7 +356,12 @@ impl Packet {
             }
             kind::HANDOVER => Self::Handover(input.get()?),
             kind::SETTLED => Self::Settled(zxid),
-            kind::ROOM => Self::Room(Room { memory: input.get()?, snapshot: input.get()?, is_exhausted: input.get()? }),
+            kind::ROOM => Self::Room(Room {
+                memory: input.get()?,
+                snapshot: input.get()?,
+                is_exhausted: input.get()?,
+                is_squeezed: input.get()?,
+            }),
             _ => Self::Unknown(kind),
         })
     }

@@ -16,11 +16,18 @@ use crate::messages::Notice;
 pub(super) struct Unapplied {
     records: VecDeque<Record>,
     work: usize,
-    /// For each sync that is done but for that, the record that it waits for.
-    syncs: VecDeque<Zxid>,
+    /// The syncs that are done but for that, oldest first.
+    syncs: VecDeque<Awaited>,
     last_session_change: Zxid,
     /// A shard has too many events to pass on, and wakes the core once it has.
     pub waits_for_shard: bool,
+}
+
+/// The records that one sync waits for.
+struct Awaited {
+    /// Reports of activity wait only for what may end a session. `None` once they are confirmed.
+    by_reports: Option<Zxid>,
+    by_clients: Zxid,
 }
 
 fn work_of(record: &Record) -> usize {
@@ -53,22 +60,13 @@ impl Unapplied {
         self.records.pop_front().inspect(|record| self.work -= work_of(record))
     }
 
-    fn pop_sync(&mut self) -> bool {
-        let next = self.records.front().map(|record| record.zxid);
-        self.syncs.pop_front_if(|awaited| next.is_none_or(|next| next > *awaited)).is_some()
+    pub fn push_sync(&mut self) {
+        let by_clients = self.records.back().map_or(Zxid::ZERO, |record| record.zxid);
+        self.syncs.push_back(Awaited { by_reports: Some(self.last_session_change.min(by_clients)), by_clients });
     }
 }
 
 impl Core {
-    /// A sync waits for all that is committed. Reports of activity wait only for what may end a session.
-    pub(super) fn note_synced(&mut self) {
-        let Unapplied { records, syncs, last_session_change, .. } = &mut self.unapplied;
-        if records.front().is_none_or(|next| next.zxid > *last_session_change) {
-            self.relay.confirm_reports(syncs.len(), &mut self.bulletin);
-        }
-        syncs.push_back(records.back().map_or(Zxid::ZERO, |record| record.zxid));
-    }
-
     /// Applies as much as this step and the shards have room for.
     pub(super) fn apply_some(&mut self) {
         let step = self.settings.budgets.step;
@@ -84,8 +82,15 @@ impl Core {
         if !self.unapplied.is_empty() && work > 0 {
             self.change_view(|core, view| core.apply_to(view, work, events));
         }
-        while self.unapplied.pop_sync() {
+        let Unapplied { records, syncs, .. } = &mut self.unapplied;
+        let is_applied = |zxid: Zxid| records.front().is_none_or(|next| next.zxid > zxid);
+        while syncs.pop_front_if(|awaited| is_applied(awaited.by_clients)).is_some() {
             self.relay.synced(&mut self.bulletin);
+        }
+        for (position, awaited) in syncs.iter_mut().enumerate() {
+            if awaited.by_reports.take_if(|zxid| is_applied(*zxid)).is_some() {
+                self.relay.confirm_reports(position, &mut self.bulletin);
+            }
         }
     }
 

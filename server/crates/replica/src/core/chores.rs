@@ -31,13 +31,33 @@ const STRETCH_FOR_OLDER_PEERS: usize = 25;
 /// A session with fewer ephemerals than the limit divided by this ends at once, whatever else is in flight.
 const SMALL_SESSIONS_IN_LIMIT: usize = 64;
 
+/// Deletions that are proposed and not yet applied.
+#[derive(Default)]
+struct InFlight {
+    by_transaction: VecDeque<(Zxid, usize)>,
+    count: usize,
+}
+
+impl InFlight {
+    fn add(&mut self, zxid: Zxid, count: usize) {
+        self.by_transaction.push_back((zxid, count));
+        self.count += count;
+    }
+
+    fn retire(&mut self, applied: Zxid) {
+        while let Some((_, count)) = self.by_transaction.pop_front_if(|(zxid, _)| *zxid <= applied) {
+            self.count -= count;
+        }
+    }
+}
+
 pub(super) struct Chores {
     reaper: Reaper,
     /// Sessions that are ending in steps. They take turns.
     ending: VecDeque<SessionId>,
-    /// The deletions of each transaction that is not yet applied, and their sum.
-    proposed: VecDeque<(Zxid, usize)>,
-    in_flight: usize,
+    /// The two are counted apart, so that clients who keep closing sessions cannot keep dead ones from expiring.
+    own: InFlight,
+    of_clients: InFlight,
     /// Until this is applied, the tree does not show how many ephemerals are left.
     last_step: Zxid,
     limit: usize,
@@ -49,8 +69,8 @@ impl Chores {
         Self {
             reaper: Reaper::new(settings.features.reap_interval, now),
             ending: tree.sessions().filter(|(_, timeout_ms)| *timeout_ms == 0).map(|(session, _)| session).collect(),
-            in_flight: 0,
-            proposed: VecDeque::new(),
+            own: InFlight::default(),
+            of_clients: InFlight::default(),
             last_step: Zxid::ZERO,
             limit: settings.budgets.deletions,
             longest_step: settings.max_txn() / 4,
@@ -63,40 +83,42 @@ impl Chores {
             return count >= self.limit && (count >= self.limit * STRETCH_FOR_OLDER_PEERS || self.is_ending(session));
         }
         // When many sessions close at once, the later ones wait their turn, and still end in one transaction each.
-        count >= self.limit || (self.in_flight >= self.limit && count > self.limit / SMALL_SESSIONS_IN_LIMIT)
+        count >= self.limit || (self.of_clients.count >= self.limit && count > self.limit / SMALL_SESSIONS_IN_LIMIT)
     }
 
     pub fn is_ending(&self, session: SessionId) -> bool {
         self.ending.contains(&session)
     }
 
-    /// Proposes the end of the header's session, or the first step of it.
-    pub fn end_session(&mut self, header: Header, sessions: &mut Sessions, proposer: &mut Proposer<'_>) {
+    /// Proposes the end that a client has asked for, or the first step of it.
+    pub fn close_session(&mut self, header: Header, sessions: &mut Sessions, proposer: &mut Proposer<'_>) {
+        let deletions = self.end_session(header, sessions, proposer);
+        self.of_clients.add(header.zxid, deletions);
+    }
+
+    /// Returns how many deletions it has proposed.
+    fn end_session(&mut self, header: Header, sessions: &mut Sessions, proposer: &mut Proposer<'_>) -> usize {
         sessions.close(header.session, header.zxid);
         if !self.ends_in_steps(header.session, proposer) {
-            return self.close(header, proposer);
+            proposer.propose_own(header, OpCode::CLOSE_SESSION, &[]);
+            return proposer.tree.ephemeral_count_of(header.session);
         }
         proposer.propose_own(header, OpCode::CREATE_SESSION, &0_i32.to_be_bytes());
         if !self.is_ending(header.session) {
             self.ending.push_back(header.session);
         }
-    }
-
-    fn close(&mut self, header: Header, proposer: &mut Proposer<'_>) {
-        self.note_proposed(header.zxid, proposer.tree.ephemeral_count_of(header.session));
-        proposer.propose_own(header, OpCode::CLOSE_SESSION, &[]);
+        0
     }
 
     /// Whether another step would find something to do at once.
     pub fn are_due(&self, sessions: &Sessions, tree: &Tree, now: Now) -> bool {
         let can_end = !self.ending.is_empty() && tree.zxid() >= self.last_step;
-        self.in_flight < self.limit && (can_end || sessions.has_expired() || self.reaper.is_due(now))
+        self.own.count < self.limit && (can_end || sessions.has_expired() || self.reaper.is_due(now))
     }
 
     pub fn retire(&mut self, applied: Zxid) {
-        while let Some((_, deletions)) = self.proposed.pop_front_if(|(zxid, _)| *zxid <= applied) {
-            self.in_flight -= deletions;
-        }
+        self.own.retire(applied);
+        self.of_clients.retire(applied);
     }
 
     pub fn step(&mut self, sessions: &mut Sessions, proposer: &mut Proposer<'_>) {
@@ -105,45 +127,42 @@ impl Chores {
         self.go_on_ending(proposer);
     }
 
-    fn note_proposed(&mut self, zxid: Zxid, deletions: usize) {
-        self.proposed.push_back((zxid, deletions));
-        self.in_flight += deletions;
-    }
-
     fn expire_sessions(&mut self, sessions: &mut Sessions, proposer: &mut Proposer<'_>) {
-        while self.in_flight < self.limit
+        while self.own.count < self.limit
             && let Some(session) = sessions.next_expired(proposer.now.monotonic)
             && let Some(header) = proposer.header(session, 0)
         {
             info!(%session, "session expired");
-            self.end_session(header, sessions, proposer);
-            self.note_proposed(header.zxid, 1);
+            let deletions = self.end_session(header, sessions, proposer);
+            self.own.add(header.zxid, 1 + deletions);
         }
     }
 
     fn reap(&mut self, proposer: &mut Proposer<'_>) {
         let tree = proposer.tree;
         let mut round = self.reaper.resume(tree, proposer.now);
-        while self.in_flight < self.limit
+        while self.own.count < self.limit
             && let Some(header) = proposer.header(SessionId::NONE, 0)
             && let Some(path) = round.next()
         {
             self.reaper.note_seen(path);
             if proposer.pending.has_perished(tree, path, proposer.now.unix_ms) {
                 proposer.propose_own(header, OpCode::DELETE_CONTAINER, Vec::new().put(path));
-                self.note_proposed(header.zxid, 1);
+                self.own.add(header.zxid, 1);
             }
         }
     }
 
     fn go_on_ending(&mut self, proposer: &mut Proposer<'_>) {
-        while self.in_flight < self.limit
+        while self.own.count < self.limit
             && proposer.tree.zxid() >= self.last_step
             && let Some(header) = proposer.header(SessionId::NONE, 0)
             && let Some(session) = self.ending.pop_front()
         {
-            if proposer.tree.ephemeral_count_of(session) < self.limit {
-                self.close(Header { session, ..header }, proposer);
+            let left = proposer.tree.ephemeral_count_of(session);
+            if left < self.limit {
+                proposer.propose_own(Header { session, ..header }, OpCode::CLOSE_SESSION, &[]);
+                self.own.add(header.zxid, 1 + left);
                 continue;
             }
             let mut body = Vec::new();
@@ -155,7 +174,7 @@ impl Chores {
                 body.put(MultiHeader::new(OpCode::DELETE, ErrorCode::OK)).put(delete);
             }
             proposer.propose_own(header, OpCode::MULTI, body.put(MultiHeader::END));
-            self.note_proposed(header.zxid, self.limit);
+            self.own.add(header.zxid, self.limit);
             self.last_step = header.zxid;
             self.ending.push_back(session);
         }

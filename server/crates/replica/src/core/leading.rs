@@ -176,7 +176,7 @@ impl Requests {
                 {
                     if !self.chores.is_ending(close.session) {
                         let header = Header { session: close.session, cxid: OWN_CXID, ..header };
-                        self.chores.end_session(header, &mut self.sessions, proposer);
+                        self.chores.close_session(header, &mut self.sessions, proposer);
                     }
                     self.backlog.push_front((from, Work::Write(close)));
                     break;
@@ -219,7 +219,7 @@ impl Requests {
         let mut admitted = match op {
             OpCode::CREATE_SESSION => (Reader::new(body).get().map_err(ErrorCode::from))
                 .and_then(|timeout_ms| self.sessions.open(Touch { session, timeout_ms }, server, now)),
-            OpCode::CLOSE_SESSION => return self.chores.end_session(header, &mut self.sessions, proposer),
+            OpCode::CLOSE_SESSION => return self.chores.close_session(header, &mut self.sessions, proposer),
             _ => match self.sessions.may_write(session, server) {
                 Err(ErrorCode::SESSION_EXPIRED) if self.is_from_local_session(from, request) => Ok(()),
                 admitted => admitted,

@@ -11,28 +11,30 @@ mod reaper;
 mod reconfig;
 mod relay;
 mod room;
+mod serving;
 mod sessions;
 mod snapshots;
+mod storing;
+mod traffic;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tracing::{error, info, warn};
-use zabra_storage::{Aside, Op, Snapshot};
+use tracing::warn;
+use zabra_storage::{Op, Snapshot};
 use zabra_tree::Tree;
 use zabra_wire::client::Reconfig;
 use zabra_wire::quorum::Room;
-use zabra_wire::txn::Stretch;
-use zabra_wire::{Epoch, ErrorCode, Incarnation, Mismatch, Put, ServerId, Stat, Zxid};
-use zabra_zab::{Action, Activity, HandoverError, LinkId, Membership, Peer, Port, Term, Ticket, Write};
+use zabra_wire::{Epoch, ErrorCode, Incarnation, Mismatch, ServerId, Stat, Zxid};
+use zabra_zab::{Action, Activity, HandoverError, LinkId, Peer, Term, Ticket};
 
 use self::applying::Unapplied;
 pub(crate) use self::applying::transaction_of;
 use self::compactor::Compactor;
 pub use self::digests::Digests;
 use self::leading::Leading;
-use self::links::{Arrival, Links};
+use self::links::Links;
 pub use self::links::{Certified, LinkOp};
 use self::relay::Relay;
 use self::room::Warnings;
@@ -40,7 +42,7 @@ pub use self::room::{Fill, Resources};
 pub(crate) use self::snapshots::Backlog;
 use self::snapshots::Snapshots;
 pub use self::snapshots::snapshot_of;
-use crate::board::{Service, View};
+use crate::board::View;
 use crate::messages::{Bulletin, Submission};
 use crate::{Board, Booted, Consensus, Settings, Totals};
 
@@ -224,116 +226,19 @@ impl Core {
         self.leading.iter_mut().for_each(Leading::begin_step);
     }
 
-    /// Whether to read from the link. Holding off is what pushes back on a leader that this server cannot keep up with.
-    pub fn wants_input(&self, link: LinkId) -> bool {
-        !self.zab.is_link_to_leader(link) || (self.zab.has_room_to_follow() && !self.is_far_from_applied())
-    }
-
-    /// Call in place of [`Self::receive`] while [`Self::wants_input`] says no, or the leader would seem silent.
-    pub fn note_unread(&mut self, link: LinkId) {
-        self.zab.receiving(link);
-    }
-
-    /// Call for each link once a batch's output is carried out. A [`LinkOp::Stream`] counts as `usize::MAX`.
-    pub fn note_unsent(&mut self, link: LinkId, bytes: usize) {
-        self.zab.note_unsent(link, bytes);
-        if bytes < usize::MAX {
-            self.snapshots_sent.remove(&link);
-        }
-    }
-
     pub fn note_resources(&mut self, resources: Resources) {
         let (now, view) = (self.now.monotonic, self.board.read());
-        let (footprint, room) = (view.tree.footprint(), resources.room(view.tree.footprint()));
         self.resources = resources;
+        self.board.report_resources(resources);
         self.compactor.consider(&view.tree, &resources, now);
-        self.snapshots.give_way_to_memory(&resources, now);
-        self.warnings.note(footprint, room, now);
+        self.snapshots_sent.retain(|link, _| self.links.is_open(*link));
+        let is_squeezed = self.snapshots.give_way_to_memory(&resources, now)
+            || self.snapshots_sent.values().any(|before| resources.have_run_out_since(before));
+        let room = resources.room(view.tree.footprint(), is_squeezed);
+        self.warnings.note(view.tree.footprint(), room, now);
         if std::mem::replace(&mut self.room, room) != room {
             self.zab.tell_room(room);
         }
-        drop(view);
-        self.board.report_resources(resources);
-        self.snapshots_sent.retain(|link, _| self.links.is_open(*link));
-        let too_dear = self.snapshots_sent.extract_if(.., |_, before| resources.have_run_out_since(before));
-        for (link, _) in too_dear.collect::<Vec<_>>() {
-            warn!("breaking off a learner's snapshot, since the nodes that it holds would take the last of the memory");
-            self.hang_up(link);
-        }
-    }
-
-    /// Another server has connected.
-    pub fn accept(&mut self, port: Port) -> LinkId {
-        let link = self.zab.accept();
-        self.links.accepted(link, port);
-        link
-    }
-
-    /// The caller on this link may only be a server whose host its certificate names.
-    pub fn note_certificate(&mut self, link: LinkId, certified: Certified) {
-        self.links.note_certificate(link, certified);
-    }
-
-    pub fn receive(&mut self, link: LinkId, bytes: &[u8]) {
-        self.zab.receiving(link);
-        self.links.receive(link, bytes);
-        loop {
-            match self.links.next(link) {
-                Ok(None) => return,
-                Ok(Some(Arrival::Message(message))) => {
-                    if let Some((id, certified)) =
-                        message.caller().and_then(|id| Some((id, self.links.certified(link)?)))
-                        && !self.zab.may_be(id, certified)
-                    {
-                        warn!(
-                            "hanging up on a caller that claims to be server {id}: its certificate does not name that server's host"
-                        );
-                        return self.hang_up(link);
-                    }
-                    self.zab.receive(link, message);
-                }
-                Ok(Some(Arrival::SnapshotBegins(zxid))) => self.make_room_for_snapshot(link, zxid),
-                Ok(Some(Arrival::Snapshot(tree))) => {
-                    self.zab.receive_snapshot(link, tree.zxid(), tree.lineage(), tree.config());
-                    self.received = Some(tree);
-                    self.poll();
-                    self.output.garbage.extend(self.received.take().map(|tree| Box::new(tree) as Garbage));
-                }
-                Err(cause) => {
-                    warn!("hanging up on a server that sent something unreadable: {cause}");
-                    return self.hang_up(link);
-                }
-            }
-        }
-    }
-
-    /// Frees a large tree before the one that replaces it arrives, so that the server never holds both.
-    ///
-    /// The files stay as they are, and so does all that ZAB knows. If the snapshot never arrives whole, the next leader
-    /// most likely sends another. If the tree is needed first, the server loads it by starting again.
-    fn make_room_for_snapshot(&mut self, link: LinkId, zxid: Zxid) {
-        self.poll();
-        let is_large = self.board.read().tree.footprint().memory > self.settings.budgets.spare_tree as u64;
-        let replaces_it = self.zab.is_link_to_leader(link) && self.term.is_none() && zxid > self.zab.last_logged();
-        if is_large && replaces_it {
-            info!(%zxid, "freeing the tree to make room for the leader's snapshot");
-            self.apply_all();
-            self.snapshots.abandon();
-            self.replace_tree(Tree::default());
-            (self.is_tree_freed, self.held_since) = (true, None);
-            self.change_view(|_, view| view.service = Service::Closed);
-        }
-    }
-
-    fn hang_up(&mut self, link: LinkId) {
-        self.links.close(link, &mut self.output.links);
-        self.zab.closed(link);
-    }
-
-    /// The other side hung up, or could not be reached.
-    pub fn closed(&mut self, link: LinkId) {
-        self.links.forget(link);
-        self.zab.closed(link);
     }
 
     pub fn stored(&mut self, ticket: Ticket) {
@@ -343,18 +248,6 @@ impl Core {
     /// The draft is written, or the volume had no room for it.
     pub fn snapshot_ended(&mut self, is_written: bool) {
         self.output.disk.extend(self.snapshots.ended(is_written, self.now.monotonic));
-    }
-
-    /// The answer to a [`LogRead`], if the logs have it.
-    pub fn log_read(&mut self, link: LinkId, stretch: Option<Stretch>) {
-        const SHORT_DIFF: u64 = 256 << 20;
-        // Without a leader every client waits, so the learner gets whichever is much the quicker.
-        let longest = if self.term.is_some() {
-            u64::MAX
-        } else {
-            SHORT_DIFF.max(2 * self.board.read().tree.footprint().snapshot)
-        };
-        self.zab.log_read(link, stretch.filter(|stretch| stretch.bytes_left <= longest));
     }
 
     /// Lets an empty voter vote.
@@ -391,24 +284,7 @@ impl Core {
             let (work, now) = (self.settings.budgets.step, self.now.monotonic);
             self.change_view(|core, view| core.compactor.step(&mut view.tree, work, now));
         }
-        // One that stands by serves nobody yet, but would be made a voter with this tree.
-        if let Some(mismatch) = self.digests.mismatch()
-            && self.zab.activity() == Activity::StandingBy
-        {
-            self.change_view(|core, view| core.reject_tree(view, mismatch));
-        }
-        let is_hopeless =
-            |since| self.now.monotonic > since + Settings::HOLD_TIME || self.zab.activity() == Activity::StandingBy;
-        if self.held_since.is_some_and(is_hopeless) {
-            warn!("not part of a quorum: letting go of all clients");
-            self.held_since = None;
-            self.change_view(|core, view| {
-                let is_member = core.zab.activity() != Activity::StandingBy;
-                view.service =
-                    if core.settings.features.read_only && is_member { Service::ReadOnly } else { Service::Closed };
-                view.generation = core.relay.drop_all();
-            });
-        }
+        self.review_service();
         if !self.bulletin.notices.is_empty() {
             self.change_view(|_, _| ());
         }
@@ -481,117 +357,12 @@ impl Core {
                 (self.is_tree_rejected, self.digests) = (false, Digests::default());
                 self.digests.are_overruled = true;
             }
-            Action::Synced => self.note_synced(),
+            Action::Synced => self.unapplied.push_sync(),
             Action::Serve(term) => {
                 self.apply_all();
                 self.serve(term);
             }
         }
-    }
-
-    fn store(&mut self, write: Write) {
-        let op = match write {
-            Write::Append(record) => Op::Append(record),
-            Write::Truncate(zxid) => Op::Truncate(zxid),
-            Write::AcceptedEpoch(epoch) => Op::AcceptedEpoch(epoch),
-            Write::CurrentEpoch(epoch) => Op::CurrentEpoch(epoch),
-            Write::Affiliation(affiliation) => Op::Affiliation(std::mem::take(Vec::new().put(&*affiliation))),
-            Write::AcceptCopy => Op::AcceptCopy,
-            Write::SetAside { is_damaged } => {
-                self.apply_all();
-                self.output.disk.push(Op::SetAside(if is_damaged { Aside::Damaged } else { Aside::Replaced }));
-                self.install(Tree::default())
-            }
-            Write::Mark(ticket) => {
-                self.output.ticket = Some(ticket);
-                self.noted_commit = self.zab.committed();
-                Op::Committed(self.noted_commit)
-            }
-            Write::Recovering(recovering) if self.has_snapshot => Op::Recovering(recovering),
-            Write::Recovering(recovering) => {
-                self.output.disk.push(Op::Recovering(recovering));
-                self.install(self.board.tree())
-            }
-            Write::InstallSnapshot => {
-                self.apply_all();
-                let tree = self.received.take().expect("ZAB installs only the snapshot that it was just offered");
-                self.install(tree)
-            }
-        };
-        self.output.disk.push(op);
-    }
-
-    fn install(&mut self, tree: Tree) -> Op {
-        (self.has_snapshot, self.is_tree_rejected, self.digests) = (true, false, Digests::default());
-        self.snapshots.history_replaced();
-        let op = Op::Install(snapshot_of(&tree));
-        self.replace_tree(tree);
-        op
-    }
-
-    fn replace_tree(&mut self, tree: Tree) {
-        (self.is_tree_freed, self.compactor) = (false, Compactor::default());
-        // A snapshot says neither which watches it would have fired nor which writes it holds.
-        let old = self.change_view(|core, view| {
-            view.generation = core.relay.drop_all();
-            std::mem::replace(&mut view.tree, tree)
-        });
-        self.output.garbage.push(Box::new(old));
-    }
-
-    fn serve(&mut self, term: Option<Term>) {
-        // Until now, a fuzzy snapshot may have been ahead of the transactions.
-        if let (Some(_), Some(mismatch)) = (term, self.digests.mismatch()) {
-            self.change_view(|core, view| core.reject_tree(view, mismatch));
-        }
-        if self.is_tree_rejected {
-            return;
-        }
-        let since = std::mem::replace(&mut self.term_changed_at, self.now.monotonic);
-        if term.is_some() {
-            self.digests.are_overruled = false;
-            self.zab.tell_room(self.room);
-            self.totals.terms += 1;
-            self.totals.time_between_terms += self.now.monotonic - since;
-        }
-        (self.term, self.report_due) = (term, Duration::ZERO);
-        self.held_since = term.is_none().then_some(self.now.monotonic);
-        self.change_view(|core, view| {
-            let Some(term) = term else {
-                core.leading = None;
-                return view.service = Service::Held;
-            };
-            view.service = Service::Open(term.epoch);
-            view.generation = core.relay.resume(term, &mut core.bulletin);
-            core.show_membership(&mut view.tree);
-            if term.leader == core.settings.zab.id {
-                core.leading = Some(Leading::new(core.settings.clone(), &view.tree, core.now));
-            }
-        });
-    }
-
-    /// Later changes reach the node as transactions.
-    fn show_membership(&self, tree: &mut Tree) {
-        let membership = &self.zab.quorums().committed;
-        let is_news = match tree.config().parse::<Membership>() {
-            Ok(shown) if self.settings.zab.reconfig => shown.version <= membership.version && shown != *membership,
-            shown => shown.as_ref() != Ok(membership),
-        };
-        if is_news && !self.settings.zab.standalone {
-            tree.set_config(&membership.to_string(), membership.version, self.now.unix_ms);
-        }
-    }
-
-    /// Closes every connection under the same lock that changed the tree, so that no client ever sees the change.
-    fn reject_tree(&mut self, view: &mut View, mismatch: Mismatch) {
-        if !std::mem::replace(&mut self.is_tree_rejected, true) {
-            error!(zxid = %mismatch.zxid, "this server's tree differs from the leader's");
-            self.digest_mismatches += 1;
-            self.untold_rejection = Some(mismatch);
-        }
-        (self.term, self.leading, self.held_since) = (None, None, None);
-        self.bulletin.take();
-        (view.service, view.generation) = (Service::Closed, self.relay.drop_all());
     }
 
     /// The only way to change what shards see. They get the bulletin with it.

@@ -33,13 +33,13 @@ impl Resources {
         self.resident >= self.critical_memory()
     }
 
-    /// Whether something that has held old nodes since `before` must let them go. Memory that was short all along is
-    /// no reason, or a server in that state would never finish a snapshot.
+    /// Whether the memory is about to run out, and something that has held old nodes since `before` may be why.
     pub fn have_run_out_since(&self, before: &Self) -> bool {
-        self.memory_is_critical() && self.resident > before.resident + self.memory_limit / 32
+        let noticeable = (self.memory_limit / 32).min(self.memory_limit.saturating_sub(before.resident) / 2);
+        self.memory_is_critical() && self.resident > before.resident + noticeable
     }
 
-    pub(super) fn room(&self, tree: Footprint) -> Room {
+    pub(super) fn room(&self, tree: Footprint, is_squeezed: bool) -> Room {
         // A quarter stays free for the nodes that change while a snapshot holds their old versions, and for clients.
         let planned = (self.memory_limit.saturating_sub(BASE_MEMORY) / 4 * 3).max(self.memory_limit / 8);
         // Whatever else has taken the memory, the tree must not have it too.
@@ -48,6 +48,7 @@ impl Resources {
             memory: rounded(planned.min(left)),
             snapshot: rounded(self.spaces.longest_snapshot()),
             is_exhausted: self.spaces.are_exhausted(),
+            is_squeezed,
         }
     }
 }
@@ -135,14 +136,15 @@ impl Rooms {
     #[inline]
     pub fn leeway(&mut self, tree: Footprint, in_flight: usize, now: Duration) -> Leeway {
         let tree = Footprint { memory: tree.memory + in_flight as u64, snapshot: tree.snapshot + in_flight as u64 };
-        let is_full = |room: &Room| room.is_exhausted || tree.memory >= room.memory || tree.snapshot >= room.snapshot;
-        let full = self.of_voters.iter().filter(|(_, room)| is_full(room));
-        let Some((server, room)) = full.max_by_key(|(_, room)| room.is_exhausted) else { return Leeway::Any };
-        let (leeway, refused, what) = match room {
-            Room { is_exhausted: true, .. } => (Leeway::OnlyShrinking, "store data", "volume"),
-            Room { memory, .. } if tree.memory >= *memory => (Leeway::NoGrowth, "grow the tree", "memory"),
-            _ => (Leeway::NoGrowth, "grow the tree", "volume"),
+        let limit_of = |room: &Room| match room {
+            Room { is_exhausted: true, .. } => Some((Leeway::OnlyShrinking, "volume")),
+            Room { is_squeezed: true, .. } => Some((Leeway::OnlyShrinking, "memory")),
+            _ if tree.memory >= room.memory => Some((Leeway::NoGrowth, "memory")),
+            _ => (tree.snapshot >= room.snapshot).then_some((Leeway::NoGrowth, "volume")),
         };
+        let limits = self.of_voters.iter().filter_map(|(server, room)| Some((limit_of(room)?, server)));
+        let Some(((leeway, what), server)) = limits.max() else { return Leeway::Any };
+        let refused = if leeway == Leeway::NoGrowth { "grow the tree" } else { "store data" };
         if now >= self.quiet_until {
             self.quiet_until = now + WARNING_INTERVAL;
             warn!("refusing writes that {refused}, since the {what} of server {server} is full");

@@ -32,8 +32,9 @@ struct Draft {
     zxid: Zxid,
     /// What it covers, which counts again if it fails.
     backlog: Backlog,
-    /// When it began, unless the volume cannot do without it.
-    resources: Option<Resources>,
+    resources_before: Resources,
+    /// If memory runs out, writes give way to it. Otherwise it gives way to them.
+    must_finish: bool,
     /// Ends its image early, which frees the nodes that it holds. It is then discarded.
     is_abandoned: Arc<AtomicBool>,
 }
@@ -60,8 +61,8 @@ pub(super) struct Snapshots {
     draft: Option<Draft>,
     /// The log has been rolled after this zxid, for a snapshot that begins once the tree has come as far.
     rolled_after: Option<Zxid>,
-    /// Each draft that gives way to memory lets the next take this much more, so that one gets through in the end.
-    leniency: u64,
+    /// The last draft has given way to memory. The next does not, or under a steady load none might ever finish.
+    has_given_way: bool,
     rests_until: Duration,
 }
 
@@ -73,7 +74,7 @@ impl Snapshots {
             backlog,
             draft: None,
             rolled_after: None,
-            leniency: 0,
+            has_given_way: false,
             rests_until: Duration::ZERO,
         }
     }
@@ -118,10 +119,13 @@ impl Snapshots {
     pub fn take_if_rolled(&mut self, tree: &Tree, resources: &Resources) -> Option<Snapshot> {
         self.rolled_after.take_if(|zxid| tree.zxid() >= *zxid)?;
         let (snapshot, is_abandoned) = (snapshot_of(tree), Arc::new(AtomicBool::new(false)));
-        let before = Resources { resident: resources.resident + self.leniency, ..*resources };
-        let resources = (!self.fills_volume(resources)).then_some(before);
-        let backlog = std::mem::take(&mut self.backlog);
-        self.draft = Some(Draft { zxid: snapshot.zxid, backlog, resources, is_abandoned: is_abandoned.clone() });
+        self.draft = Some(Draft {
+            zxid: snapshot.zxid,
+            resources_before: *resources,
+            must_finish: self.has_given_way || self.fills_volume(resources),
+            backlog: std::mem::take(&mut self.backlog),
+            is_abandoned: is_abandoned.clone(),
+        });
         let image = Box::new(snapshot.image.take_while(move |_| !is_abandoned.load(Ordering::Relaxed)));
         Some(Snapshot { image, ..snapshot })
     }
@@ -131,13 +135,15 @@ impl Snapshots {
         self.draft.as_ref().is_some_and(|draft| !draft.is_abandoned.swap(true, Ordering::Relaxed))
     }
 
-    pub fn give_way_to_memory(&mut self, resources: &Resources, now: Duration) {
-        let before = self.draft.as_ref().and_then(|draft| draft.resources);
-        if before.is_some_and(|before| resources.have_run_out_since(&before)) && self.abandon() {
+    /// Gives up a draft that is taking the last of the memory. Returns whether it is one that must finish instead.
+    pub fn give_way_to_memory(&mut self, resources: &Resources, now: Duration) -> bool {
+        let draft = self.draft.as_ref().filter(|draft| resources.have_run_out_since(&draft.resources_before));
+        let Some(&Draft { must_finish, .. }) = draft else { return false };
+        if !must_finish && self.abandon() {
             warn!("putting off a snapshot, since the nodes that it holds would take the last of this server's memory");
-            self.leniency += resources.memory_limit / 32;
-            self.rests_until = now + PAUSE_AFTER_FAILURE;
+            (self.has_given_way, self.rests_until) = (true, now + PAUSE_AFTER_FAILURE);
         }
+        must_finish
     }
 
     pub fn history_replaced(&mut self) {
@@ -151,7 +157,7 @@ impl Snapshots {
         let Draft { zxid, backlog, is_abandoned, .. } = self.draft.take()?;
         if is_written && !is_abandoned.load(Ordering::Relaxed) {
             info!(%zxid, "snapshot written");
-            self.leniency = 0;
+            self.has_given_way = false;
             return Some(Op::Publish(zxid));
         }
         if !is_written {

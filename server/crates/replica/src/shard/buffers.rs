@@ -118,7 +118,7 @@ impl Connection {
     /// A backlog of events no longer than an ordinary buffer shows no fault of the client's, and is not counted.
     fn bytes_of(&self, holding: Holding, commons: &Commons) -> usize {
         match holding {
-            Holding::Events => self.event_backlog().saturating_sub(Allowance::AMPLE.spare),
+            Holding::Events => self.event_backlog.saturating_sub(Allowance::AMPLE.spare),
             Holding::Watches => commons.watches.bytes_of(self.id),
         }
     }

@@ -6,6 +6,7 @@ use zabra_tree::Watch;
 use zabra_wire::client::Event;
 use zabra_wire::{Perms, Zxid};
 
+use super::buffers::Allowance;
 use super::connection::{Connection, State};
 use super::lines::Line;
 use super::{CHECK_WORK, Commons, Shard};
@@ -92,7 +93,12 @@ impl Shard {
                         && matches!(watcher.state, State::Open(_))
                         && acl.allows(Perms::READ, &watcher.identities)
                     {
+                        let was_short = watcher.event_backlog < Allowance::AMPLE.spare;
                         watcher.put_event(Event { zxid, kind, path }, traffic);
+                        // From here on its backlog counts against it, so it is not kept waiting for the others.
+                        if was_short && watcher.event_backlog >= Allowance::AMPLE.spare {
+                            self.changed.push(id);
+                        }
                         lines.join(Line::HasEvents, id, &mut watcher.places);
                         self.unflushed_events += 1 + path.len() / 32;
                     }

@@ -103,8 +103,8 @@ pub(super) struct Connection {
     pub output: Output,
     /// Since when its socket has taken nothing.
     pub blocked_since: Option<Duration>,
-    /// The most of its output that could be events, when the last was added.
-    events_added: usize,
+    /// The most of its output that can be events.
+    pub event_backlog: usize,
     /// Requests wait for the client to take some output.
     pub awaits_output: bool,
     /// Its share of the shard's buffered bytes, as last counted.
@@ -135,7 +135,7 @@ impl Connection {
             input_ended: false,
             output: Output::default(),
             blocked_since: None,
-            events_added: 0,
+            event_backlog: 0,
             awaits_output: false,
             accounted: 0,
             leave_at: None,
@@ -174,21 +174,20 @@ impl Connection {
     }
 
     pub fn put_event(&mut self, event: Event<'_>, traffic: &mut Traffic) {
-        self.events_added = self.event_backlog();
         let start = self.output.tail.len();
         put_frame(&mut self.output.tail, |out| event.encode(out));
-        self.events_added += self.output.tail.len() - start;
+        self.event_backlog += self.output.tail.len() - start;
         self.traffic.sent += 1;
         traffic.sent += 1;
     }
 
-    /// The most of its output that can be events.
-    pub fn event_backlog(&self) -> usize {
-        self.events_added.min(self.output.len())
+    pub fn note_sent(&mut self, count: usize) {
+        self.output.note_sent(count);
+        self.event_backlog = self.event_backlog.min(self.output.len());
     }
 
     pub fn check_event_backlog(&mut self, commons: &mut Commons) {
-        if self.event_backlog() > EVENT_BACKLOG_LIMIT {
+        if self.event_backlog > EVENT_BACKLOG_LIMIT {
             warn!(client = %self.address, "closing a connection that does not keep up with its watch events");
             self.cut_off(commons);
         }
@@ -247,7 +246,7 @@ impl Connection {
             State::Greeting { .. } => self.input_ended || self.is_leaving,
             State::Admitting { .. } | State::Closing { .. } => false,
             // A client that has hung up must not have writes sent again for it in a later epoch.
-            State::Open(_) if self.input_ended => !has_more_to_do,
+            State::Open(_) if self.input_ended => !has_more_to_do && !self.places.is_in(Line::AfterEvents),
             State::Open(session) => {
                 let has_request = matches!(split_frame(&self.input, usize::MAX), Ok(Some(_)));
                 self.is_leaving && session.in_flight.is_empty() && !has_request
@@ -270,7 +269,7 @@ impl Connection {
     /// Closes it without sending what is in the output.
     pub fn cut_off(&mut self, commons: &mut Commons) {
         let was_finished = self.is_finished();
-        (self.input, self.output) = Default::default();
+        (self.input, self.output, self.event_backlog) = Default::default();
         self.close(commons);
         self.account(&mut commons.buffered);
         if !was_finished {

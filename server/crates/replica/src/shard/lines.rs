@@ -39,6 +39,10 @@ impl Line {
 pub(super) struct Places([bool; Line::COUNT]);
 
 impl Places {
+    pub fn is_in(&self, line: Line) -> bool {
+        self.0[line as usize]
+    }
+
     pub fn leave(&mut self, line: Line) {
         self.0[line as usize] = false;
     }
@@ -50,7 +54,7 @@ pub(super) struct Lines([VecDeque<ConnectionId>; Line::COUNT]);
 impl Lines {
     pub fn join(&mut self, line: Line, id: ConnectionId, places: &mut Places) {
         // A busy connection gets no second turn in a round by sending more.
-        let has_a_turn_coming = line == Line::Fresh && places.0[Line::Busy as usize];
+        let has_a_turn_coming = line == Line::Fresh && places.is_in(Line::Busy);
         if !has_a_turn_coming && !std::mem::replace(&mut places.0[line as usize], true) {
             self.0[line as usize].push_back(id);
         }

@@ -161,7 +161,7 @@ impl Shard {
 
     pub fn sent(&mut self, id: ConnectionId, count: usize) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        connection.output.note_sent(count);
+        connection.note_sent(count);
         connection.output.shrink(self.commons.allowance().spare);
         connection.account(&mut self.commons.buffered);
         if connection.awaits_output && !connection.output_is_full(&self.commons) {

@@ -1,24 +1,24 @@
 //! One server's part in ZAB: it routes each event to the role that it is in, and moves between roles.
 
+mod reports;
+mod requests;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tracing::{info, warn};
 use zabra_wire::election::{Notification, Opening, PeerState, Vote};
-use zabra_wire::quorum::{Forwarded, LearnerInfo, Packet, Room, Touch};
-use zabra_wire::txn::{Record, Stretch};
-use zabra_wire::{Dialect, Epoch, Incarnation, Lineage, Mismatch, ServerId, Zxid};
+use zabra_wire::quorum::{LearnerInfo, Packet};
+use zabra_wire::txn::Stretch;
+use zabra_wire::{Dialect, Epoch, Incarnation, Lineage, ServerId, Zxid};
 
 use crate::callback::{Callbacks, incarnation_in};
-use crate::context::{Context, Distrust};
+use crate::context::Context;
 use crate::election::{Choice, Election, notification, own_vote};
 use crate::follower::Follower;
 use crate::leader::Leader;
 use crate::mesh::Mesh;
-use crate::{
-    Action, HandoverError, Lag, Learner, LinkId, Membership, Message, Obstacle, Quorums, Settings, Standing, Stored,
-    Ticket,
-};
+use crate::{Action, LinkId, Message, Obstacle, Settings, Stored, Ticket};
 
 /// How long a caller may take to say who it is, and wait for this server to lead.
 const LOBBY_TIME: Duration = Duration::from_secs(2);
@@ -371,198 +371,6 @@ impl Peer {
                 self.role = Role::Looking(Election::new(context, choice.round.saturating_add(1), pause));
             }
         }
-    }
-}
-
-/// What the owner asks of a peer. Each does nothing in a role where it has no meaning.
-impl Peer {
-    /// The zxid for the next [`Self::propose`], if this server leads and can take a write now.
-    pub fn next_zxid(&self) -> Option<Zxid> {
-        self.leader()?.next_zxid(&self.context)
-    }
-
-    /// Whether something, anything, must be proposed for a learner to join, or to check its tree.
-    pub fn wants_a_write(&self) -> bool {
-        self.leader().is_some_and(|leader| leader.wants_a_write)
-    }
-
-    pub fn propose(&mut self, record: Record) {
-        assert_eq!(Some(record.zxid), self.next_zxid());
-        self.context.append(record);
-    }
-
-    /// Asks for [`Action::Synced`] once all that was committed anywhere is committed here, and on the leader `also`.
-    pub fn sync(&mut self, also: Zxid) {
-        match &mut self.role {
-            Role::Leading(_, leader) => leader.sync(&self.context, also),
-            Role::Following(_, follower) => follower.sync(&mut self.context),
-            Role::Looking(_) => {}
-        }
-    }
-
-    /// Sends `reply` to a learner once a quorum has shown that we still lead, behind all commits and that of `also`.
-    pub fn reply_when_synced(&mut self, to: Learner, also: Zxid, reply: Packet) {
-        if let Role::Leading(_, leader) = &mut self.role {
-            leader.reply_when_synced(&self.context, to.link, also, reply);
-        }
-    }
-
-    pub fn forward(&mut self, request: Forwarded) {
-        self.tell_leader(Packet::Request(request));
-    }
-
-    pub fn revalidate(&mut self, touch: Touch) {
-        self.tell_leader(Packet::Revalidate(touch));
-    }
-
-    pub fn touch(&mut self, touches: Vec<Touch>) {
-        self.tell_leader(Packet::Ping { nonce: 0, touches });
-    }
-
-    /// Tells a Zabra leader how large a tree this server has room for.
-    pub fn tell_room(&mut self, room: Room) {
-        if self.context.term.is_some_and(|term| term.dialect == Dialect::Zabra) {
-            self.tell_leader(Packet::Room(room));
-        }
-    }
-
-    fn tell_leader(&mut self, packet: Packet) {
-        if let Role::Following(_, follower) = &mut self.role {
-            follower.tell_leader(&mut self.context, packet);
-        }
-    }
-
-    /// Lets an empty voter vote.
-    pub fn found(&mut self) {
-        if let (Standing::Empty, Role::Looking(election)) = (self.context.standing, &mut self.role) {
-            election.found(&mut self.context);
-        }
-    }
-
-    /// The tree has not matched the digests. The server neither serves nor votes with it, unless a majority has the
-    /// same.
-    pub fn distrust_tree(&mut self, mismatch: Mismatch) {
-        let zxid = mismatch.zxid;
-        (self.context.distrust, self.context.mismatch) = (Some(Distrust::Tree(zxid)), Some(mismatch));
-        self.conclude(Exit::because(format!("the tree does not match the digest in transaction {zxid}")));
-    }
-
-    /// Passes leadership to `successor`, or to whichever voter first has everything.
-    pub fn hand_over(&mut self, successor: Option<ServerId>) -> Result<(), HandoverError> {
-        match &mut self.role {
-            Role::Leading(_, leader) if leader.established().is_some() => leader.hand_over(&self.context, successor),
-            _ => Err(HandoverError::NotLeader),
-        }
-    }
-}
-
-/// Reports.
-impl Peer {
-    pub fn activity(&self) -> Activity {
-        match &self.role {
-            Role::Looking(_) => Activity::Electing,
-            Role::Leading(_, leader) if leader.established().is_some() => Activity::Leading,
-            Role::Following(_, follower) if follower.established().is_some() => match self.context.term {
-                Some(_) if follower.observes() => Activity::Observing,
-                Some(_) => Activity::Following,
-                None if follower.observes() => Activity::Syncing,
-                None => Activity::StandingBy,
-            },
-            _ => Activity::Syncing,
-        }
-    }
-
-    /// Whether an Apache server has been in touch since we started.
-    pub fn has_met_apache(&self) -> bool {
-        self.context.has_met_apache
-    }
-
-    /// On the leader: whether an Apache server may be a member, or one of the first release follows.
-    pub fn may_have_older_peers(&self) -> bool {
-        self.context.has_met_apache || self.leader().is_some_and(Leader::has_older_learner)
-    }
-
-    /// Whether a caller whose certificate is valid for the hosts that `is_certified` accepts may be server `id`.
-    /// A server that is not listed, such as one that waits to join, must show some member's name.
-    pub fn may_be(&self, id: ServerId, is_certified: impl Fn(&str) -> bool) -> bool {
-        let members =
-            || self.context.quorums.all().chain([&self.context.settings.seed]).flat_map(|known| known.members.values());
-        match self.context.member(id) {
-            Some(member) => is_certified(&member.quorum.host),
-            None => members().any(|member| is_certified(&member.quorum.host)),
-        }
-    }
-
-    pub fn standing(&self) -> Standing {
-        self.context.standing
-    }
-
-    pub fn epoch(&self) -> Epoch {
-        self.context.current_epoch
-    }
-
-    pub fn obstacle(&self) -> Option<&Obstacle> {
-        self.context.obstacles.current(self.context.now)
-    }
-
-    /// The last transaction that this server knows to be committed.
-    pub fn committed(&self) -> Zxid {
-        self.context.known_committed
-    }
-
-    /// How many transactions are logged and not committed.
-    pub fn uncommitted(&self) -> usize {
-        self.context.history.uncommitted()
-    }
-
-    pub fn last_logged(&self) -> Zxid {
-        self.context.history.last()
-    }
-
-    pub fn quorums(&self) -> &Quorums {
-        &self.context.quorums
-    }
-
-    /// Whether the committed membership would be found after a crash, with no change pending.
-    pub fn membership_is_settled(&self) -> bool {
-        self.context.quorums.pending.is_none() && self.context.disk.has_done(self.context.membership_stored)
-    }
-
-    /// On the leader: whether a majority of `next` is connected and in step, so that a change to it can commit.
-    pub fn could_switch_to(&self, next: &Membership) -> bool {
-        self.leader().is_some_and(|leader| leader.has_majority_of(&self.context, next))
-    }
-
-    /// On the leader: each learner that is in step, and how far behind it is.
-    pub fn lags(&self) -> Vec<Lag> {
-        self.leader().map(|leader| leader.lags(&self.context)).unwrap_or_default()
-    }
-
-    /// On the leader: the room of each other voter that is in step.
-    pub fn rooms(&self) -> impl Iterator<Item = (ServerId, Room)> {
-        self.leader().into_iter().flat_map(|leader| leader.rooms(&self.context))
-    }
-
-    /// On the leader: a learner has yet to be sent what follows this zxid, from the log.
-    pub fn needs_log_after(&self) -> Option<Zxid> {
-        self.leader()?.needs_log_after(&self.context)
-    }
-
-    /// The bytes of transactions that are not yet on disk.
-    pub fn disk_backlog(&self) -> usize {
-        self.context.disk.backlog_bytes()
-    }
-
-    pub fn is_link_to_leader(&self, link: LinkId) -> bool {
-        matches!(&self.role, Role::Following(_, follower) if follower.link() == Some(link))
-    }
-
-    /// Whether the disk has room for more from the leader. If not, the owner reads nothing from that link, and calls
-    /// [`Self::receiving`] all the same.
-    ///
-    /// While a snapshot is being stored, every change to the tree would be held in memory twice.
-    pub fn has_room_to_follow(&self) -> bool {
-        !self.context.disk_is_behind() && self.context.disk.has_done(self.context.snapshot_stored)
     }
 
     fn leader(&self) -> Option<&Leader> {

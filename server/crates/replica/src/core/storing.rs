@@ -1,0 +1,81 @@
+//! From ZAB's writes to the store's, and replacing the tree along with the history.
+
+use tracing::info;
+use zabra_storage::{Aside, Op};
+use zabra_tree::Tree;
+use zabra_wire::{Put, Zxid};
+use zabra_zab::{LinkId, Write};
+
+use super::compactor::Compactor;
+use super::{Core, Digests, snapshot_of};
+use crate::board::Service;
+
+impl Core {
+    pub(super) fn store(&mut self, write: Write) {
+        let op = match write {
+            Write::Append(record) => Op::Append(record),
+            Write::Truncate(zxid) => Op::Truncate(zxid),
+            Write::AcceptedEpoch(epoch) => Op::AcceptedEpoch(epoch),
+            Write::CurrentEpoch(epoch) => Op::CurrentEpoch(epoch),
+            Write::Affiliation(affiliation) => Op::Affiliation(std::mem::take(Vec::new().put(&*affiliation))),
+            Write::AcceptCopy => Op::AcceptCopy,
+            Write::SetAside { is_damaged } => {
+                self.apply_all();
+                self.output.disk.push(Op::SetAside(if is_damaged { Aside::Damaged } else { Aside::Replaced }));
+                self.install(Tree::default())
+            }
+            Write::Mark(ticket) => {
+                self.output.ticket = Some(ticket);
+                self.noted_commit = self.zab.committed();
+                Op::Committed(self.noted_commit)
+            }
+            Write::Recovering(recovering) if self.has_snapshot => Op::Recovering(recovering),
+            Write::Recovering(recovering) => {
+                self.output.disk.push(Op::Recovering(recovering));
+                self.install(self.board.tree())
+            }
+            Write::InstallSnapshot => {
+                self.apply_all();
+                let tree = self.received.take().expect("ZAB installs only the snapshot that it was just offered");
+                self.install(tree)
+            }
+        };
+        self.output.disk.push(op);
+    }
+
+    /// Frees a large tree before the one that replaces it arrives, so that the server never holds both.
+    ///
+    /// The files stay as they are, and so does all that ZAB knows. If the snapshot never arrives whole, the next leader
+    /// most likely sends another. If the tree is needed first, the server loads it by starting again.
+    pub(super) fn make_room_for_snapshot(&mut self, link: LinkId, zxid: Zxid) {
+        self.poll();
+        let is_large = self.board.read().tree.footprint().memory > self.settings.budgets.spare_tree as u64;
+        let replaces_it = self.zab.is_link_to_leader(link) && self.term.is_none() && zxid > self.zab.last_logged();
+        if is_large && replaces_it {
+            info!(%zxid, "freeing the tree to make room for the leader's snapshot");
+            self.apply_all();
+            self.snapshots.abandon();
+            self.replace_tree(Tree::default());
+            (self.is_tree_freed, self.held_since) = (true, None);
+            self.change_view(|_, view| view.service = Service::Closed);
+        }
+    }
+
+    fn install(&mut self, tree: Tree) -> Op {
+        (self.has_snapshot, self.is_tree_rejected, self.digests) = (true, false, Digests::default());
+        self.snapshots.history_replaced();
+        let op = Op::Install(snapshot_of(&tree));
+        self.replace_tree(tree);
+        op
+    }
+
+    fn replace_tree(&mut self, tree: Tree) {
+        (self.is_tree_freed, self.compactor) = (false, Compactor::default());
+        // A snapshot says neither which watches it would have fired nor which writes it holds.
+        let old = self.change_view(|core, view| {
+            view.generation = core.relay.drop_all();
+            std::mem::replace(&mut view.tree, tree)
+        });
+        self.output.garbage.push(Box::new(old));
+    }
+}
