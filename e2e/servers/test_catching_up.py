@@ -162,3 +162,13 @@ def test_apache_follows_a_session_that_ends_in_steps(make_fast, owner_is_on):
     write_all(neighbour, [raw.set_data(0, "/owned", b"meanwhile")] * 20, 1)
     assert owner.reply().error == 0
     assert not [path for path in ensemble.assert_identical() if path.startswith("/owned/")]
+
+
+def test_a_follower_that_its_stalled_disk_holds_up_says_so_and_is_not_ready(make_fast):
+    ensemble = make_fast(syncLimit="30", **{"zabra.memoryLimit": "256Mi"})
+    disks, leader = with_slow_disks(ensemble), ensemble.start()
+    stalled = ensemble.followers()[0]
+    disks[stalled].set(stall_seconds=600)
+    write_megabytes(leader, 30)
+    eventually(lambda: stalled.http("/readyz")[0] == 503, 30)
+    eventually(lambda: "disk has finished no write" in stalled.log.read_text())

@@ -11,8 +11,8 @@ import pytest
 from kazoo.exceptions import QuotaExceededError, RuntimeInconsistency
 
 from . import raw
-from .bad_days import snapshots_sent
-from .bystanders import bystanders
+from .bad_days import fill_sessions, snapshots_sent
+from .bystanders import PING, bystanders
 from .crowd import connections, report_of, start_load, write_all
 from .ensemble import HOST, TOKEN, eventually
 from .raw import Raw
@@ -84,6 +84,15 @@ def test_a_memory_limit_that_is_no_size_is_refused(make):
     assert "such as 512Mi" in server.log.read_text()
 
 
+@contextlib.contextmanager
+def mounted(directory, mebibytes):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={mebibytes}m", "tmpfs", directory], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", directory], check=True)
+
+
 @pytest.fixture
 def on_volumes(make_fast):
     """Gives each server a file system of its own."""
@@ -92,8 +101,7 @@ def on_volumes(make_fast):
         def on_volumes(mebibytes, *kinds, **settings):
             ensemble = make_fast(*kinds, **settings)
             for server in ensemble.servers:
-                subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={mebibytes}m", "tmpfs", server.data], check=True)
-                stack.callback(subprocess.run, ["umount", "--lazy", server.data], check=True)
+                stack.enter_context(mounted(server.data, mebibytes))
                 (server.data / "myid").write_text(str(server.myid))
             return ensemble
 
@@ -235,3 +243,39 @@ def test_updates_give_way_to_a_snapshot_that_a_member_is_slow_to_take(make_fast)
     ensemble.leader()
     eventually(lambda: client.ask(raw.set_data(1, paths[0], VALUE)).error == 0)
     assert snapshots_sent(leader) == before + 1
+
+
+@pytest.mark.parametrize("mebibytes, nodes", [(128, 500), (256, 1300)])
+def test_a_small_server_under_heavy_traffic_stays_below_its_memory_limit(make_fast, mebibytes, nodes):
+    ensemble = make_fast(**{"zabra.memoryLimit": f"{mebibytes}Mi"})
+    ensemble.start()
+    tree = f"--size 100000 --nodes {nodes} --parents 10"
+    report_of(start_load(ensemble.servers, f"create {tree} --connections 2 --depth 2"))
+    with start_load(ensemble.servers, f"mix --percent-reads 30 {tree} --connections 64 --depth 16 --seconds 6") as load:
+        print("the load ended with", load.wait(60))
+    peaks = [server.mebibytes("VmHWM") for server in ensemble.servers]
+    print(peaks)
+    assert max(peaks) < mebibytes
+
+
+def test_memory_follows_ephemerals_down(make_fast):
+    server = make_fast("zabra").start()
+    (owner,) = fill_sessions(server, 1, 1_400_000)
+    write_all(owner, (raw.delete(0, f"/owned/{index:010}") for index in range(1_400_000) if index % 50))
+    eventually(lambda: owner.ask(PING).error == 0 and server.mebibytes() < 64)
+
+
+@pytest.mark.root
+def test_a_follower_with_a_small_volume_for_its_log_falls_behind_and_lives(make_fast):
+    ensemble = make_fast()
+    small, others = ensemble[1], ensemble.servers[1:]
+    (logs := small.home / "logs").mkdir()
+    small.configure(ensemble.servers, {**ensemble.settings, "dataLogDir": str(logs)})
+    with mounted(logs, 64):
+        ensemble.start()
+        tree = "--size 100000 --nodes 3000 --parents 10 --connections 4 --depth 16"
+        for work in ("create", "mix --percent-reads 0 --seconds 8"):
+            with start_load(others, f"{work} {tree}") as load:
+                print("the load ended with", load.wait(60))
+        assert small.process.poll() is None
+        eventually(lambda: small.status()["zxid"] == others[0].status()["zxid"])

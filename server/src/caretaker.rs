@@ -37,13 +37,14 @@ impl Caretaker {
                 Err(RecvTimeoutError::Timeout) => false,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             };
-            if has_freed || given_back_at.elapsed() >= GIVE_BACK_EVERY {
+            if has_freed || is_short || given_back_at.elapsed() >= GIVE_BACK_EVERY {
                 memory::give_empty_pages_to_the_system();
                 given_back_at = Instant::now();
             }
             // A directory that cannot be measured cannot be written either, and the log's thread reports that.
             if let Ok(resources) = self.measure() {
                 is_short = resources.resident > resources.memory_limit / 4 * 3;
+                memory::note_shortage(is_short);
                 core.send(CoreMessage::Measured(resources));
             }
         }

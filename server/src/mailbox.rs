@@ -16,7 +16,6 @@ use crate::{clock, memory};
 const WAKE: Token = Token(usize::MAX);
 /// More items than this are worth a thread of their own, which can run on another core.
 pub const FEW: usize = 16;
-const RETURN_PAGES_EVERY: Duration = Duration::from_secs(2);
 
 pub trait Worker<T>: Send {
     /// Does what can be done now, and returns the uptime at which the next turn is due.
@@ -130,11 +129,11 @@ impl<T> Inbox<T> {
         let (registry, mut due) = (poll.registry().try_clone()?, Duration::ZERO);
         let mut events = [(); 2].map(|()| Events::with_capacity(1024));
         *shared.desk.lock() = Some(Desk { worker: Box::new(worker), messages, registry, due, failure: None });
-        let mut pages_due = RETURN_PAGES_EVERY;
+        let mut pages_returned_at = clock::uptime();
         loop {
-            if clock::uptime() >= pages_due {
+            if clock::uptime() >= pages_returned_at + memory::pause_between_returns() {
                 memory::return_own_pages();
-                pages_due = clock::uptime() + RETURN_PAGES_EVERY;
+                pages_returned_at = clock::uptime();
             }
             wait(&mut poll, &mut events[0], due)?;
             let (mut desk, polls) = match shared.desk.try_lock() {

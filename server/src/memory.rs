@@ -1,6 +1,8 @@
 //! How much memory the process may have and has, and giving back what it has freed.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use procfs::process::Process;
 use procfs::{Current, Meminfo};
@@ -50,6 +52,17 @@ fn limit_files() -> procfs::ProcResult<Vec<PathBuf>> {
 /// Zero where `/proc` is not mounted.
 pub fn resident() -> u64 {
     Process::myself().and_then(|process| process.statm()).map_or(0, |pages| pages.resident * procfs::page_size())
+}
+
+static IS_SHORT: AtomicBool = AtomicBool::new(false);
+
+pub fn note_shortage(is_short: bool) {
+    IS_SHORT.store(is_short, Ordering::Relaxed);
+}
+
+/// How often a busy thread calls [`return_own_pages`].
+pub fn pause_between_returns() -> Duration {
+    if IS_SHORT.load(Ordering::Relaxed) { Duration::from_millis(25) } else { Duration::from_secs(2) }
 }
 
 /// Each thread has its own pages, and notices only when asked that other threads have emptied some of them.

@@ -120,6 +120,7 @@ async fn start(
         None => loading.await??,
     };
     let mut core = Core::new(settings.clone(), booted, rand::random(), clock::now());
+    info!("keeping within {} MiB of memory", config.memory_limits.lowest() >> 20);
     core.note_resources(caretaker.measure()?);
     obey_initialize_file(config, &mut core)?;
 

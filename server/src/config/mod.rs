@@ -202,8 +202,8 @@ fn read_consensus(
         init_limit: tick * properties.number("initLimit", 1, 1_000_000)?.unwrap_or(10),
         sync_limit: tick * properties.number("syncLimit", 1, 1_000_000)?.unwrap_or(5),
         failure_timeout: millis(properties.number("zabra.failureTimeout", 200, 3_600_000)?.unwrap_or(1500)),
-        history_bytes: (memory / 16).min(16 << 20) as usize,
-        backlog_bytes: (memory / 8).clamp(8 << 20, 256 << 20) as usize,
+        history_bytes: (memory / 64).min(16 << 20) as usize,
+        backlog_bytes: (memory / 16).clamp(4 << 20, 256 << 20) as usize,
         link_bytes: 2 << 20,
         last_counter: zabra_zab::Settings::LAST_COUNTER,
     })

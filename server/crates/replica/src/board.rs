@@ -8,7 +8,7 @@
 //! could overtake one of them. So that it catches up, the core applies only so many changes ahead of the slowest shard.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -166,6 +166,7 @@ pub struct Board {
     core_waits: AtomicBool,
     pub(crate) long_replies: Arc<LongReplies>,
     resources: Mutex<Resources>,
+    spare_memory: AtomicU64,
     submissions: Mutex<Vec<Submission>>,
     session_bounds: Mutex<SessionBounds>,
     consensus: Mutex<Option<Consensus>>,
@@ -180,6 +181,7 @@ impl Board {
             core_waits: AtomicBool::new(false),
             long_replies: Arc::new(LongReplies::within(settings.budgets.long_replies)),
             resources: Mutex::new(Resources::ENDLESS),
+            spare_memory: AtomicU64::new(u64::MAX),
             submissions: Mutex::default(),
             session_bounds: Mutex::new(settings.session_bounds),
             consensus: Mutex::default(),
@@ -301,8 +303,14 @@ impl Board {
         self.desks.iter().map(|desk| desk.lock().holdings[holding as usize]).sum()
     }
 
-    pub(crate) fn report_resources(&self, resources: Resources) {
+    pub(crate) fn report_resources(&self, resources: Resources, spare_memory: u64) {
         *self.resources.lock() = resources;
+        self.spare_memory.store(spare_memory, Ordering::Relaxed);
+    }
+
+    /// The most that each kind of [`Holding`] may take beside the tree as it is now.
+    pub(crate) fn spare_memory(&self) -> usize {
+        self.spare_memory.load(Ordering::Relaxed).try_into().unwrap_or(usize::MAX)
     }
 
     /// As last measured.

@@ -28,12 +28,14 @@ impl Budgets {
     /// For a server that may use `memory` bytes in all.
     pub fn within(memory: u64) -> Self {
         let share = |part: u64| usize::try_from(memory / part).unwrap_or(usize::MAX);
+        // A server with less than a gibibyte has less of each, down to a quarter.
+        let mebibytes = |usual: usize| usual * share(1024).clamp(1 << 18, 1 << 20);
         Self {
             step: 1 << 20,
-            buffers: 8 << 20,
-            long_requests: 8 << 20,
-            long_replies: 24 << 20,
-            writes: 4 << 20,
+            buffers: mebibytes(8),
+            long_requests: mebibytes(8),
+            long_replies: mebibytes(24),
+            writes: mebibytes(4),
             events: share(8).clamp(16 << 20, 256 << 20),
             watches: share(4),
             spare_tree: 8 << 20,

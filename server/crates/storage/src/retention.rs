@@ -59,7 +59,7 @@ impl<D: Directory> Store<D> {
         let needed = if are_shared { self.unwritten_part_of_draft() } else { 0 };
         match volume.free.saturating_sub(needed) {
             left if left >= 2 * logs.reserve() => Pace::Free,
-            left if left >= logs.reserve() / 4 => Pace::Trickle,
+            left if left >= logs.reserve() => Pace::Trickle,
             _ => Pace::Halt,
         }
     }

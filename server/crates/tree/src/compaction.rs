@@ -3,24 +3,51 @@
 //! The allocator can give a page back to the system only once nothing in it is used. After most nodes are deleted, the
 //! survivors may hold on to nearly every page. Moved one after another, they fill a few pages and leave the rest empty.
 
-use zabra_wire::txn::Lifetime;
+use std::ops::Bound;
+
+use imbl::OrdSet;
+use smol_str::SmolStr;
+use zabra_wire::SessionId;
 
 use crate::Tree;
 use crate::sorted::Named;
 
-/// What moving a node costs beyond its data, as a number of bytes copied.
-const NODE_WORK: usize = 256;
+/// What moving a node or a path costs beyond its length, as a number of bytes copied.
+const ITEM_WORK: usize = 256;
+/// Taking this many neighbours out of an index empties several of its pages.
+const PATHS_AT_A_TIME: usize = 1024;
+
+/// Something that is not done, with the place to go on at.
+#[derive(Debug)]
+enum Task {
+    Children {
+        parent: String,
+        from: Vec<u8>,
+    },
+    /// Those of this session, and then those of every later one.
+    Ephemerals {
+        session: SessionId,
+        after: SmolStr,
+    },
+    Perishables {
+        after: SmolStr,
+    },
+}
 
 /// One pass over a tree, which may change between the steps.
 #[derive(Debug)]
 pub struct Compaction {
-    /// Each parent that is not done, with the name of the child to go on at.
-    to_visit: Vec<(String, Vec<u8>)>,
+    tasks: Vec<Task>,
 }
 
 impl Default for Compaction {
     fn default() -> Self {
-        Self { to_visit: vec![("/".into(), Vec::new())] }
+        let tasks = vec![
+            Task::Perishables { after: SmolStr::default() },
+            Task::Ephemerals { session: SessionId::NONE, after: SmolStr::default() },
+            Task::Children { parent: "/".into(), from: Vec::new() },
+        ];
+        Self { tasks }
     }
 }
 
@@ -29,38 +56,58 @@ impl Compaction {
     pub fn step(&mut self, tree: &mut Tree, bytes: usize) -> bool {
         let mut work = 0;
         while work < bytes
-            && let Some((parent, name)) = self.to_visit.pop()
+            && let Some(task) = self.tasks.pop()
         {
-            work += NODE_WORK + parent.len() + self.move_leaf(tree, parent, &name);
+            work += ITEM_WORK;
+            match task {
+                Task::Children { parent, from } => self.move_children(tree, parent, &from, &mut work),
+                Task::Ephemerals { session, after } => self.move_ephemerals(tree, session, &after, &mut work),
+                Task::Perishables { after } => {
+                    let last = move_paths(&mut tree.perishables, &after, &mut work);
+                    self.tasks.extend(last.map(|after| Task::Perishables { after }));
+                }
+            }
         }
-        !self.to_visit.is_empty()
+        !self.tasks.is_empty()
     }
 
-    /// Returns the work that it took.
-    fn move_leaf(&mut self, tree: &mut Tree, parent: String, name: &[u8]) -> usize {
+    fn move_children(&mut self, tree: &mut Tree, parent: String, from: &[u8], work: &mut usize) {
+        *work += parent.len();
         let node = Tree::node_mut(&mut tree.root, &parent, 0);
-        let Some(children) = node.and_then(|node| node.fields_mut().children.as_mut()) else { return 0 };
-        let (mut work, mut parents) = (0, Vec::new());
-        let next = children.relocate_leaf(name, |node| {
+        let Some(children) = node.and_then(|node| node.fields_mut().children.as_mut()) else { return };
+        let mut below = Vec::new();
+        let next = children.relocate_leaf(from, |node| {
             node.relocate();
-            work += NODE_WORK + node.name().len() + node.data_length();
-            let path = || format!("{}/{}", parent.trim_end_matches('/'), String::from_utf8_lossy(node.name()));
+            *work += ITEM_WORK + node.name().len() + node.data_length();
             if node.children.is_some() {
-                parents.push((path(), Vec::new()));
-            }
-            let index = match node.meta.owner.session() {
-                Some(session) => tree.ephemerals.get_mut(&session),
-                None => (node.meta.owner.lifetime() != Lifetime::Persistent).then_some(&mut tree.perishables),
-            };
-            // An index has its own copy of the path, which holds on to a page just as well.
-            if let Some(index) = index {
-                let path = path();
-                let _old = index.remove(&*path);
-                index.insert(path.into());
+                let path = format!("{}/{}", parent.trim_end_matches('/'), String::from_utf8_lossy(node.name()));
+                below.push(Task::Children { parent: path, from: Vec::new() });
             }
         });
-        self.to_visit.extend(next.map(|name| (parent, name)));
-        self.to_visit.append(&mut parents);
-        work
+        self.tasks.extend(next.map(|from| Task::Children { parent, from }));
+        self.tasks.append(&mut below);
     }
+
+    fn move_ephemerals(&mut self, tree: &mut Tree, session: SessionId, after: &str, work: &mut usize) {
+        match tree.ephemerals.get_mut(&session).and_then(|paths| move_paths(paths, after, work)) {
+            Some(after) => self.tasks.push(Task::Ephemerals { session, after }),
+            None => {
+                let next = tree.ephemerals.range((Bound::Excluded(session), Bound::Unbounded)).next();
+                self.tasks.extend(next.map(|(&session, _)| Task::Ephemerals { session, after: SmolStr::default() }));
+            }
+        }
+    }
+}
+
+/// Takes the next paths out of an index and puts copies of them in. Returns the last, unless none was left.
+fn move_paths(index: &mut OrdSet<SmolStr>, after: &str, work: &mut usize) -> Option<SmolStr> {
+    let next = index.range::<_, str>((Bound::Excluded(after), Bound::Unbounded)).take(PATHS_AT_A_TIME);
+    let copies: Vec<_> = next.map(|path| SmolStr::new(path.as_str())).collect();
+    let last = copies.last()?.clone();
+    for path in &copies {
+        *work += 2 * ITEM_WORK + path.len();
+        index.remove(path);
+    }
+    index.extend(copies);
+    Some(last)
 }

@@ -229,7 +229,9 @@ impl Core {
     pub fn note_resources(&mut self, resources: Resources) {
         let (now, view) = (self.now.monotonic, self.board.read());
         self.resources = resources;
-        self.board.report_resources(resources);
+        self.board.report_resources(resources, resources.spare_memory(view.tree.footprint()));
+        // All that is queued for the disk is written before the next snapshot can begin to free any.
+        self.zab.limit_disk_backlog(resources.spaces.longest_log() / 2);
         self.compactor.consider(&view.tree, &resources, now);
         self.snapshots_sent.retain(|link, _| self.links.is_open(*link));
         let is_squeezed = self.snapshots.give_way_to_memory(&resources, now)
@@ -337,7 +339,9 @@ impl Core {
             Action::Dial { link, port, address } => self.links.dial(link, port, address, &mut self.output.links),
             Action::Send(link, message) => self.links.send(link, &message),
             Action::ReadLog { link, after, through } => {
-                self.output.log_reads.push(LogRead { link, after, through, bytes: self.settings.budgets.step });
+                // The link stands idle during each read, so a read is long.
+                let bytes = 2 * self.settings.zab.link_bytes;
+                self.output.log_reads.push(LogRead { link, after, through, bytes });
             }
             Action::SessionIsEnding(session) => self.relay.doom(session),
             Action::Close(link) => self.links.close(link, &mut self.output.links),
@@ -401,7 +405,7 @@ impl Core {
             membership: self.zab.quorums().committed.clone(),
             membership_is_settled: self.zab.membership_is_settled(),
             lags: self.zab.lags(),
-            takes_clients: self.term.is_some() || self.held_since.is_some(),
+            takes_clients: (self.term.is_some() && !self.zab.is_held_up_by_disk()) || self.held_since.is_some(),
             digest_mismatches: self.digest_mismatches,
             totals: self.totals,
             footprint,

@@ -29,7 +29,7 @@ impl Resources {
         self.memory_limit - self.memory_limit / 12
     }
 
-    pub(crate) fn memory_is_critical(&self) -> bool {
+    fn memory_is_critical(&self) -> bool {
         self.resident >= self.critical_memory()
     }
 
@@ -37,6 +37,12 @@ impl Resources {
     pub fn have_run_out_since(&self, before: &Self) -> bool {
         let noticeable = (self.memory_limit / 32).min(self.memory_limit.saturating_sub(before.resident) / 2);
         self.memory_is_critical() && self.resident > before.resident + noticeable
+    }
+
+    /// The most that events may take, and watches too, in what the tree leaves free.
+    pub(super) fn spare_memory(&self, tree: Footprint) -> u64 {
+        let spare = (self.memory_limit.saturating_sub(BASE_MEMORY + tree.memory) / 2).max(self.memory_limit / 32);
+        if self.memory_is_critical() { spare / 4 } else { spare }
     }
 
     pub(super) fn room(&self, tree: Footprint, is_squeezed: bool) -> Room {
@@ -98,6 +104,7 @@ impl Warnings {
     }
 
     pub fn note(&mut self, tree: Footprint, room: Room, now: Duration) {
+        let is_exhausted = room.is_exhausted;
         let gauges = [
             ("memory", Fill::of_memory(tree, room), tree.memory, room.memory),
             ("volume", Fill::of_volume(tree, room), tree.snapshot, room.snapshot),
@@ -110,6 +117,9 @@ impl Warnings {
             (*logged, *quiet_until) = (fill, now + WARNING_INTERVAL);
             let (used, room) = (used >> 20, room >> 20);
             match fill {
+                Fill::Full if what == "volume" && is_exhausted => {
+                    warn!("the volume of this server's log is down to its reserve. Delete nodes, or make room on it")
+                }
                 Fill::Ample => info!("this server's {what} has room again"),
                 Fill::Filling => warn!(
                     "this server's {what} is filling: the tree takes {used} MiB, and stops growing at {room} MiB. \

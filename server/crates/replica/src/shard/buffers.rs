@@ -134,8 +134,7 @@ impl Shard {
             }
             Holding::Watches => (commons.budgets.watches, "watches take too much memory, and it has the most"),
         };
-        // The tree may have taken the memory that the budget was counting on.
-        let budget = if commons.board.resources().memory_is_critical() { budget / 4 } else { budget };
+        let budget = budget.min(commons.board.spare_memory());
         let own: usize = self.connections.values().map(|connection| connection.bytes_of(holding, commons)).sum();
         let total = commons.board.report_holding(self.index, holding, own);
         let excess = total.saturating_sub(budget).min(own.saturating_sub(budget / commons.settings.shards));

@@ -6,7 +6,7 @@ mod trust;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tracing::error;
+use tracing::{error, warn};
 use zabra_wire::quorum::Packet;
 use zabra_wire::txn::Record;
 use zabra_wire::{Dialect, Epoch, Incarnation, Lineage, Mismatch, Provenance, ServerId, Zxid};
@@ -36,6 +36,9 @@ pub(crate) struct Context {
     /// The owner has applied this much, and has told us of any mismatch.
     pub applied: Zxid,
     pub disk: Disk,
+    /// How far the disk may fall behind.
+    pub backlog_limit: usize,
+    has_warned_of_stall: bool,
     /// Covers the latest snapshot from a leader.
     pub snapshot_stored: Ticket,
     pub quorums: Quorums,
@@ -82,6 +85,8 @@ impl Context {
             is_copy,
             epochs_are_confirmed: stored.epochs_are_confirmed,
             mismatch: stored.mismatch,
+            backlog_limit: settings.backlog_bytes,
+            has_warned_of_stall: false,
             settings,
             incarnation,
             now,
@@ -202,7 +207,20 @@ impl Context {
     }
 
     pub fn disk_is_behind(&self) -> bool {
-        self.disk.backlog_bytes() >= self.settings.backlog_bytes
+        self.disk.backlog_bytes() >= self.backlog_limit
+    }
+
+    pub fn disk_is_stalled(&self) -> bool {
+        self.disk.stalled_for(self.now) > self.settings.failure_timeout
+    }
+
+    /// Once for each stall, since it explains whatever else is logged next.
+    pub fn warn_of_stall(&mut self) {
+        let is_stalled = self.disk_is_stalled();
+        if is_stalled && !self.has_warned_of_stall {
+            warn!("this server's disk has finished no write for {:?}", self.settings.failure_timeout);
+        }
+        self.has_warned_of_stall = is_stalled;
     }
 
     /// Forgets no record that is not yet in the log, from where a leader reads it back.

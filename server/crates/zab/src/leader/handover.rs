@@ -43,7 +43,7 @@ impl Leader {
     /// what it has yet to log, and for no longer than `syncLimit`.
     pub(super) fn check_own_disk(&mut self, context: &Context) -> Result<(), Exit> {
         let (stalled_for, settings) = (context.disk.stalled_for(context.now), &context.settings);
-        let holds_up_writes = context.disk_is_behind() && stalled_for > settings.failure_timeout;
+        let holds_up_writes = context.disk_is_behind() && context.disk_is_stalled();
         if !holds_up_writes && stalled_for <= settings.sync_limit {
             return Ok(());
         }

@@ -208,6 +208,7 @@ impl Peer {
         if !matches!(self.role, Role::Leading(..)) {
             context.trim_history(context.settings.history_bytes, Zxid::NONE);
         }
+        context.warn_of_stall();
         context.close_batch();
         debug_assert!(actions.is_empty());
         std::mem::swap(actions, &mut context.actions);

@@ -103,6 +103,11 @@ impl Peer {
         self.context.disk.backlog_bytes()
     }
 
+    /// Whether this is a follower that hears nothing from its leader, for want of room in a backlog that stands still.
+    pub fn is_held_up_by_disk(&self) -> bool {
+        matches!(self.role, Role::Following(..)) && self.context.disk_is_behind() && self.context.disk_is_stalled()
+    }
+
     pub fn is_link_to_leader(&self, link: LinkId) -> bool {
         matches!(&self.role, Role::Following(_, follower) if follower.link() == Some(link))
     }

@@ -65,6 +65,11 @@ impl Peer {
         }
     }
 
+    /// Lowers [`crate::Settings::backlog_bytes`] to this, until the next call.
+    pub fn limit_disk_backlog(&mut self, bytes: u64) {
+        self.context.backlog_limit = self.context.settings.backlog_bytes.min(bytes.try_into().unwrap_or(usize::MAX));
+    }
+
     /// Lets an empty voter vote.
     pub fn found(&mut self) {
         if let (Standing::Empty, Role::Looking(election)) = (self.context.standing, &mut self.role) {
