@@ -123,9 +123,9 @@ def follower_pauses(ensemble: Ensemble) -> Harm:
     return harm
 
 
-def fill_sessions(server: Server, sessions: int, ephemerals: int) -> list[Raw]:
+def fill_sessions(server: Server, sessions: int, ephemerals: int, timeout: int = LONGEST_TIMEOUT) -> list[Raw]:
     """Opens sessions that share that many ephemerals."""
-    clients = [Raw(server, 10_000) for _ in range(sessions)]
+    clients = [Raw(server, timeout) for _ in range(sessions)]
     assert clients[0].ask(raw.create(1, "/owned")).error == 0
     for _ in range(ephemerals // sessions // 2000):
         for client in clients:
@@ -136,7 +136,7 @@ def fill_sessions(server: Server, sessions: int, ephemerals: int) -> list[Raw]:
 def ephemerals_expire(ensemble: Ensemble, sessions: int = 1) -> Harm:
     """2.5 million ephemerals expire"""
     leader = ensemble.start()
-    owners = fill_sessions(leader, sessions, 2_500_000)
+    owners = fill_sessions(leader, sessions, 2_500_000, timeout=10_000)
     with bystanders(ensemble.servers) as harm:
         for owner in owners:
             owner.close()
@@ -196,14 +196,17 @@ def short_ttl_beside_many(ensemble: Ensemble) -> Harm:
         client.send(*(raw.create_with_ttl(1, f"/lasting-{start + index}", 3_600_000) for index in range(200)))
         assert [client.reply().error for _ in range(200)] == [0] * 200
     # Bystanders would wake the leader, which is part of what is measured.
-    lives = []
+    lives, outlived = [], 0
     for path in ("/a-brief-one", "/z-brief-one"):
         began = time.monotonic()
         assert client.ask(raw.create_with_ttl(1, path, 100)).error == 0
+        with contextlib.closing(Raw(ensemble.leader(), 4000)) as abandoned:
+            assert abandoned.ask(raw.create(1, f"{path}-rival", flags=raw.EPHEMERAL)).error == 0
         while client.ask(raw.read(1, raw.EXISTS, path)).error == 0 and time.monotonic() < began + 60:
             time.sleep(0.05)
         lives.append(time.monotonic() - began)
-    return Harm(figures={"s it lasts": max(lives)})
+        outlived += client.ask(raw.read(1, raw.EXISTS, f"{path}-rival")).error != 0
+    return Harm(figures={"s it lasts": max(lives), "times it outlives a 4 s session": outlived})
 
 
 def client_hello() -> bytes:

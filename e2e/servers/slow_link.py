@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from .ensemble import HOST
+from .ensemble import HOST, Server
 
 
 def forward(source: socket.socket, target: socket.socket, delay: float) -> None:
@@ -46,3 +46,11 @@ def slow_link(port: int, delay: float) -> Iterator[int]:
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
             each.close()
+
+
+@contextmanager
+def slowly_from(leader: Server, learner: Server) -> Iterator[None]:
+    """Once it is started, the learner gets at most 64 MB a second from that leader."""
+    with slow_link(leader.quorum_port, 0.001) as port:
+        learner.config.write_text(learner.config.read_text().replace(f":{leader.quorum_port}:", f":{port}:"))
+        yield

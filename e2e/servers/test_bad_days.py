@@ -33,7 +33,7 @@ def test_a_paused_follower_keeps_its_clients_and_needs_no_snapshot(make_fast):
     assert (harm.figures["snapshots"], harm.figures["of its clients cut off"]) == (0, 0)
 
 
-@pytest.mark.parametrize("sessions", [1, 25])
+@pytest.mark.parametrize("sessions", [1, pytest.param(25, marks=pytest.mark.slow)])
 def test_millions_of_ephemerals_expire(make_fast, sessions):
     harm = bad_days.ephemerals_expire(make_fast(), sessions)
     print(harm)
@@ -60,8 +60,7 @@ def test_long_listings_between_two_writes_are_answered(make_fast):
 def test_a_short_ttl_does_not_wait_for_the_leader_to_have_other_work(make_fast):
     harm = bad_days.short_ttl_beside_many(make_fast(**bad_days.TTL_SETTINGS))
     print(harm)
-    # A round is due each second. At one stretch for each idle turn it would take over nine.
-    assert harm.figures["s it lasts"] < 6
+    assert harm.figures["times it outlives a 4 s session"] == 0
 
 
 def test_a_probe_overtakes_tls_handshakes(make_fast):

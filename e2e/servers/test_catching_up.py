@@ -11,6 +11,7 @@ from .bystanders import bystanders
 from .crowd import report_of, start_load, steady_writes, write_all
 from .ensemble import eventually
 from .raw import Raw
+from .slow_link import slowly_from
 
 TREE = "--size 100000 --nodes 2000 --parents 10 --connections 4 --depth 4"
 
@@ -60,6 +61,7 @@ def test_a_new_leader_brings_a_voter_level_that_it_cannot_do_without(make_fast):
     ensemble.assert_identical()
 
 
+@pytest.mark.slow
 def test_a_wiped_voter_with_a_slow_disk_catches_up_with_one_snapshot(make_fast):
     ensemble = make_fast()
     disks, leader = with_slow_disks(ensemble), ensemble.start()
@@ -75,11 +77,18 @@ def test_a_wiped_voter_with_a_slow_disk_catches_up_with_one_snapshot(make_fast):
 
 
 @pytest.fixture
-def far_behind(make_fast):
-    """An ensemble with a tree of 200 MB, and a stopped follower that only a snapshot can bring back."""
+def far_behind(make_fast, request):
+    """An ensemble with a tree of 200 MB, and a stopped follower that the leader can bring back only by a snapshot.
+
+    Given "log", the third server keeps all of its logs.
+    """
     ensemble = make_fast()
     leader = ensemble.start()
-    away = ensemble.followers()[0]
+    away, other = ensemble.followers()
+    if getattr(request, "param", None) == "log":
+        other.stop()
+        other.configure(ensemble.servers, {**ensemble.settings, "autopurge.purgeInterval": "0"})
+        assert ensemble.start() is leader
     report_of(start_load([away], f"create {TREE}"))
     away.stop()
     outrun_the_logs(leader, away)
@@ -96,17 +105,21 @@ def test_installing_a_snapshot_does_not_double_a_server(far_behind):
     assert away.status()["digest"] == leader.status()["digest"]
 
 
-def test_a_server_whose_snapshot_is_cut_short_still_has_its_data(far_behind):
+@pytest.mark.parametrize("far_behind", ["snapshot", "log"], indirect=True)
+def test_a_server_whose_snapshot_is_cut_short_comes_back_by_what_the_next_leader_has(far_behind, request):
     ensemble, leader, away = far_behind
     other = next(server for server in ensemble.running() if server is not leader)
-    away.start()
-    while "freeing the tree" not in away.log.read_text():
-        assert away.mode() is None
-    leader.send(signal.SIGSTOP)
-    assert "received a snapshot" not in away.log.read_text()
-    leader.stop()
-    assert ensemble.leader() is other
+    with slowly_from(leader, away):
+        away.start()
+        eventually(lambda: "freeing the tree" in away.log.read_text())
+        away.send(signal.SIGSTOP)
+        assert leader.http("/handover", {"epoch": leader.status()["epoch"], "successor": other.myid})[0] == 204
+        eventually(lambda: other.role() == "leader")
+    away.send(signal.SIGCONT)
+    ensemble.leader()
     assert away.status()["digest"] == other.status()["digest"]
+    has_restarted = "starting again to load the tree" in away.log.read_text()
+    assert has_restarted == (request.node.callspec.params["far_behind"] == "log")
 
 
 def test_a_leader_whose_disk_stays_stalled_hands_over(make_fast):

@@ -17,6 +17,7 @@ from .crowd import connections, report_of, start_load, write_all
 from .ensemble import HOST, TOKEN, eventually
 from .raw import Raw
 from .slow_disk import SlowDisk
+from .slow_link import slowly_from
 
 MIB = 1 << 20
 VALUE = bytes(100_000)
@@ -125,7 +126,7 @@ def take_all_but(server, mebibytes):
 
 
 @pytest.mark.root
-@pytest.mark.parametrize("settings", [{}, {"autopurge.purgeInterval": "0"}])
+@pytest.mark.parametrize("settings", [{}, pytest.param({"autopurge.purgeInterval": "0"}, marks=pytest.mark.slow)])
 def test_a_tree_a_quarter_of_its_volume_takes_any_number_of_updates(on_volumes, settings):
     ensemble = on_volumes(400, **settings)
     ensemble.start()
@@ -233,19 +234,20 @@ def test_updates_give_way_to_a_snapshot_that_a_member_is_slow_to_take(make_fast)
     wiped.wipe()
     client, before = Raw(leader), snapshots_sent(leader)
     paths = fill(client)
-    wiped.start()
-    while snapshots_sent(leader) == before:
-        assert wiped.mode() is None
-    wiped.send(signal.SIGSTOP)
-    assert {client.ask(raw.set_data(1, path, VALUE)).error for path in paths} == {0, raw.QUOTA_EXCEEDED}
-    assert leader.mebibytes("VmHWM") < 400
-    wiped.send(signal.SIGCONT)
-    ensemble.leader()
+    with slowly_from(leader, wiped):
+        wiped.start()
+        eventually(lambda: snapshots_sent(leader) > before)
+        wiped.send(signal.SIGSTOP)
+        assert {client.ask(raw.set_data(1, path, VALUE)).error for path in paths} == {0, raw.QUOTA_EXCEEDED}
+        assert leader.mebibytes("VmHWM") < 400
+        wiped.send(signal.SIGCONT)
+        ensemble.leader()
     eventually(lambda: client.ask(raw.set_data(1, paths[0], VALUE)).error == 0)
     assert snapshots_sent(leader) == before + 1
 
 
 @pytest.mark.parametrize("mebibytes, nodes", [(128, 500), (256, 1300)])
+@pytest.mark.slow
 def test_a_small_server_under_heavy_traffic_stays_below_its_memory_limit(make_fast, mebibytes, nodes):
     ensemble = make_fast(**{"zabra.memoryLimit": f"{mebibytes}Mi"})
     ensemble.start()
@@ -266,6 +268,7 @@ def test_memory_follows_ephemerals_down(make_fast):
 
 
 @pytest.mark.root
+@pytest.mark.slow
 def test_a_follower_with_a_small_volume_for_its_log_falls_behind_and_lives(make_fast):
     ensemble = make_fast()
     small, others = ensemble[1], ensemble.servers[1:]

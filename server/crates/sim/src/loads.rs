@@ -108,7 +108,7 @@ impl World {
 
     fn prepare(&mut self, load: Load) {
         match load {
-            Load::Herd => self.send(BYSTANDERS, &[create_ephemerals(2000), vec![set_root(20_000)]].concat()),
+            Load::Herd => self.send(BYSTANDERS, &[create_ephemerals(2000), vec![set_root(60_000)]].concat()),
             Load::Ephemerals => {
                 for client in self.crowd().end..self.clients.len() {
                     self.send(client, &create_ephemerals(20_000));
@@ -123,7 +123,7 @@ impl World {
         debug!(at = ?self.now(), "LOAD {load:?}");
         let size = self.outside.timeline.rng.random_range(1..=2);
         let for_each_of_the_crowd = match load {
-            Load::Herd => vec![read(OpCode::GET_DATA, "/"), read(OpCode::GET_CHILDREN, "/")],
+            Load::Herd => [vec![read(OpCode::GET_CHILDREN, "/")], vec![read(OpCode::GET_DATA, "/"); 4]].concat(),
             Load::ShortReads => vec![read(OpCode::EXISTS, "/"); 1000 * size],
             Load::LongWrites => vec![set_root(10_000); 4 * size],
             Load::Events => [

@@ -14,7 +14,9 @@ fn alone(load: Load) {
 
 #[test]
 fn a_herd_of_readers() {
-    alone(Load::Herd);
+    let mut world = World::new(Plan { clients: 450, think_ms: 5000, shards: 1, ..Plan::for_loads(0) });
+    world.bear(&[Load::Herd]);
+    world.finish();
 }
 
 #[test]
