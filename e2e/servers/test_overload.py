@@ -14,7 +14,7 @@ import pytest
 
 from . import raw
 from .bad_days import fill_sessions, node_count, noting_growth
-from .bystanders import PING, bystanders
+from .bystanders import PING, Harm, bystanders
 from .crowd import connections, read_at_once, write_all
 from .ensemble import HOST, eventually, zabra_binary
 from .raw import Raw
@@ -274,11 +274,12 @@ def test_one_client_may_have_most_of_the_watches_that_a_server_has_room_for(make
 def test_long_reads_between_writes_wait_for_room_like_any_other(make_fast):
     server = make_fast("zabra").start()
     write_all(Raw(server), (raw.create(0, f"/{index}", MEGABYTE) for index in range(300)), 1)
-    with connections(server, 300) as clients:
+    with connections(server, 300) as clients, noting_growth(server, harm := Harm()):
         for index, client in enumerate(clients):
             client.send(SET, raw.read(1, raw.GET_DATA, f"/{index}"), SET)
         time.sleep(0.5)
         assert read_at_once(clients, 2 * (4 + 16 + 68) + 4 + 16 + 4 + len(MEGABYTE) + 68) == 0
+    assert harm.figures["MiB more"] < 64, harm
 
 
 def test_many_large_sessions_close_at_once(make_fast):
