@@ -10,6 +10,7 @@ from .bad_days import MEGABYTE, fill_sessions, node_count, snapshots_sent, with_
 from .bystanders import bystanders
 from .crowd import report_of, start_load, steady_writes, write_all
 from .ensemble import eventually
+from .logs import logged_cxids
 from .raw import Raw
 from .slow_link import slowly_from
 
@@ -175,6 +176,9 @@ def test_apache_follows_a_session_that_ends_in_steps(make_fast, owner_is_on):
     write_all(neighbour, [raw.set_data(0, "/owned", b"meanwhile")] * 20, 1)
     assert owner.reply().error == 0
     assert not [path for path in ensemble.assert_identical() if path.startswith("/owned/")]
+    if owner_is_on == "apache":
+        # Apache hangs up at a closeSession that is not the client's own, even before it has sent the reply.
+        assert logged_cxids(leader, owner.session, raw.CLOSE_SESSION) == [2]
 
 
 def test_a_follower_that_its_stalled_disk_holds_up_says_so_and_is_not_ready(make_fast):

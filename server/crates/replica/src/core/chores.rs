@@ -55,6 +55,9 @@ pub(super) struct Chores {
     reaper: Reaper,
     /// Sessions that are ending in steps. They take turns.
     ending: VecDeque<SessionId>,
+    /// A session whose last step is the request to close it that heads the backlog. An Apache server hangs up on its
+    /// client at any other closeSession, even before it has sent the reply to that request.
+    closed_by_request: Option<SessionId>,
     /// The two are counted apart, so that clients who keep closing sessions cannot keep dead ones from expiring.
     own: InFlight,
     of_clients: InFlight,
@@ -69,6 +72,7 @@ impl Chores {
         Self {
             reaper: Reaper::new(settings.features.reap_interval, now),
             ending: tree.sessions().filter(|(_, timeout_ms)| *timeout_ms == 0).map(|(session, _)| session).collect(),
+            closed_by_request: None,
             own: InFlight::default(),
             of_clients: InFlight::default(),
             last_step: Zxid::ZERO,
@@ -86,7 +90,7 @@ impl Chores {
         count >= self.limit || (self.of_clients.count >= self.limit && count > self.limit / SMALL_SESSIONS_IN_LIMIT)
     }
 
-    pub fn is_ending(&self, session: SessionId) -> bool {
+    fn is_ending(&self, session: SessionId) -> bool {
         self.ending.contains(&session)
     }
 
@@ -94,6 +98,17 @@ impl Chores {
     pub fn close_session(&mut self, header: Header, sessions: &mut Sessions, proposer: &mut Proposer<'_>) {
         let deletions = self.end_session(header, sessions, proposer);
         self.of_clients.add(header.zxid, deletions);
+        if self.closed_by_request.take_if(|session| *session == header.session).is_some() {
+            self.ending.retain(|session| *session != header.session);
+        }
+    }
+
+    /// Has every step but the last proposed. The caller calls `close_session` once `ends_in_steps` no longer holds.
+    pub fn prepare_close(&mut self, header: Header, sessions: &mut Sessions, proposer: &mut Proposer<'_>) {
+        if !self.is_ending(header.session) {
+            self.end_session(Header { cxid: OWN_CXID, ..header }, sessions, proposer);
+        }
+        self.closed_by_request = Some(header.session);
     }
 
     /// Returns how many deletions it has proposed.
@@ -160,6 +175,10 @@ impl Chores {
             && let Some(session) = self.ending.pop_front()
         {
             let left = proposer.tree.ephemeral_count_of(session);
+            if left < self.limit && self.closed_by_request == Some(session) {
+                self.ending.push_back(session);
+                break;
+            }
             if left < self.limit {
                 proposer.propose_own(Header { session, ..header }, OpCode::CLOSE_SESSION, &[]);
                 self.own.add(header.zxid, 1 + left);

@@ -174,10 +174,8 @@ impl Requests {
                         && is_apache(from)
                         && self.chores.ends_in_steps(close.session, proposer) =>
                 {
-                    if !self.chores.is_ending(close.session) {
-                        let header = Header { session: close.session, cxid: OWN_CXID, ..header };
-                        self.chores.close_session(header, &mut self.sessions, proposer);
-                    }
+                    let header = Header { session: close.session, ..header };
+                    self.chores.prepare_close(header, &mut self.sessions, proposer);
                     self.backlog.push_front((from, Work::Write(close)));
                     break;
                 }
