@@ -36,6 +36,22 @@ def test_a_tree_that_reaches_the_memory_limit_stops_growing_and_no_server_is_kil
     assert [ensemble.namespace.container(pod)["restartCount"] for pod in ensemble.pods()] == [0, 0, 0]
 
 
+@pytest.mark.slow
+def test_a_memory_limit_below_the_tree_kills_one_server_and_the_status_says_so(ensemble):
+    ensemble.apply()
+    ensemble.await_ready()
+    with ensemble.client() as client:
+        for _ in range(200):
+            client.create("/filler-", bytes(500_000), sequence=True)
+    ensemble.patch(resources={"requests": {"memory": "64Mi"}, "limits": {"memory": "64Mi"}})
+    eventually("the condition", lambda: ensemble.conditions()["Degraded"]["reason"] == "OOMKilled")
+    with ensemble.client() as client:
+        client.create("/meanwhile")
+    ensemble.patch(resources={"limits": {"memory": "512Mi"}})
+    eventually("every pod", lambda: all(is_ready(pod) for pod in ensemble.pods().values()))
+    ensemble.await_ready()
+
+
 def test_the_ensemble_returns_without_the_operator(running, operator):
     with running.client() as client:
         client.create("/survivor", b"still here")

@@ -22,6 +22,7 @@ SYSTEM_CALLS = {"x86_64": (317, 74, 75), "aarch64": (277, 82, 83)}
 PR_SET_PDEATHSIG, PR_SET_NO_NEW_PRIVS = 1, 38
 SET_MODE_FILTER, NEW_LISTENER, CONTINUE = 1, 8, 1
 RECEIVE, SEND = 0xC0502100, 0xC0182101
+FIRST_ARGUMENT = 32
 LOAD_WORD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
 ALLOW, NOTIFY = 0x7FFF0000, 0x7FC00000
 
@@ -34,9 +35,10 @@ class SlowDisk:
         self.launcher = [sys.executable, "-I", __file__, str(self.orders)]
         self.set()
 
-    def set(self, stall_seconds: float = 0, bytes_per_second: float = float("inf")) -> None:
+    def set(self, stall_seconds: float = 0, bytes_per_second: float = float("inf"), draft_seconds: float = 0) -> None:
+        """`draft_seconds` is added to each sync of a snapshot that Zabra is writing, and delays no other file."""
         draft = self.orders.with_suffix(".draft")
-        draft.write_text(json.dumps([time.monotonic() + stall_seconds, bytes_per_second]))
+        draft.write_text(json.dumps([time.monotonic() + stall_seconds, bytes_per_second, draft_seconds]))
         draft.rename(self.orders)
 
 
@@ -64,6 +66,11 @@ def bytes_written(pid: int) -> int:
     return int(fields["write_bytes"])
 
 
+def is_of_draft(notice: bytearray, pid: int) -> bool:
+    (descriptor,) = struct.unpack_from("Q", notice, FIRST_ARGUMENT)
+    return "zabra.draft." in os.path.realpath(f"/proc/{pid}/fd/{descriptor}")
+
+
 def release(listener: int, call: int) -> None:
     # The caller may have been killed or interrupted meanwhile.
     with suppress(FileNotFoundError):
@@ -79,12 +86,13 @@ def be_the_disk(listener: int, pid: int, orders: Path) -> None:
             fcntl.ioctl(listener, RECEIVE, notice)
         except FileNotFoundError:
             continue
-        stalled_until, bytes_per_second = json.loads(orders.read_text())
+        stalled_until, bytes_per_second, draft_seconds = json.loads(orders.read_text())
         before, written, now = written, bytes_written(pid), time.monotonic()
         idle_at = max(idle_at, now, stalled_until) + (written - before) / bytes_per_second
         call = int.from_bytes(notice[:8], sys.byteorder)
-        if idle_at > now:
-            threading.Timer(idle_at - now, release, (listener, call)).start()
+        wait = idle_at - now + (draft_seconds if draft_seconds and is_of_draft(notice, pid) else 0)
+        if wait > 0:
+            threading.Timer(wait, release, (listener, call)).start()
         else:
             release(listener, call)
 

@@ -148,7 +148,7 @@ def test_old_snapshots_give_way_at_the_start(on_volumes):
     update([server], 400)
     digest = eventually(lambda: (status := server.status())["sessions"] == 0 and status["digest"])
     server.stop()
-    for draft in server.data.glob("version-2/zabra.draft*"):
+    for draft in server.data.glob("version-2/zabra.draft.*"):
         draft.unlink()
     assert len(snapshots_of(server)) >= 3
     take_all_but(server, 0)
@@ -185,6 +185,22 @@ def test_on_a_volume_that_others_have_filled_a_user_can_dig_out(on_volumes):
     assert Raw(server).ask(raw.set_data(1, paths[0], VALUE)).error == raw.QUOTA_EXCEEDED
     write_all(client, (raw.delete(0, path) for path in paths))
     eventually(lambda: client.ask(raw.create(1, "/room-again")).error == 0)
+
+
+@pytest.mark.root
+def test_sessions_go_on_in_the_reserve_of_a_volume_while_a_snapshot_is_written(on_volumes):
+    ensemble = on_volumes(300, "zabra", snapCount="100")
+    disk = SlowDisk(ensemble[1].home)
+    ensemble[1].launcher = disk.launcher
+    server = ensemble.start()
+    take_all_but(server, 3)
+    await_state(server, "volume", "full")
+    disk.set(draft_seconds=600)
+    while not list(server.data.glob("version-2/zabra.draft.*")):
+        assert Raw(server).ask(raw.request(1, raw.CLOSE_SESSION)).error == 0
+    for _ in range(10):
+        assert Raw(server).ask(raw.request(1, raw.CLOSE_SESSION)).error == 0
+    assert list(server.data.glob("version-2/zabra.draft.*"))
 
 
 def test_a_refused_multi_has_a_result_for_each_operation(make_fast):
@@ -226,7 +242,8 @@ def test_a_tree_that_is_past_a_lowered_memory_limit_still_gets_its_snapshots(mak
         load.kill()
 
 
-def test_updates_give_way_to_a_snapshot_that_a_member_is_slow_to_take(make_fast):
+@pytest.mark.parametrize("value", [VALUE, VALUE[1:]], ids=["as long", "shorter"])
+def test_updates_give_way_to_a_snapshot_that_a_member_is_slow_to_take(make_fast, value):
     ensemble = make_fast(**{"zabra.memoryLimit": "400Mi", "zabra.failureTimeout": "20000"})
     leader = ensemble.start()
     wiped = ensemble.followers()[0]
@@ -238,12 +255,50 @@ def test_updates_give_way_to_a_snapshot_that_a_member_is_slow_to_take(make_fast)
         wiped.start()
         eventually(lambda: snapshots_sent(leader) > before)
         wiped.send(signal.SIGSTOP)
-        assert {client.ask(raw.set_data(1, path, VALUE)).error for path in paths} == {0, raw.QUOTA_EXCEEDED}
+        assert {client.ask(raw.set_data(1, path, value)).error for path in paths} == {0, raw.QUOTA_EXCEEDED}
         assert leader.mebibytes("VmHWM") < 400
         wiped.send(signal.SIGCONT)
         ensemble.leader()
-    eventually(lambda: client.ask(raw.set_data(1, paths[0], VALUE)).error == 0)
+    eventually(lambda: client.ask(raw.set_data(1, paths[0], value)).error == 0)
     assert snapshots_sent(leader) == before + 1
+
+
+def test_an_observer_falls_behind_rather_than_run_out_of_memory_during_a_snapshot(make_fast):
+    ensemble = make_fast(observers=["zabra"])
+    observer = ensemble.servers[-1]
+    limit_memory(ensemble, observer, "256Mi")
+    disk = SlowDisk(observer.home)
+    observer.launcher = disk.launcher
+    leader = ensemble.start()
+    tree = "--size 100000 --nodes 1450 --parents 10"
+    report_of(start_load([leader], f"create {tree} --connections 2 --depth 2"))
+    disk.set(draft_seconds=0.3)
+    with start_load([leader], f"mix --percent-reads 0 {tree} --rate 1000 --seconds 60") as load:
+        eventually(lambda: "putting off a snapshot" in observer.log.read_text(), 30)
+        newest = snapshots_of(observer)[-1]
+        eventually(lambda: snapshots_of(observer)[-1] != newest, 40)
+        load.kill()
+    assert observer.mebibytes("VmHWM") < 256
+    disk.set()
+    eventually(lambda: observer.status()["zxid"] == leader.status()["zxid"], 60)
+
+
+def test_a_backup_of_a_tree_that_is_past_a_lowered_memory_limit_is_whole(make_fast):
+    ensemble = make_fast("zabra")
+    server = ensemble.start()
+    report_of(start_load([server], f"create {TREE}"))
+    server.stop()
+    server.configure([], {**ensemble.settings, "zabra.memoryLimit": "100Mi"})
+    ensemble.start()
+    client = Raw(server)
+    with socket.create_connection((HOST, server.admin_port)) as caller:
+        headers = f"Host: x\r\nAuthorization: Bearer {TOKEN}\r\nConnection: close"
+        caller.sendall(f"GET /backup HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+        assert caller.recv(12) == b"HTTP/1.1 200"
+        for _ in range(10):
+            assert client.ask(raw.set_data(1, "/zookeeper", b"")).error == 0
+            time.sleep(0.1)
+        assert caller.makefile("rb").read().endswith(b"0\r\n\r\n")
 
 
 @pytest.mark.parametrize("mebibytes, nodes", [(128, 500), (256, 1300)])

@@ -24,12 +24,16 @@ pub struct Caretaker {
 
 impl Caretaker {
     pub fn measure(&self) -> anyhow::Result<Resources> {
-        let spaces = Spaces::measure(&self.snapshots, &self.logs)?;
-        Ok(Resources { memory_limit: self.limits.lowest(), resident: memory::resident(), spaces })
+        Ok(self.measure_memory(Spaces::measure(&self.snapshots, &self.logs)?))
+    }
+
+    fn measure_memory(&self, spaces: Spaces) -> Resources {
+        Resources { memory_limit: self.limits.lowest(), resident: memory::resident(), spaces }
     }
 
     pub fn run(self, garbage: Receiver<Garbage>, core: Mailbox<CoreMessage>) -> anyhow::Result<()> {
         let (mut given_back_at, mut is_short) = (Instant::now(), false);
+        let (mut spaces, mut spaces_are_due_at) = (None, Instant::now());
         loop {
             let pause = if is_short { MEASURE_WHEN_SHORT_EVERY } else { MEASURE_EVERY };
             let has_freed = match garbage.recv_timeout(pause).map(drop) {
@@ -41,8 +45,12 @@ impl Caretaker {
                 memory::give_empty_pages_to_the_system();
                 given_back_at = Instant::now();
             }
-            // A directory that cannot be measured cannot be written either, and the log's thread reports that.
-            if let Ok(resources) = self.measure() {
+            if Instant::now() >= spaces_are_due_at {
+                spaces_are_due_at = Instant::now() + MEASURE_EVERY;
+                // A directory that cannot be measured cannot be written either, and the log's thread reports that.
+                spaces = Spaces::measure(&self.snapshots, &self.logs).ok();
+            }
+            if let Some(resources) = spaces.map(|spaces| self.measure_memory(spaces)) {
                 is_short = resources.resident > resources.memory_limit / 4 * 3;
                 memory::note_shortage(is_short);
                 core.send(CoreMessage::Measured(resources));

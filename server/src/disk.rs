@@ -32,7 +32,8 @@ pub enum LogWork {
 const RENEW_LEDGER_EVERY: Duration = Duration::from_secs(10);
 /// A long backlog is synced in parts of this length, so that a slow disk shows progress and is not taken for stalled.
 const SYNC_BYTES: usize = 4 << 20;
-/// While the log waits for a draft, it writes one batch after this many rounds.
+/// While the log waits for a draft, it writes about this much after this many rounds.
+const TRICKLE_BYTES: usize = 64 << 10;
 const TRICKLE_ROUNDS: u32 = 20;
 const WAITING_ROUND: Duration = Duration::from_millis(5);
 
@@ -85,10 +86,14 @@ impl LogWriter {
     /// Returns how much to write now.
     fn wait_for_room(&mut self) -> anyhow::Result<usize> {
         for round in 0.. {
-            match self.store.pace() {
+            let may_trickle = match self.store.pace() {
                 Pace::Free => break,
-                Pace::Trickle if round >= TRICKLE_ROUNDS => return Ok(1),
-                Pace::Trickle | Pace::Halt => {}
+                Pace::Trickle => true,
+                Pace::TrickleIfLight => self.queued_bytes() <= TRICKLE_BYTES,
+                Pace::Halt => false,
+            };
+            if may_trickle && round >= TRICKLE_ROUNDS {
+                return Ok(TRICKLE_BYTES);
             }
             match self.take_end_of_draft() {
                 Some(end) => self.store.perform(end)?,
@@ -97,6 +102,14 @@ impl LogWriter {
             self.queue.extend(self.inbox.try_iter());
         }
         Ok(SYNC_BYTES)
+    }
+
+    fn queued_bytes(&self) -> usize {
+        let ops = self.queue.iter().flat_map(|work| match work {
+            LogWork::Batch { ops, .. } => &ops[..],
+            LogWork::RenewLedger(_) => &[],
+        });
+        ops.map(|op| if let Op::Append(record) = op { record.bytes.len() } else { 0 }).sum()
     }
 
     /// It may overtake all that is queued. The draft began only once the log held all that it covers, all of that is

@@ -17,6 +17,8 @@ pub enum Pace {
     Free,
     /// Only enough to show that the disk works.
     Trickle,
+    /// The same, but only while little is queued. That lets sessions, deletes and epochs into the reserve.
+    TrickleIfLight,
     Halt,
 }
 
@@ -60,6 +62,7 @@ impl<D: Directory> Store<D> {
         match volume.free.saturating_sub(needed) {
             left if left >= 2 * logs.reserve() => Pace::Free,
             left if left >= logs.reserve() => Pace::Trickle,
+            left if left >= logs.reserve() / 4 => Pace::TrickleIfLight,
             _ => Pace::Halt,
         }
     }

@@ -42,6 +42,8 @@ pub enum Leeway {
     NoGrowth,
     /// Those that leave the tree smaller, or that store no data in the log.
     OnlyShrinking,
+    /// Those that store no data. Even a shorter value takes memory while a snapshot holds the old one.
+    NoData,
 }
 
 /// The effects of transactions that are proposed and not yet applied.
@@ -166,6 +168,7 @@ fn has_room(leeway: Leeway, body: &Body<'_>, growth: isize) -> bool {
         Leeway::Any => true,
         Leeway::NoGrowth => growth <= 0,
         Leeway::OnlyShrinking => growth < 0 || !stores_data(body),
+        Leeway::NoData => !stores_data(body),
     }
 }
 

@@ -121,17 +121,18 @@ fn sequence_numbers_count_creations_and_cversion_counts_deletions_too() {
 fn without_room_only_writes_that_dig_out_are_taken() {
     let set = |data: &'static [u8]| Operation::SetData { path: "/a", data: Some(data), version: -1 };
     let delete = || Operation::Delete { path: "/a", version: -1 };
-    for (operations, without_growth, only_shrinking) in [
-        (vec![create("/b", 0)], false, false),
-        (vec![set(b"longer")], false, false),
-        (vec![set(b"y")], true, false),
-        (vec![set(b"")], true, true),
-        (vec![delete()], true, true),
-        (vec![delete(), create("/b", 0)], true, false),
-        (vec![delete(), create("/b", 0), create("/c", 0)], false, false),
-        (vec![], true, true),
+    for (operations, strictest_that_takes_it) in [
+        (vec![create("/b", 0)], Leeway::Any),
+        (vec![set(b"longer")], Leeway::Any),
+        (vec![set(b"y")], Leeway::NoGrowth),
+        (vec![set(b"")], Leeway::OnlyShrinking),
+        (vec![delete()], Leeway::NoData),
+        (vec![delete(), create("/b", 0)], Leeway::NoGrowth),
+        (vec![delete(), create("/b", 0), create("/c", 0)], Leeway::Any),
+        (vec![], Leeway::NoData),
     ] {
-        for (leeway, is_taken) in [(Leeway::NoGrowth, without_growth), (Leeway::OnlyShrinking, only_shrinking)] {
+        for leeway in [Leeway::Any, Leeway::NoGrowth, Leeway::OnlyShrinking, Leeway::NoData] {
+            let is_taken = leeway <= strictest_that_takes_it;
             let mut leader = Leader::new();
             leader.operate(1, &create("/a", 0));
             leader.leeway = leeway;

@@ -230,8 +230,7 @@ impl Core {
         let (now, view) = (self.now.monotonic, self.board.read());
         self.resources = resources;
         self.board.report_resources(resources, resources.spare_memory(view.tree.footprint()));
-        // All that is queued for the disk is written before the next snapshot can begin to free any.
-        self.zab.limit_disk_backlog(resources.spaces.longest_log() / 2);
+        self.zab.limit_disk_backlog(resources.spaces.longest_backlog());
         self.compactor.consider(&view.tree, &resources, now);
         self.snapshots_sent.retain(|link, _| self.links.is_open(*link));
         let is_squeezed = self.snapshots.give_way_to_memory(&resources, now)

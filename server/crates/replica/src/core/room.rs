@@ -35,7 +35,11 @@ impl Resources {
 
     /// Whether the memory is about to run out, and something that has held old nodes since `before` may be why.
     pub fn have_run_out_since(&self, before: &Self) -> bool {
-        let noticeable = (self.memory_limit / 32).min(self.memory_limit.saturating_sub(before.resident) / 2);
+        let noticeable = match self.memory_limit.saturating_sub(before.resident) {
+            // The process has lived past this limit, so the kernel does not enforce it.
+            0 => self.memory_limit / 32,
+            left => (self.memory_limit / 32).min(left / 2),
+        };
         self.memory_is_critical() && self.resident > before.resident + noticeable
     }
 
@@ -147,8 +151,8 @@ impl Rooms {
     pub fn leeway(&mut self, tree: Footprint, in_flight: usize, now: Duration) -> Leeway {
         let tree = Footprint { memory: tree.memory + in_flight as u64, snapshot: tree.snapshot + in_flight as u64 };
         let limit_of = |room: &Room| match room {
+            Room { is_squeezed: true, .. } => Some((Leeway::NoData, "memory")),
             Room { is_exhausted: true, .. } => Some((Leeway::OnlyShrinking, "volume")),
-            Room { is_squeezed: true, .. } => Some((Leeway::OnlyShrinking, "memory")),
             _ if tree.memory >= room.memory => Some((Leeway::NoGrowth, "memory")),
             _ => (tree.snapshot >= room.snapshot).then_some((Leeway::NoGrowth, "volume")),
         };

@@ -1,6 +1,7 @@
 //! What arrives from other servers, and how much the links to them can take.
 
 use tracing::warn;
+use zabra_wire::Dialect;
 use zabra_wire::txn::Stretch;
 use zabra_zab::{LinkId, Port};
 
@@ -22,7 +23,18 @@ impl Core {
 
     /// Whether to read from the link. Holding off is what pushes back on a leader that this server cannot keep up with.
     pub fn wants_input(&self, link: LinkId) -> bool {
-        !self.zab.is_link_to_leader(link) || (self.zab.has_room_to_follow() && !self.is_far_from_applied())
+        !self.zab.is_link_to_leader(link)
+            || (self.zab.has_room_to_follow() && !self.is_far_from_applied() && !self.waits_for_snapshot())
+    }
+
+    /// A Zabra leader refuses updates while a voter's snapshot takes the last of its memory. Any other member can only
+    /// stop taking them until its snapshot is written.
+    fn waits_for_snapshot(&self) -> bool {
+        let leader_makes_way = || {
+            self.term.is_some_and(|term| term.dialect == Dialect::Zabra)
+                && self.zab.quorums().committed.is_voter(self.settings.zab.id)
+        };
+        self.room.is_squeezed && !leader_makes_way()
     }
 
     /// Call in place of [`Self::receive`] while [`Self::wants_input`] says no, or the leader would seem silent.
