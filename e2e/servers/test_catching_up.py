@@ -12,6 +12,7 @@ from .crowd import report_of, start_load, steady_writes, write_all
 from .ensemble import eventually
 from .logs import logged_cxids
 from .raw import Raw
+from .slow_disk import SlowDisk
 from .slow_link import slowly_from
 
 TREE = "--size 100000 --nodes 2000 --parents 10 --connections 4 --depth 4"
@@ -55,10 +56,13 @@ def test_a_new_leader_brings_a_voter_level_that_it_cannot_do_without(make_fast):
     away.stop()
     write_megabytes(leader, 250)
     leader.stop()
+    disk = SlowDisk(away.home)
+    disk.set(bytes_per_second=100 * MEGABYTE)
+    away.launcher = disk.launcher
     away.start()
     assert ensemble.leader() is other
     assert snapshots_sent(other) == 0
-    assert away.mebibytes("VmHWM") < 200
+    assert away.mebibytes("VmHWM") < 150
     ensemble.assert_identical()
 
 

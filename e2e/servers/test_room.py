@@ -286,7 +286,8 @@ def test_an_observer_falls_behind_rather_than_run_out_of_memory_during_a_snapsho
 def test_a_backup_of_a_tree_that_is_past_a_lowered_memory_limit_is_whole(make_fast):
     ensemble = make_fast("zabra")
     server = ensemble.start()
-    report_of(start_load([server], f"create {TREE}"))
+    paths = [f"/value-{index:04}" for index in range(1000)]
+    write_all(Raw(server), (raw.create(0, path, VALUE) for path in paths), 5)
     server.stop()
     server.configure([], {**ensemble.settings, "zabra.memoryLimit": "100Mi"})
     ensemble.start()
@@ -295,9 +296,9 @@ def test_a_backup_of_a_tree_that_is_past_a_lowered_memory_limit_is_whole(make_fa
         headers = f"Host: x\r\nAuthorization: Bearer {TOKEN}\r\nConnection: close"
         caller.sendall(f"GET /backup HTTP/1.1\r\n{headers}\r\n\r\n".encode())
         assert caller.recv(12) == b"HTTP/1.1 200"
-        for _ in range(10):
-            assert client.ask(raw.set_data(1, "/zookeeper", b"")).error == 0
-            time.sleep(0.1)
+        for path in paths[-100:]:
+            assert client.ask(raw.set_data(1, path, VALUE)).error == 0
+            time.sleep(0.01)
         assert caller.makefile("rb").read().endswith(b"0\r\n\r\n")
 
 

@@ -28,7 +28,9 @@ impl Caretaker {
     }
 
     fn measure_memory(&self, spaces: Spaces) -> Resources {
-        Resources { memory_limit: self.limits.lowest(), resident: memory::resident(), spaces }
+        let enforced_memory_limit = self.limits.enforced();
+        let memory_limit = enforced_memory_limit.min(self.limits.configured);
+        Resources { memory_limit, enforced_memory_limit, resident: memory::resident(), spaces }
     }
 
     pub fn run(self, garbage: Receiver<Garbage>, core: Mailbox<CoreMessage>) -> anyhow::Result<()> {

@@ -10,23 +10,31 @@ use procfs::{Current, Meminfo};
 /// Where the limits on the process's memory come from. A container's may change while it runs.
 #[derive(Clone, Debug)]
 pub struct Limits {
-    /// The lower of zoo.cfg's and the machine's.
-    fixed: u64,
+    /// From zoo.cfg.
+    pub configured: u64,
+    of_machine: u64,
     /// Of the process's control group, and of each above it.
     files: Vec<PathBuf>,
 }
 
 impl Limits {
     pub fn find(configured: Option<u64>) -> Self {
-        let of_machine = Meminfo::current().ok().map(|memory| memory.mem_total);
-        let fixed = configured.into_iter().chain(of_machine).min().unwrap_or(1 << 60);
-        Self { fixed, files: limit_files().unwrap_or_default() }
+        Self {
+            configured: configured.unwrap_or(u64::MAX),
+            of_machine: Meminfo::current().map_or(1 << 60, |memory| memory.mem_total),
+            files: limit_files().unwrap_or_default(),
+        }
     }
 
-    /// A group without a limit has the word "max" in its file, or no file.
     pub fn lowest(&self) -> u64 {
+        self.enforced().min(self.configured)
+    }
+
+    /// The limit at which the kernel ends the process.
+    pub fn enforced(&self) -> u64 {
+        // A group without a limit has the word "max" in its file, or no file.
         let read = |file| std::fs::read_to_string(file).ok()?.trim().parse().ok();
-        self.files.iter().filter_map(read).fold(self.fixed, u64::min)
+        self.files.iter().filter_map(read).fold(self.of_machine, u64::min)
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 use zabra_admin::{NewEpoch, Rebuild};
-use zabra_replica::{Board, snapshot_of};
+use zabra_replica::{Baseline, Board, snapshot_of};
 use zabra_wire::Epoch;
 use zabra_zab::Activity;
 
@@ -41,11 +41,12 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 pub async fn download(State(server): Shared) -> Result<Response, Refusal> {
     let board = server.board.get().filter(|_| server.role().is_serving());
     let board = board.ok_or_else(|| refuse(StatusCode::SERVICE_UNAVAILABLE, NOT_SERVING))?;
-    let snapshot = snapshot_of(&board.tree());
+    let tree = board.tree();
+    let (snapshot, baseline) = (snapshot_of(&tree), board.resources().baseline(tree.footprint()));
     let zxid = snapshot.zxid;
     info!(%zxid, "sending a backup");
     let source: Source = Arc::new(Mutex::new(Some(Box::new(snapshot.into_chunks()))));
-    tokio::spawn(give_way_to_memory(Arc::downgrade(&source), board.clone()));
+    tokio::spawn(give_way_to_memory(Arc::downgrade(&source), board.clone(), baseline));
     let chunks = stream::unfold(source, async |source| {
         let next = move || {
             let chunk = source.lock().as_mut().map(Iterator::next);
@@ -58,9 +59,8 @@ pub async fn download(State(server): Shared) -> Result<Response, Refusal> {
 }
 
 /// A download holds the old version of every node that changes before it is sent, however slowly its caller reads.
-async fn give_way_to_memory(source: Weak<Mutex<Option<Chunks>>>, board: Arc<Board>) {
-    let before = board.resources();
-    while source.strong_count() > 0 && !board.resources().have_run_out_since(&before) {
+async fn give_way_to_memory(source: Weak<Mutex<Option<Chunks>>>, board: Arc<Board>, baseline: Baseline) {
+    while source.strong_count() > 0 && !board.resources().have_run_out_since(baseline) {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     if let Some(source) = source.upgrade() {

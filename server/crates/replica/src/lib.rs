@@ -17,7 +17,9 @@ pub use self::access::{Access, SaslUsers, SessionPasswords};
 pub use self::board::{Board, Consensus, SessionBounds, Totals, Traffic};
 pub use self::boot::{Booted, boot, recorded_membership};
 pub use self::budgets::Budgets;
-pub use self::core::{Certified, Core, Digests, Fill, Garbage, LinkOp, LogRead, Now, Output, Resources, snapshot_of};
+pub use self::core::{
+    Baseline, Certified, Core, Digests, Fill, Garbage, LinkOp, LogRead, Now, Output, Resources, snapshot_of,
+};
 pub use self::messages::ConnectionId;
 pub use self::refound::refound;
 pub use self::settings::{Features, Settings, SnapshotPolicy};

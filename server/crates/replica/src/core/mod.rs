@@ -38,7 +38,7 @@ use self::links::Links;
 pub use self::links::{Certified, LinkOp};
 use self::relay::Relay;
 use self::room::Warnings;
-pub use self::room::{Fill, Resources};
+pub use self::room::{Baseline, Fill, Resources};
 pub(crate) use self::snapshots::Backlog;
 use self::snapshots::Snapshots;
 pub use self::snapshots::snapshot_of;
@@ -111,8 +111,8 @@ pub struct Core {
     room: Room,
     warnings: Warnings,
     compactor: Compactor,
-    /// The links that a snapshot is being sent on, each with the resources when it began.
-    snapshots_sent: BTreeMap<LinkId, Resources>,
+    /// The links that a snapshot is being sent on.
+    snapshots_sent: BTreeMap<LinkId, Baseline>,
     /// What the disk was last told that a learner needs.
     noted_need: Option<Zxid>,
     has_snapshot: bool,
@@ -234,7 +234,7 @@ impl Core {
         self.compactor.consider(&view.tree, &resources, now);
         self.snapshots_sent.retain(|link, _| self.links.is_open(*link));
         let is_squeezed = self.snapshots.give_way_to_memory(&resources, now)
-            || self.snapshots_sent.values().any(|before| resources.have_run_out_since(before));
+            || self.snapshots_sent.values().any(|before| resources.have_run_out_since(*before));
         let room = resources.room(view.tree.footprint(), is_squeezed);
         self.warnings.note(view.tree.footprint(), room, now);
         if std::mem::replace(&mut self.room, room) != room {
@@ -353,8 +353,9 @@ impl Core {
             }
             Action::SendSnapshot(link) => {
                 self.apply_all();
-                self.snapshots_sent.insert(link, self.resources);
-                self.links.send_tree(link, self.board.tree(), &mut self.output.links);
+                let tree = self.board.tree();
+                self.snapshots_sent.insert(link, self.resources.baseline(tree.footprint()));
+                self.links.send_tree(link, tree, &mut self.output.links);
             }
             Action::TrustTree => {
                 (self.is_tree_rejected, self.digests) = (false, Digests::default());

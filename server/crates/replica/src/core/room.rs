@@ -17,43 +17,57 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug)]
 pub struct Resources {
     pub memory_limit: u64,
+    /// The container's or the machine's. It is above `memory_limit` only where zoo.cfg sets that.
+    pub enforced_memory_limit: u64,
     pub resident: u64,
     pub spaces: Spaces,
 }
 
+/// The memory in use when a snapshot or a backup began to hold the old versions of nodes.
+#[derive(Clone, Copy, Debug)]
+pub struct Baseline {
+    resident: u64,
+    tree: u64,
+}
+
+/// From here on the kernel is about to end a process that has this limit.
+fn critical_memory(limit: u64) -> u64 {
+    limit - limit / 12
+}
+
 impl Resources {
-    pub const ENDLESS: Self = Self { memory_limit: 1 << 60, resident: 0, spaces: Spaces::ENDLESS };
+    pub const ENDLESS: Self =
+        Self { memory_limit: 1 << 60, enforced_memory_limit: 1 << 60, resident: 0, spaces: Spaces::ENDLESS };
 
-    /// From here on the kernel is about to end the process.
-    fn critical_memory(&self) -> u64 {
-        self.memory_limit - self.memory_limit / 12
-    }
-
-    fn memory_is_critical(&self) -> bool {
-        self.resident >= self.critical_memory()
+    pub fn baseline(&self, tree: Footprint) -> Baseline {
+        Baseline { resident: self.resident, tree: tree.memory }
     }
 
     /// Whether the memory is about to run out, and something that has held old nodes since `before` may be why.
-    pub fn have_run_out_since(&self, before: &Self) -> bool {
-        let noticeable = match self.memory_limit.saturating_sub(before.resident) {
+    pub fn have_run_out_since(&self, before: Baseline) -> bool {
+        // A tree that is already too large for zoo.cfg's limit needs its snapshots and backups as much as any. They get
+        // the room that such a tree should have, as far as the kernel allows.
+        let fitting = BASE_MEMORY + before.tree / 3 * 4;
+        let limit = self.memory_limit.max(fitting).min(self.enforced_memory_limit);
+        let noticeable = match limit.saturating_sub(before.resident) {
             // The process has lived past this limit, so the kernel does not enforce it.
-            0 => self.memory_limit / 32,
-            left => (self.memory_limit / 32).min(left / 2),
+            0 => limit / 32,
+            left => (limit / 32).min(left / 2),
         };
-        self.memory_is_critical() && self.resident > before.resident + noticeable
+        self.resident >= critical_memory(limit) && self.resident > before.resident + noticeable
     }
 
     /// The most that events may take, and watches too, in what the tree leaves free.
     pub(super) fn spare_memory(&self, tree: Footprint) -> u64 {
         let spare = (self.memory_limit.saturating_sub(BASE_MEMORY + tree.memory) / 2).max(self.memory_limit / 32);
-        if self.memory_is_critical() { spare / 4 } else { spare }
+        if self.resident >= critical_memory(self.memory_limit) { spare / 4 } else { spare }
     }
 
     pub(super) fn room(&self, tree: Footprint, is_squeezed: bool) -> Room {
         // A quarter stays free for the nodes that change while a snapshot holds their old versions, and for clients.
         let planned = (self.memory_limit.saturating_sub(BASE_MEMORY) / 4 * 3).max(self.memory_limit / 8);
         // Whatever else has taken the memory, the tree must not have it too.
-        let left = (tree.memory + self.critical_memory()).saturating_sub(self.resident);
+        let left = (tree.memory + critical_memory(self.memory_limit)).saturating_sub(self.resident);
         Room {
             memory: rounded(planned.min(left)),
             snapshot: rounded(self.spaces.longest_snapshot()),
@@ -164,5 +178,39 @@ impl Rooms {
             warn!("refusing writes that {refused}, since the {what} of server {server} is full");
         }
         leeway
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// All sizes are in MiB.
+    fn runs_out(limit: u64, enforced: u64, tree: u64, [before, now]: [u64; 2]) -> bool {
+        let resources = Resources {
+            memory_limit: limit << 20,
+            enforced_memory_limit: enforced << 20,
+            resident: now << 20,
+            spaces: Spaces::ENDLESS,
+        };
+        resources.have_run_out_since(Baseline { resident: before << 20, tree: tree << 20 })
+    }
+
+    #[test]
+    fn the_snapshot_of_a_tree_that_fits_keeps_to_the_configured_limit() {
+        assert!(!runs_out(400, 8000, 264, [280, 360]));
+        assert!(runs_out(400, 8000, 264, [280, 370]));
+    }
+
+    #[test]
+    fn the_snapshot_of_a_tree_that_is_too_large_gets_the_usual_room() {
+        assert!(!runs_out(100, 8000, 264, [280, 360]));
+        assert!(runs_out(100, 8000, 264, [280, 370]));
+    }
+
+    #[test]
+    fn no_snapshot_gets_more_than_the_kernel_allows() {
+        assert!(!runs_out(100, 300, 264, [280, 282]));
+        assert!(runs_out(100, 300, 264, [280, 291]));
     }
 }

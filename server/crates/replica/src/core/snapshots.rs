@@ -11,6 +11,7 @@ use zabra_wire::Zxid;
 use zabra_wire::txn::Record;
 
 use super::Resources;
+use super::room::Baseline;
 use crate::SnapshotPolicy;
 
 /// A log shorter than this replays too quickly to be worth a snapshot.
@@ -32,7 +33,7 @@ struct Draft {
     zxid: Zxid,
     /// What it covers, which counts again if it fails.
     backlog: Backlog,
-    resources_before: Resources,
+    baseline: Baseline,
     /// If memory runs out, writes give way to it. Otherwise it gives way to them.
     must_finish: bool,
     /// Ends its image early, which frees the nodes that it holds. It is then discarded.
@@ -121,7 +122,7 @@ impl Snapshots {
         let (snapshot, is_abandoned) = (snapshot_of(tree), Arc::new(AtomicBool::new(false)));
         self.draft = Some(Draft {
             zxid: snapshot.zxid,
-            resources_before: *resources,
+            baseline: resources.baseline(tree.footprint()),
             must_finish: self.has_given_way || self.fills_volume(resources),
             backlog: std::mem::take(&mut self.backlog),
             is_abandoned: is_abandoned.clone(),
@@ -137,7 +138,7 @@ impl Snapshots {
 
     /// Gives up a draft that is taking the last of the memory. Returns whether it is one that must finish instead.
     pub fn give_way_to_memory(&mut self, resources: &Resources, now: Duration) -> bool {
-        let draft = self.draft.as_ref().filter(|draft| resources.have_run_out_since(&draft.resources_before));
+        let draft = self.draft.as_ref().filter(|draft| resources.have_run_out_since(draft.baseline));
         let Some(&Draft { must_finish, .. }) = draft else { return false };
         if !must_finish && self.abandon() {
             warn!("putting off a snapshot, since the nodes that it holds would take the last of this server's memory");
