@@ -226,6 +226,22 @@ def test_a_stalled_backup_gives_way_to_the_memory_limit(make_fast):
     assert server.mebibytes("VmHWM") < 400
 
 
+def test_a_snapshot_on_a_stalled_disk_gives_way_to_the_memory_limit(make_fast):
+    ensemble = make_fast("zabra", **{"zabra.memoryLimit": "400Mi"})
+    disk = SlowDisk(ensemble[1].home)
+    ensemble[1].launcher = disk.launcher
+    server = ensemble.start()
+    client = Raw(server)
+    paths = fill(client)
+    eventually(lambda: not list(server.data.glob("version-2/zabra.draft.*")))
+    disk.set(draft_seconds=600)
+    for path in paths * 2:
+        assert client.ask(raw.set_data(1, path, VALUE)).error == 0
+        time.sleep(0.001)
+    assert "putting off a snapshot" in server.log.read_text()
+    assert server.mebibytes("VmHWM") < 400
+
+
 def test_a_tree_that_is_past_a_lowered_memory_limit_still_gets_its_snapshots(make_fast):
     ensemble = make_fast("zabra")
     server = ensemble.start()

@@ -108,6 +108,8 @@ pub struct Core {
     /// In this step so far.
     work_applied: usize,
     resources: Resources,
+    /// The bytes that other servers have sent since `resources` were measured.
+    unmeasured_input: u64,
     room: Room,
     warnings: Warnings,
     compactor: Compactor,
@@ -154,6 +156,7 @@ impl Core {
             unapplied: Unapplied::default(),
             work_applied: 0,
             resources: Resources::ENDLESS,
+            unmeasured_input: 0,
             room: Room::ENDLESS,
             warnings: Warnings::new(),
             compactor: Compactor::default(),
@@ -228,12 +231,12 @@ impl Core {
 
     pub fn note_resources(&mut self, resources: Resources) {
         let (now, view) = (self.now.monotonic, self.board.read());
-        self.resources = resources;
+        (self.resources, self.unmeasured_input) = (resources, 0);
         self.board.report_resources(resources, resources.spare_memory(view.tree.footprint()));
         self.zab.limit_disk_backlog(resources.spaces.longest_backlog());
         self.compactor.consider(&view.tree, &resources, now);
         self.snapshots_sent.retain(|link, _| self.links.is_open(*link));
-        let is_squeezed = self.snapshots.give_way_to_memory(&resources, now)
+        let is_squeezed = self.snapshots.give_way_to_memory(&resources, now, &mut self.output.garbage)
             || self.snapshots_sent.values().any(|before| resources.have_run_out_since(*before));
         let room = resources.room(view.tree.footprint(), is_squeezed);
         self.warnings.note(view.tree.footprint(), room, now);

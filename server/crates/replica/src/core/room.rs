@@ -57,6 +57,11 @@ impl Resources {
         self.resident >= critical_memory(limit) && self.resident > before.resident + noticeable
     }
 
+    /// How many bytes of transactions cannot use up the memory. Each is held twice: for the disk, and in the tree.
+    pub(super) fn safe_input(&self) -> u64 {
+        critical_memory(self.memory_limit).saturating_sub(self.resident).max(self.memory_limit / 64) / 2
+    }
+
     /// The most that events may take, and watches too, in what the tree leaves free.
     pub(super) fn spare_memory(&self, tree: Footprint) -> u64 {
         let spare = (self.memory_limit.saturating_sub(BASE_MEMORY + tree.memory) / 2).max(self.memory_limit / 32);

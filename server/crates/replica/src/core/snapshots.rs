@@ -1,17 +1,16 @@
 //! When to write a snapshot. One is written at a time, in the background, from a clone of the tree.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tracing::{info, warn};
 use zabra_storage::{Op, Snapshot};
 use zabra_tree::{ImageWriter, Tree};
 use zabra_wire::Zxid;
 use zabra_wire::txn::Record;
 
-use super::Resources;
-use super::room::Baseline;
+use super::{Baseline, Garbage, Resources};
 use crate::SnapshotPolicy;
 
 /// A log shorter than this replays too quickly to be worth a snapshot.
@@ -29,6 +28,8 @@ pub fn snapshot_of(tree: &Tree) -> Snapshot {
     Snapshot { zxid: tree.zxid(), digest: tree.digest(), length: tree.footprint().snapshot, image }
 }
 
+type Image = Box<dyn Iterator<Item = Vec<u8>> + Send>;
+
 struct Draft {
     zxid: Zxid,
     /// What it covers, which counts again if it fails.
@@ -36,8 +37,10 @@ struct Draft {
     baseline: Baseline,
     /// If memory runs out, writes give way to it. Otherwise it gives way to them.
     must_finish: bool,
-    /// Ends its image early, which frees the nodes that it holds. It is then discarded.
-    is_abandoned: Arc<AtomicBool>,
+    /// Its image has been ended early, so it is discarded even if the file is written.
+    is_abandoned: bool,
+    /// The thread that writes the draft owns this. A disk may stall that thread, so the core can take the nodes away.
+    image: Weak<Mutex<Option<Image>>>,
 }
 
 /// What has been applied since the last snapshot.
@@ -119,36 +122,46 @@ impl Snapshots {
 
     pub fn take_if_rolled(&mut self, tree: &Tree, resources: &Resources) -> Option<Snapshot> {
         self.rolled_after.take_if(|zxid| tree.zxid() >= *zxid)?;
-        let (snapshot, is_abandoned) = (snapshot_of(tree), Arc::new(AtomicBool::new(false)));
+        let snapshot = snapshot_of(tree);
+        let image = Arc::new(Mutex::new(Some(snapshot.image)));
         self.draft = Some(Draft {
             zxid: snapshot.zxid,
             baseline: resources.baseline(tree.footprint()),
             must_finish: self.has_given_way || self.fills_volume(resources),
             backlog: std::mem::take(&mut self.backlog),
-            is_abandoned: is_abandoned.clone(),
+            is_abandoned: false,
+            image: Arc::downgrade(&image),
         });
-        let image = Box::new(snapshot.image.take_while(move |_| !is_abandoned.load(Ordering::Relaxed)));
+        let image = Box::new(std::iter::from_fn(move || image.lock().as_mut()?.next()));
         Some(Snapshot { image, ..snapshot })
     }
 
-    /// Whether there was a draft to give up.
-    pub fn abandon(&mut self) -> bool {
-        self.draft.as_ref().is_some_and(|draft| !draft.is_abandoned.swap(true, Ordering::Relaxed))
+    /// Gives up the draft, if there is one. The nodes that it holds go to `garbage`.
+    pub fn abandon(&mut self, garbage: &mut Vec<Garbage>) {
+        let Some(draft) = &mut self.draft else { return };
+        draft.is_abandoned = true;
+        if let Some(image) = draft.image.upgrade().and_then(|image| image.lock().take()) {
+            garbage.push(Box::new(image));
+        }
     }
 
     /// Gives up a draft that is taking the last of the memory. Returns whether it is one that must finish instead.
-    pub fn give_way_to_memory(&mut self, resources: &Resources, now: Duration) -> bool {
-        let draft = self.draft.as_ref().filter(|draft| resources.have_run_out_since(draft.baseline));
-        let Some(&Draft { must_finish, .. }) = draft else { return false };
-        if !must_finish && self.abandon() {
-            warn!("putting off a snapshot, since the nodes that it holds would take the last of this server's memory");
-            (self.has_given_way, self.rests_until) = (true, now + PAUSE_AFTER_FAILURE);
+    pub fn give_way_to_memory(&mut self, resources: &Resources, now: Duration, garbage: &mut Vec<Garbage>) -> bool {
+        let Some(draft) = &self.draft else { return false };
+        if draft.is_abandoned || !resources.have_run_out_since(draft.baseline) {
+            return false;
         }
-        must_finish
+        if draft.must_finish {
+            return true;
+        }
+        warn!("putting off a snapshot, since the nodes that it holds would take the last of this server's memory");
+        self.abandon(garbage);
+        (self.has_given_way, self.rests_until) = (true, now + PAUSE_AFTER_FAILURE);
+        false
     }
 
-    pub fn history_replaced(&mut self) {
-        self.abandon();
+    pub fn history_replaced(&mut self, garbage: &mut Vec<Garbage>) {
+        self.abandon(garbage);
         (self.backlog, self.rolled_after) = (Backlog::default(), None);
         self.draft.iter_mut().for_each(|draft| draft.backlog = Backlog::default());
     }
@@ -156,7 +169,7 @@ impl Snapshots {
     /// The draft is written, or the volume had no room for it.
     pub fn ended(&mut self, is_written: bool, now: Duration) -> Option<Op> {
         let Draft { zxid, backlog, is_abandoned, .. } = self.draft.take()?;
-        if is_written && !is_abandoned.load(Ordering::Relaxed) {
+        if is_written && !is_abandoned {
             info!(%zxid, "snapshot written");
             self.has_given_way = false;
             return Some(Op::Publish(zxid));

@@ -54,7 +54,7 @@ impl Core {
         if is_large && replaces_it {
             info!(%zxid, "freeing the tree to make room for the leader's snapshot");
             self.apply_all();
-            self.snapshots.abandon();
+            self.snapshots.abandon(&mut self.output.garbage);
             self.replace_tree(Tree::default());
             (self.is_tree_freed, self.held_since) = (true, None);
             self.change_view(|_, view| view.service = Service::Closed);
@@ -63,7 +63,7 @@ impl Core {
 
     fn install(&mut self, tree: Tree) -> Op {
         (self.has_snapshot, self.is_tree_rejected, self.digests) = (true, false, Digests::default());
-        self.snapshots.history_replaced();
+        self.snapshots.history_replaced(&mut self.output.garbage);
         let op = Op::Install(snapshot_of(&tree));
         self.replace_tree(tree);
         op

@@ -27,6 +27,9 @@ impl Core {
             || (self.zab.has_room_to_follow() && !self.is_far_from_applied() && !self.waits_for_snapshot())
     }
 
+    /// While a snapshot holds old nodes, all that arrives takes new memory. A link can bring that in faster than it is
+    /// measured, so after a safe amount the server waits for the next measurement.
+    ///
     /// A Zabra leader refuses updates while a voter's snapshot takes the last of its memory. Any other member can only
     /// stop taking them until its snapshot is written.
     fn waits_for_snapshot(&self) -> bool {
@@ -34,7 +37,8 @@ impl Core {
             self.term.is_some_and(|term| term.dialect == Dialect::Zabra)
                 && self.zab.quorums().committed.is_voter(self.settings.zab.id)
         };
-        self.room.is_squeezed && !leader_makes_way()
+        let awaits_measurement = self.snapshots.is_writing() && self.unmeasured_input >= self.resources.safe_input();
+        awaits_measurement || (self.room.is_squeezed && !leader_makes_way())
     }
 
     /// Call in place of [`Self::receive`] while [`Self::wants_input`] says no, or the leader would seem silent.
@@ -52,6 +56,7 @@ impl Core {
 
     pub fn receive(&mut self, link: LinkId, bytes: &[u8]) {
         self.zab.receiving(link);
+        self.unmeasured_input += bytes.len() as u64;
         self.links.receive(link, bytes);
         loop {
             match self.links.next(link) {
