@@ -35,10 +35,10 @@ class SlowDisk:
         self.launcher = [sys.executable, "-I", __file__, str(self.orders)]
         self.set()
 
-    def set(self, stall_seconds: float = 0, bytes_per_second: float = float("inf"), draft_seconds: float = 0) -> None:
-        """`draft_seconds` is added to each sync of a snapshot that Zabra is writing, and delays no other file."""
+    def set(self, stall_seconds: float = 0, bytes_per_second: float = float("inf"), holds_drafts: bool = False) -> None:
+        """`holds_drafts` stalls the snapshots that Zabra writes until the next order, and delays no other file."""
         draft = self.orders.with_suffix(".draft")
-        draft.write_text(json.dumps([time.monotonic() + stall_seconds, bytes_per_second, draft_seconds]))
+        draft.write_text(json.dumps([time.monotonic() + stall_seconds, bytes_per_second, holds_drafts]))
         draft.rename(self.orders)
 
 
@@ -77,6 +77,12 @@ def release(listener: int, call: int) -> None:
         fcntl.ioctl(listener, SEND, struct.pack("QqiI", call, 0, 0, CONTINUE))
 
 
+def hold_draft(listener: int, call: int, orders: Path) -> None:
+    while json.loads(orders.read_text())[-1]:
+        time.sleep(0.02)
+    release(listener, call)
+
+
 def be_the_disk(listener: int, pid: int, orders: Path) -> None:
     """A sync ends when one disk would have stored all that the process has written so far, to any file."""
     written, idle_at = 0, 0.0
@@ -86,13 +92,14 @@ def be_the_disk(listener: int, pid: int, orders: Path) -> None:
             fcntl.ioctl(listener, RECEIVE, notice)
         except FileNotFoundError:
             continue
-        stalled_until, bytes_per_second, draft_seconds = json.loads(orders.read_text())
+        stalled_until, bytes_per_second, holds_drafts = json.loads(orders.read_text())
         before, written, now = written, bytes_written(pid), time.monotonic()
         idle_at = max(idle_at, now, stalled_until) + (written - before) / bytes_per_second
         call = int.from_bytes(notice[:8], sys.byteorder)
-        wait = idle_at - now + (draft_seconds if draft_seconds and is_of_draft(notice, pid) else 0)
-        if wait > 0:
-            threading.Timer(wait, release, (listener, call)).start()
+        if holds_drafts and is_of_draft(notice, pid):
+            threading.Thread(target=hold_draft, args=(listener, call, orders)).start()
+        elif idle_at > now:
+            threading.Timer(idle_at - now, release, (listener, call)).start()
         else:
             release(listener, call)
 

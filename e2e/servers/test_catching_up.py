@@ -48,7 +48,7 @@ def test_a_gap_that_only_the_leaders_log_covers_needs_no_snapshot(make_fast, kin
 
 
 def test_a_new_leader_brings_a_voter_level_that_it_cannot_do_without(make_fast):
-    ensemble = make_fast(snapCount="1000000", **{"autopurge.purgeInterval": "0"})
+    ensemble = make_fast(snapCount="1000000", **{"autopurge.purgeInterval": "0", "zabra.memoryLimit": "512Mi"})
     leader = ensemble.start()
     away, other = ensemble.followers()
     write_megabytes(leader, 1)

@@ -142,7 +142,7 @@ def test_idle_http_connections_cannot_use_up_the_servers_files(one):
 
 
 def test_many_long_writes_at_once_cost_little_memory(make_fast):
-    ensemble = make_fast()
+    ensemble = make_fast(**{"zabra.memoryLimit": "1Gi"})
     ensemble.start()
     follower, write = ensemble.followers()[0], raw.set_data(1, "/", MEGABYTE)
     with (

@@ -1,6 +1,7 @@
 """Memory and volumes that run out."""
 
 import contextlib
+import itertools
 import os
 import signal
 import socket
@@ -113,6 +114,10 @@ def snapshots_of(server):
     return sorted(server.data.glob("version-2/snapshot.*"), key=lambda path: int(path.suffix[1:], 16))
 
 
+def drafts_of(server):
+    return list(server.data.glob("version-2/zabra.draft.*"))
+
+
 def update(servers, megabytes):
     written = 0
     while written < megabytes * 10:
@@ -195,12 +200,12 @@ def test_sessions_go_on_in_the_reserve_of_a_volume_while_a_snapshot_is_written(o
     server = ensemble.start()
     take_all_but(server, 3)
     await_state(server, "volume", "full")
-    disk.set(draft_seconds=600)
-    while not list(server.data.glob("version-2/zabra.draft.*")):
+    disk.set(holds_drafts=True)
+    while not drafts_of(server):
         assert Raw(server).ask(raw.request(1, raw.CLOSE_SESSION)).error == 0
     for _ in range(10):
         assert Raw(server).ask(raw.request(1, raw.CLOSE_SESSION)).error == 0
-    assert list(server.data.glob("version-2/zabra.draft.*"))
+    assert drafts_of(server)
 
 
 def test_a_refused_multi_has_a_result_for_each_operation(make_fast):
@@ -233,8 +238,8 @@ def test_a_snapshot_on_a_stalled_disk_gives_way_to_the_memory_limit(make_fast):
     server = ensemble.start()
     client = Raw(server)
     paths = fill(client)
-    eventually(lambda: not list(server.data.glob("version-2/zabra.draft.*")))
-    disk.set(draft_seconds=600)
+    eventually(lambda: not drafts_of(server))
+    disk.set(holds_drafts=True)
     for path in paths * 2:
         assert client.ask(raw.set_data(1, path, VALUE)).error == 0
         time.sleep(0.001)
@@ -260,7 +265,7 @@ def test_a_tree_that_is_past_a_lowered_memory_limit_still_gets_its_snapshots(mak
 
 @pytest.mark.parametrize("value", [VALUE, VALUE[1:]], ids=["as long", "shorter"])
 def test_updates_give_way_to_a_snapshot_that_a_member_is_slow_to_take(make_fast, value):
-    ensemble = make_fast(**{"zabra.memoryLimit": "400Mi", "zabra.failureTimeout": "20000"})
+    ensemble = make_fast(**{"zabra.memoryLimit": "400Mi", "zabra.failureTimeout": "300000"})
     leader = ensemble.start()
     wiped = ensemble.followers()[0]
     wiped.stop()
@@ -279,24 +284,69 @@ def test_updates_give_way_to_a_snapshot_that_a_member_is_slow_to_take(make_fast,
     assert snapshots_sent(leader) == before + 1
 
 
-def test_an_observer_falls_behind_rather_than_run_out_of_memory_during_a_snapshot(make_fast):
-    ensemble = make_fast(observers=["zabra"])
-    observer = ensemble.servers[-1]
-    limit_memory(ensemble, observer, "256Mi")
-    disk = SlowDisk(observer.home)
-    observer.launcher = disk.launcher
-    leader = ensemble.start()
-    tree = "--size 100000 --nodes 1450 --parents 10"
-    report_of(start_load([leader], f"create {tree} --connections 2 --depth 2"))
-    disk.set(draft_seconds=0.3)
-    with start_load([leader], f"mix --percent-reads 0 {tree} --rate 1000 --seconds 60") as load:
-        eventually(lambda: "putting off a snapshot" in observer.log.read_text(), 30)
-        newest = snapshots_of(observer)[-1]
-        eventually(lambda: snapshots_of(observer)[-1] != newest, 40)
-        load.kill()
-    assert observer.mebibytes("VmHWM") < 256
+def update_until(client, paths, condition):
+    """Goes through all the nodes, so that a snapshot which holds them soon holds a second tree."""
+    for path in itertools.islice(itertools.cycle(paths), 30 * len(paths)):
+        error = client.ask(raw.set_data(1, path, VALUE)).error
+        if condition(error):
+            return
+        time.sleep(0.001)
+    raise AssertionError("the updates did not bring it about")
+
+
+def hold_a_snapshot_that_must_finish(ensemble, small):
+    """Starts all. The snapshot is the second on `small`, whose first has given way. Returns its disk, and the nodes."""
+    limit_memory(ensemble, small, "256Mi")
+    disk = SlowDisk(small.home)
+    small.launcher = disk.launcher
+    client, paths = Raw(ensemble.start(), 40_000), [f"/value-{index:04}" for index in range(1450)]
+    for path in paths:
+        eventually(lambda path=path: client.ask(raw.create(1, path, VALUE)).error == 0)
+    disk.set(holds_drafts=True)
+    update_until(client, paths, lambda _: "putting off a snapshot" in small.log.read_text())
     disk.set()
-    eventually(lambda: observer.status()["zxid"] == leader.status()["zxid"], 60)
+    eventually(lambda: not drafts_of(small))
+    disk.set(holds_drafts=True)
+    update_until(client, paths, lambda _: drafts_of(small))
+    return disk, paths
+
+
+@pytest.mark.parametrize("index", [0, -1], ids=["voter", "observer"])
+def test_a_member_stays_behind_rather_than_run_out_of_memory_during_a_snapshot(make_fast, index):
+    ensemble = make_fast(observers=["zabra"], syncLimit="100")
+    small = ensemble.servers[index]
+    disk, paths = hold_a_snapshot_that_must_finish(ensemble, small)
+    leader = ensemble.leader()
+    small.send(signal.SIGSTOP)
+    write_all(Raw(leader), (raw.set_data(0, path, VALUE) for path in paths), 5)
+    small.send(signal.SIGCONT)
+    eventually(lambda: small.mebibytes() > 230)
+    time.sleep(2)
+    disk.set()
+    eventually(lambda: small.status()["zxid"] == leader.status()["zxid"], 60)
+    assert small.mebibytes("VmHWM") < 256
+
+
+def test_a_voter_whose_snapshot_takes_its_last_memory_joins_a_new_leader(make_fast):
+    ensemble = make_fast()
+    small = ensemble[1]
+    _, paths = hold_a_snapshot_that_must_finish(ensemble, small)
+    leader = ensemble.leader()
+    assert leader is not small
+    client = Raw(leader, 40_000)
+
+    def stays_refused(error):
+        if error == 0:
+            return False
+        time.sleep(0.5)
+        return client.ask(raw.set_data(1, paths[0], VALUE)).error == raw.QUOTA_EXCEEDED
+
+    update_until(client, paths, stays_refused)
+    eventually(lambda: len({server.status()["zxid"] for server in ensemble.servers}) == 1)
+    leader.stop()
+    assert "no quorum has joined" not in ensemble.leader().log.read_text()
+    assert Raw(small).ask(raw.delete(1, paths[0])).error == 0
+    assert drafts_of(small)
 
 
 def test_a_backup_of_a_tree_that_is_past_a_lowered_memory_limit_is_whole(make_fast):

@@ -59,10 +59,12 @@ impl<D: Directory> Store<D> {
         let Spaces { logs, are_shared, .. } = self.retention.spaces;
         let Some(Ok(volume)) = self.retention.draft.map(|_| self.logs.volume()) else { return Pace::Free };
         let needed = if are_shared { self.unwritten_part_of_draft() } else { 0 };
+        // A whole backlog may be queued when the log halts. The end of the draft makes room for it on a shared volume.
+        let floor = if are_shared { logs.reserve() / 4 } else { self.retention.spaces.longest_backlog() };
         match volume.free.saturating_sub(needed) {
             left if left >= 2 * logs.reserve() => Pace::Free,
             left if left >= logs.reserve() => Pace::Trickle,
-            left if left >= logs.reserve() / 4 => Pace::TrickleIfLight,
+            left if left >= floor => Pace::TrickleIfLight,
             _ => Pace::Halt,
         }
     }

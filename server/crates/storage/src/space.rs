@@ -51,8 +51,8 @@ impl Spaces {
         (self.logs.usable / 6).max(1 << 20)
     }
 
-    /// The log waits for a draft with its reserve still free. All that is queued by then must fit in that, because it is
-    /// written before the next snapshot can begin, even if this one has freed nothing.
+    /// The log waits for a draft with part of its reserve still free. All that is queued by then must fit in that,
+    /// because it is written before the next snapshot can begin, even if this one has freed nothing.
     pub fn longest_backlog(&self) -> u64 {
         self.logs.reserve() / 2
     }

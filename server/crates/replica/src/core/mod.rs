@@ -4,6 +4,7 @@ mod applying;
 mod chores;
 mod compactor;
 mod digests;
+mod intake;
 mod leading;
 mod links;
 mod proposer;
@@ -27,12 +28,13 @@ use zabra_tree::Tree;
 use zabra_wire::client::Reconfig;
 use zabra_wire::quorum::Room;
 use zabra_wire::{Epoch, ErrorCode, Incarnation, Mismatch, ServerId, Stat, Zxid};
-use zabra_zab::{Action, Activity, HandoverError, LinkId, Peer, Term, Ticket};
+use zabra_zab::{Action, Activity, HandoverError, LinkId, Peer, Port, Term, Ticket};
 
 use self::applying::Unapplied;
 pub(crate) use self::applying::transaction_of;
 use self::compactor::Compactor;
 pub use self::digests::Digests;
+use self::intake::Intake;
 use self::leading::Leading;
 use self::links::Links;
 pub use self::links::{Certified, LinkOp};
@@ -108,8 +110,7 @@ pub struct Core {
     /// In this step so far.
     work_applied: usize,
     resources: Resources,
-    /// The bytes that other servers have sent since `resources` were measured.
-    unmeasured_input: u64,
+    intake: Intake,
     room: Room,
     warnings: Warnings,
     compactor: Compactor,
@@ -156,7 +157,7 @@ impl Core {
             unapplied: Unapplied::default(),
             work_applied: 0,
             resources: Resources::ENDLESS,
-            unmeasured_input: 0,
+            intake: Intake::new(),
             room: Room::ENDLESS,
             warnings: Warnings::new(),
             compactor: Compactor::default(),
@@ -231,13 +232,14 @@ impl Core {
 
     pub fn note_resources(&mut self, resources: Resources) {
         let (now, view) = (self.now.monotonic, self.board.read());
-        (self.resources, self.unmeasured_input) = (resources, 0);
+        self.resources = resources;
         self.board.report_resources(resources, resources.spare_memory(view.tree.footprint()));
         self.zab.limit_disk_backlog(resources.spaces.longest_backlog());
         self.compactor.consider(&view.tree, &resources, now);
         self.snapshots_sent.retain(|link, _| self.links.is_open(*link));
         let is_squeezed = self.snapshots.give_way_to_memory(&resources, now, &mut self.output.garbage)
             || self.snapshots_sent.values().any(|before| resources.have_run_out_since(*before));
+        self.intake.note_resources(&resources, is_squeezed);
         let room = resources.room(view.tree.footprint(), is_squeezed);
         self.warnings.note(view.tree.footprint(), room, now);
         if std::mem::replace(&mut self.room, room) != room {
@@ -338,7 +340,12 @@ impl Core {
         }
         match action {
             _ if self.output.restarts => {}
-            Action::Dial { link, port, address } => self.links.dial(link, port, address, &mut self.output.links),
+            Action::Dial { link, port, address } => {
+                if port == Port::Quorum {
+                    self.intake.note_new_leader();
+                }
+                self.links.dial(link, port, address, &mut self.output.links);
+            }
             Action::Send(link, message) => self.links.send(link, &message),
             Action::ReadLog { link, after, through } => {
                 // The link stands idle during each read, so a read is long.

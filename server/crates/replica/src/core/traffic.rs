@@ -1,7 +1,6 @@
 //! What arrives from other servers, and how much the links to them can take.
 
 use tracing::warn;
-use zabra_wire::Dialect;
 use zabra_wire::txn::Stretch;
 use zabra_zab::{LinkId, Port};
 
@@ -27,18 +26,8 @@ impl Core {
             || (self.zab.has_room_to_follow() && !self.is_far_from_applied() && !self.waits_for_snapshot())
     }
 
-    /// While a snapshot holds old nodes, all that arrives takes new memory. A link can bring that in faster than it is
-    /// measured, so after a safe amount the server waits for the next measurement.
-    ///
-    /// A Zabra leader refuses updates while a voter's snapshot takes the last of its memory. Any other member can only
-    /// stop taking them until its snapshot is written.
     fn waits_for_snapshot(&self) -> bool {
-        let leader_makes_way = || {
-            self.term.is_some_and(|term| term.dialect == Dialect::Zabra)
-                && self.zab.quorums().committed.is_voter(self.settings.zab.id)
-        };
-        let awaits_measurement = self.snapshots.is_writing() && self.unmeasured_input >= self.resources.safe_input();
-        awaits_measurement || (self.room.is_squeezed && !leader_makes_way())
+        self.snapshots.is_writing() && !self.intake.is_open()
     }
 
     /// Call in place of [`Self::receive`] while [`Self::wants_input`] says no, or the leader would seem silent.
@@ -56,7 +45,9 @@ impl Core {
 
     pub fn receive(&mut self, link: LinkId, bytes: &[u8]) {
         self.zab.receiving(link);
-        self.unmeasured_input += bytes.len() as u64;
+        if self.zab.is_link_to_leader(link) {
+            self.intake.note_received(bytes.len());
+        }
         self.links.receive(link, bytes);
         loop {
             match self.links.next(link) {

@@ -7,10 +7,6 @@ use super::{Activity, Peer, Role};
 use crate::leader::Leader;
 use crate::{Lag, LinkId, Membership, Obstacle, Quorums, Standing};
 
-/// A long backlog lets a server go on serving while its disk stalls. One that is still syncing serves nobody until its
-/// disk has caught up, so it holds only enough to keep the disk busy.
-const SYNCING_BACKLOG_BYTES: usize = 32 << 20;
-
 impl Peer {
     pub fn activity(&self) -> Activity {
         match &self.role {
@@ -121,9 +117,6 @@ impl Peer {
     ///
     /// While a snapshot is being stored, every change to the tree would be held in memory twice.
     pub fn has_room_to_follow(&self) -> bool {
-        let has_read_far_ahead = self.activity() == Activity::Syncing && self.disk_backlog() >= SYNCING_BACKLOG_BYTES;
-        !self.context.disk_is_behind()
-            && !has_read_far_ahead
-            && self.context.disk.has_done(self.context.snapshot_stored)
+        !self.context.disk_is_behind() && self.context.disk.has_done(self.context.snapshot_stored)
     }
 }

@@ -1,0 +1,82 @@
+//! How much a learner may read from its leader while its own snapshot is being written.
+//!
+//! The snapshot holds the old versions of nodes, so all that arrives takes new memory, and a link can bring it in
+//! faster than memory is measured. Each measurement therefore grants an allowance, and past that the learner waits.
+
+use super::Resources;
+
+/// Enough to join a leader that has nothing to send. Without that, an election could wait for the snapshot.
+const HANDSHAKE_BYTES: u64 = 64 << 10;
+
+pub(super) struct Intake {
+    allowance: u64,
+    /// What was resident when the snapshot began to take the last of the memory.
+    squeezed_at: Option<u64>,
+}
+
+impl Intake {
+    pub fn new() -> Self {
+        Self { allowance: u64::MAX, squeezed_at: None }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.allowance > 0
+    }
+
+    pub fn note_received(&mut self, bytes: usize) {
+        self.allowance = self.allowance.saturating_sub(bytes as u64);
+    }
+
+    pub fn note_new_leader(&mut self) {
+        self.allowance = self.allowance.max(HANDSHAKE_BYTES);
+    }
+
+    /// A Zabra leader stores no more data for a squeezed voter, which then has room to go on following. Memory still
+    /// grows on an observer, under Apache, and on a voter that is behind. Those get no more until some of it is freed.
+    pub fn note_resources(&mut self, resources: &Resources, is_squeezed: bool) {
+        self.squeezed_at = is_squeezed.then(|| self.squeezed_at.unwrap_or(resources.resident));
+        let has_grown = self.squeezed_at.is_some_and(|then| resources.resident > then + resources.memory_limit / 48);
+        self.allowance = if has_grown { self.allowance.min(HANDSHAKE_BYTES) } else { resources.safe_input() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Measures that many MiB of 480 in use, and returns how many KiB may be read until the next measurement.
+    fn read_all(intake: &mut Intake, resident: u64, is_squeezed: bool) -> u64 {
+        let resources = Resources { memory_limit: 480 << 20, resident: resident << 20, ..Resources::ENDLESS };
+        intake.note_resources(&resources, is_squeezed);
+        let mut kibibytes = 0;
+        while intake.is_open() {
+            intake.note_received(1 << 10);
+            kibibytes += 1;
+        }
+        kibibytes
+    }
+
+    #[test]
+    fn input_between_two_measurements_fits_twice_in_what_is_left() {
+        assert_eq!(read_all(&mut Intake::new(), 400, false), 20 << 10);
+    }
+
+    #[test]
+    fn a_squeezed_learner_reads_on_only_while_its_memory_stands_still() {
+        let mut intake = Intake::new();
+        assert!(read_all(&mut intake, 441, true) > 0);
+        assert!(read_all(&mut intake, 445, true) > 0);
+        assert_eq!(read_all(&mut intake, 452, true), 0);
+        assert!(read_all(&mut intake, 450, true) > 0);
+    }
+
+    #[test]
+    fn a_learner_that_is_out_of_memory_can_still_join_a_new_leader() {
+        let mut intake = Intake::new();
+        read_all(&mut intake, 441, true);
+        assert_eq!(read_all(&mut intake, 460, true), 0);
+        intake.note_new_leader();
+        assert_eq!(read_all(&mut intake, 460, true), 64);
+        assert_eq!(read_all(&mut intake, 460, true), 0);
+    }
+}
