@@ -302,6 +302,9 @@ def hold_a_snapshot_that_must_finish(ensemble, small):
     client, paths = Raw(ensemble.start(), 40_000), [f"/value-{index:04}" for index in range(1450)]
     for path in paths:
         eventually(lambda path=path: client.ask(raw.create(1, path, VALUE)).error == 0)
+    eventually(lambda: small.status()["zxid"] == ensemble.leader().status()["zxid"])
+    time.sleep(0.2)
+    eventually(lambda: not drafts_of(small))
     disk.set(holds_drafts=True)
     update_until(client, paths, lambda _: "putting off a snapshot" in small.log.read_text())
     disk.set()
@@ -325,6 +328,18 @@ def test_a_member_stays_behind_rather_than_run_out_of_memory_during_a_snapshot(m
     disk.set()
     eventually(lambda: small.status()["zxid"] == leader.status()["zxid"], 60)
     assert small.mebibytes("VmHWM") < 256
+
+
+def test_a_snapshot_that_stands_still_does_not_keep_a_voter_behind(make_fast):
+    ensemble = make_fast()
+    small = ensemble[1]
+    _, paths = hold_a_snapshot_that_must_finish(ensemble, small)
+    leader = ensemble.leader()
+    small.send(signal.SIGSTOP)
+    write_all(Raw(leader), (raw.set_data(0, path, VALUE) for path in paths), 5)
+    small.send(signal.SIGCONT)
+    eventually(lambda: small.status()["zxid"] == leader.status()["zxid"], 30)
+    assert drafts_of(small) and small.mebibytes("VmHWM") < 256
 
 
 def test_a_voter_whose_snapshot_takes_its_last_memory_joins_a_new_leader(make_fast):

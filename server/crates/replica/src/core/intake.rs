@@ -3,6 +3,8 @@
 //! The snapshot holds the old versions of nodes, so all that arrives takes new memory, and a link can bring it in
 //! faster than memory is measured. Each measurement therefore grants an allowance, and past that the learner waits.
 
+use std::time::Duration;
+
 use super::Resources;
 
 /// Enough to join a leader that has nothing to send. Without that, an election could wait for the snapshot.
@@ -12,15 +14,21 @@ pub(super) struct Intake {
     allowance: u64,
     /// What was resident when the snapshot began to take the last of the memory.
     squeezed_at: Option<u64>,
+    /// Since when no measurement has left any allowance.
+    shut_since: Option<Duration>,
 }
 
 impl Intake {
     pub fn new() -> Self {
-        Self { allowance: u64::MAX, squeezed_at: None }
+        Self { allowance: u64::MAX, squeezed_at: None, shut_since: None }
     }
 
     pub fn is_open(&self) -> bool {
         self.allowance > 0
+    }
+
+    pub fn shut_for(&self, now: Duration) -> Duration {
+        self.shut_since.map_or(Duration::ZERO, |since| now - since)
     }
 
     pub fn note_received(&mut self, bytes: usize) {
@@ -32,11 +40,13 @@ impl Intake {
     }
 
     /// A Zabra leader stores no more data for a squeezed voter, which then has room to go on following. Memory still
-    /// grows on an observer, under Apache, and on a voter that is behind. Those get no more until some of it is freed.
-    pub fn note_resources(&mut self, resources: &Resources, is_squeezed: bool) {
+    /// grows on an observer, under Apache, and on a voter that is behind. Those stop at the last twentieth of the limit.
+    pub fn note_resources(&mut self, resources: &Resources, is_squeezed: bool, now: Duration) {
         self.squeezed_at = is_squeezed.then(|| self.squeezed_at.unwrap_or(resources.resident));
-        let has_grown = self.squeezed_at.is_some_and(|then| resources.resident > then + resources.memory_limit / 48);
+        let ceiling = resources.memory_limit - resources.memory_limit / 20;
+        let has_grown = self.squeezed_at.is_some_and(|then| resources.resident > then.max(ceiling));
         self.allowance = if has_grown { self.allowance.min(HANDSHAKE_BYTES) } else { resources.safe_input() };
+        self.shut_since = if self.is_open() { None } else { self.shut_since.or(Some(now)) };
     }
 }
 
@@ -47,7 +57,7 @@ mod tests {
     /// Measures that many MiB of 480 in use, and returns how many KiB may be read until the next measurement.
     fn read_all(intake: &mut Intake, resident: u64, is_squeezed: bool) -> u64 {
         let resources = Resources { memory_limit: 480 << 20, resident: resident << 20, ..Resources::ENDLESS };
-        intake.note_resources(&resources, is_squeezed);
+        intake.note_resources(&resources, is_squeezed, Duration::ZERO);
         let mut kibibytes = 0;
         while intake.is_open() {
             intake.note_received(1 << 10);
@@ -62,11 +72,11 @@ mod tests {
     }
 
     #[test]
-    fn a_squeezed_learner_reads_on_only_while_its_memory_stands_still() {
+    fn a_squeezed_learner_reads_on_up_to_the_last_twentieth_of_its_memory() {
         let mut intake = Intake::new();
         assert!(read_all(&mut intake, 441, true) > 0);
         assert!(read_all(&mut intake, 445, true) > 0);
-        assert_eq!(read_all(&mut intake, 452, true), 0);
+        assert_eq!(read_all(&mut intake, 457, true), 0);
         assert!(read_all(&mut intake, 450, true) > 0);
     }
 

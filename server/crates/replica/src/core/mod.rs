@@ -239,7 +239,11 @@ impl Core {
         self.snapshots_sent.retain(|link, _| self.links.is_open(*link));
         let is_squeezed = self.snapshots.give_way_to_memory(&resources, now, &mut self.output.garbage)
             || self.snapshots_sent.values().any(|before| resources.have_run_out_since(*before));
-        self.intake.note_resources(&resources, is_squeezed);
+        self.intake.note_resources(&resources, is_squeezed, now);
+        // The leader drops a learner that has taken nothing for the whole of this limit.
+        if self.intake.shut_for(now) > self.settings.zab.sync_limit / 2 {
+            self.snapshots.give_way_to_leader(now, &mut self.output.garbage);
+        }
         let room = resources.room(view.tree.footprint(), is_squeezed);
         self.warnings.note(view.tree.footprint(), room, now);
         if std::mem::replace(&mut self.room, room) != room {

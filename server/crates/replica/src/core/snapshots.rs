@@ -35,8 +35,8 @@ struct Draft {
     /// What it covers, which counts again if it fails.
     backlog: Backlog,
     baseline: Baseline,
-    /// If memory runs out, writes give way to it. Otherwise it gives way to them.
-    must_finish: bool,
+    /// The log that it replaces takes too much of the volume.
+    relieves_volume: bool,
     /// Its image has been ended early, so it is discarded even if the file is written.
     is_abandoned: bool,
     /// The thread that writes the draft owns this. A disk may stall that thread, so the core can take the nodes away.
@@ -127,7 +127,7 @@ impl Snapshots {
         self.draft = Some(Draft {
             zxid: snapshot.zxid,
             baseline: resources.baseline(tree.footprint()),
-            must_finish: self.has_given_way || self.fills_volume(resources),
+            relieves_volume: self.fills_volume(resources),
             backlog: std::mem::take(&mut self.backlog),
             is_abandoned: false,
             image: Arc::downgrade(&image),
@@ -151,13 +151,25 @@ impl Snapshots {
         if draft.is_abandoned || !resources.have_run_out_since(draft.baseline) {
             return false;
         }
-        if draft.must_finish {
+        if draft.relieves_volume || self.has_given_way {
             return true;
         }
         warn!("putting off a snapshot, since the nodes that it holds would take the last of this server's memory");
+        self.put_off(now, garbage);
+        false
+    }
+
+    /// Gives up a draft that has long kept the server from following, unless the volume cannot do without it.
+    pub fn give_way_to_leader(&mut self, now: Duration, garbage: &mut Vec<Garbage>) {
+        if self.draft.as_ref().is_some_and(|draft| !draft.is_abandoned && !draft.relieves_volume) {
+            warn!("putting off a snapshot, since it has left this server no memory to follow its leader with");
+            self.put_off(now, garbage);
+        }
+    }
+
+    fn put_off(&mut self, now: Duration, garbage: &mut Vec<Garbage>) {
         self.abandon(garbage);
         (self.has_given_way, self.rests_until) = (true, now + PAUSE_AFTER_FAILURE);
-        false
     }
 
     pub fn history_replaced(&mut self, garbage: &mut Vec<Garbage>) {
