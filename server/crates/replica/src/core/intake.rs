@@ -1,7 +1,7 @@
-//! How much a learner may read from its leader while its own snapshot is being written.
+//! How much a learner may read from its leader, and a leader propose, while its own snapshot is being written.
 //!
-//! The snapshot holds the old versions of nodes, so all that arrives takes new memory, and a link can bring it in
-//! faster than memory is measured. Each measurement therefore grants an allowance, and past that the learner waits.
+//! The snapshot holds the old versions of nodes, so every write takes new memory, and writes can come faster than
+//! memory is measured. Each measurement therefore grants an allowance, and past that the server waits.
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ impl Intake {
         self.shut_since.map_or(Duration::ZERO, |since| now - since)
     }
 
-    pub fn note_received(&mut self, bytes: usize) {
+    pub fn note_taken(&mut self, bytes: usize) {
         self.allowance = self.allowance.saturating_sub(bytes as u64);
     }
 
@@ -60,7 +60,7 @@ mod tests {
         intake.note_resources(&resources, is_squeezed, Duration::ZERO);
         let mut kibibytes = 0;
         while intake.is_open() {
-            intake.note_received(1 << 10);
+            intake.note_taken(1 << 10);
             kibibytes += 1;
         }
         kibibytes

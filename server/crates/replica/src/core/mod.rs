@@ -202,7 +202,7 @@ impl Core {
 
     fn has_work_left(&self) -> bool {
         (!self.unapplied.is_empty() && !self.unapplied.waits_for_shard)
-            || self.leading.as_ref().is_some_and(Leading::has_more_to_do)
+            || (self.leading.as_ref().is_some_and(Leading::has_more_to_do) && !self.waits_for_snapshot())
             || self.compacts()
     }
 
@@ -239,7 +239,8 @@ impl Core {
         self.snapshots_sent.retain(|link, _| self.links.is_open(*link));
         let is_squeezed = self.snapshots.give_way_to_memory(&resources, now, &mut self.output.garbage)
             || self.snapshots_sent.values().any(|before| resources.have_run_out_since(*before));
-        self.intake.note_resources(&resources, is_squeezed, now);
+        // A squeezed leader refuses data itself, and must go on with sessions and deletes.
+        self.intake.note_resources(&resources, is_squeezed && self.leading.is_none(), now);
         // The leader drops a learner that has taken nothing for the whole of this limit.
         if self.intake.shut_for(now) > self.settings.zab.sync_limit / 2 {
             self.snapshots.give_way_to_leader(now, &mut self.output.garbage);
@@ -308,7 +309,7 @@ impl Core {
     /// Takes our clients' requests to the leader, and as the leader turns all requests into proposals.
     fn send_work_on(&mut self) {
         let Some(term) = self.term else { return };
-        let may_propose = !self.is_far_from_applied();
+        let may_propose = !self.is_far_from_applied() && !self.waits_for_snapshot();
         match &mut self.leading {
             Some(leading) => {
                 self.relay.dispatch(term, &self.settings.entropy, |work| leading.take(None, work, self.now));

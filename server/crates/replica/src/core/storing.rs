@@ -13,7 +13,13 @@ use crate::board::Service;
 impl Core {
     pub(super) fn store(&mut self, write: Write) {
         let op = match write {
-            Write::Append(record) => Op::Append(record),
+            Write::Append(record) => {
+                // A learner has counted these bytes as it read them.
+                if self.leading.is_some() {
+                    self.intake.note_taken(record.bytes.len());
+                }
+                Op::Append(record)
+            }
             Write::Truncate(zxid) => Op::Truncate(zxid),
             Write::AcceptedEpoch(epoch) => Op::AcceptedEpoch(epoch),
             Write::CurrentEpoch(epoch) => Op::CurrentEpoch(epoch),

@@ -26,7 +26,7 @@ impl Core {
             || (self.zab.has_room_to_follow() && !self.is_far_from_applied() && !self.waits_for_snapshot())
     }
 
-    fn waits_for_snapshot(&self) -> bool {
+    pub(super) fn waits_for_snapshot(&self) -> bool {
         self.snapshots.is_writing() && !self.intake.is_open()
     }
 
@@ -46,7 +46,7 @@ impl Core {
     pub fn receive(&mut self, link: LinkId, bytes: &[u8]) {
         self.zab.receiving(link);
         if self.zab.is_link_to_leader(link) {
-            self.intake.note_received(bytes.len());
+            self.intake.note_taken(bytes.len());
         }
         self.links.receive(link, bytes);
         loop {
