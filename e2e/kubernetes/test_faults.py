@@ -22,7 +22,7 @@ def test_a_tree_that_reaches_the_memory_limit_stops_growing_and_no_server_is_kil
     ensemble.await_ready()
 
     def is_degraded_by(reason):
-        return ensemble.conditions()["Degraded"]["reason"] == reason
+        return ensemble.conditions().get("Degraded", {}).get("reason") == reason
 
     with ensemble.client() as client:
         client.create("/filler")
@@ -44,7 +44,7 @@ def test_a_memory_limit_below_the_tree_kills_one_server_and_the_status_says_so(e
         for _ in range(200):
             client.create("/filler-", bytes(500_000), sequence=True)
     ensemble.patch(resources={"requests": {"memory": "64Mi"}, "limits": {"memory": "64Mi"}})
-    eventually("the condition", lambda: ensemble.conditions()["Degraded"]["reason"] == "OOMKilled")
+    eventually("the condition", lambda: "OOMKilled" in ensemble.conditions().get("Degraded", {}).get("message", ""))
     with ensemble.client() as client:
         client.create("/meanwhile")
     ensemble.patch(resources={"limits": {"memory": "512Mi"}})

@@ -8,6 +8,8 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use super::ServerState;
 
 const MAX_QUOTE_CHARS: usize = 300;
+/// The exit code of a process that SIGKILL has ended.
+const KILLED: i32 = 137;
 const GRACE: SignedDuration = SignedDuration::from_secs(30);
 const OOM_KILL_NEWS: SignedDuration = SignedDuration::from_hours(1);
 /// The init container that Velero adds to a pod whose volume it restores file by file.
@@ -81,7 +83,11 @@ fn failure(container: &ContainerStatus) -> Option<String> {
             return Some(format!("cannot start ({reason}){}", quote(state.waiting.as_ref()?.message.as_deref())));
         }
     };
-    let reason = exit.reason.as_deref().unwrap_or("Error");
+    let reason = match exit.reason.as_deref().unwrap_or("Error") {
+        // A container runtime does not always notice that it was the kernel that sent the signal.
+        "Error" if exit.exit_code == KILLED => "SIGKILL: OOMKilled at its memory limit, or ended by a probe",
+        reason => reason,
+    };
     Some(format!("exited with code {} ({reason}){}", exit.exit_code, quote(exit.message.as_deref())))
 }
 
