@@ -305,12 +305,15 @@ def test_a_foreign_directory_that_shows_no_lineage_wins_no_election(make):
     # It is in the same epoch, has more transactions, and its snapshots are later than the epoch's first.
     foreign = make("apache", "apache", "apache", snapCount="100")
     foreign.start()
-    for batch in range(13):
-        write(foreign[1], f"foreign-{batch}", 100)
+    our_last, foreign_files = scene.others[0].status()["zxid"], foreign[scene.odd.myid].data / "version-2"
+    batches = iter(range(1000))
+    # Apache writes one snapshot at a time, so of two that are past our history the first is whole.
+    while sum(int(path.suffix[1:], 16) > our_last + 10 for path in foreign_files.glob("snapshot.*")) < 2:
+        write(foreign[1], f"foreign-{next(batches)}", 100)
     foreign.stop()
     scene.ensemble.stop()
     shutil.rmtree(scene.history)
-    shutil.copytree(foreign[scene.odd.myid].data / "version-2", scene.history)
+    shutil.copytree(foreign_files, scene.history)
     its_history = stored_history(scene.odd)
     its_promise = (scene.history / "acceptedEpoch").read_text()
 
