@@ -115,9 +115,10 @@ def restart(ensemble, times=1):
 
 
 def stored_history(server):
-    """Without the zeros at the end of a log, which a start may cut off."""
+    """Without what a start may remove: the zeros at the end of a log, and a log that has nothing past its header."""
     paths = [*server.data.glob("version-2/log.*"), *server.data.glob("version-2/snapshot.*")]
-    return {path.name: path.read_bytes().rstrip(b"\0") for path in paths}
+    files = {path.name: path.read_bytes().rstrip(b"\0") for path in paths}
+    return {name: content for name, content in files.items() if len(content) > 16 or not name.startswith("log.")}
 
 
 def run_alone(scene, writes):
