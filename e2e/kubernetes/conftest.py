@@ -26,7 +26,12 @@ def archives():
 
 
 @pytest.fixture(scope="session")
-def operator(archives, tmp_path_factory):
+def operator(request, tmp_path_factory):
+    if os.environ.get("ZABRA_REUSE_CLUSTER"):
+        network_namespace()
+        yield Operator.packaged_in(tmp_path_factory.mktemp("chart"))
+        return
+    archives = request.getfixturevalue("archives")
     try:
         cluster("up", timeout=None)
         network_namespace()
