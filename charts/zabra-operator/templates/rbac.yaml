@@ -6,8 +6,8 @@
   # The right to update finalizers lets the operator's objects block a foreground deletion of their owner.
   resources: [zookeeperclusters/status, zookeeperclusters/finalizers]
   verbs: [update]
-# The operator deletes none of these three kinds. Some clusters demand that right to take over an ownerless object.
 - apiGroups: [""]
+  # The operator deletes no ConfigMap. Some clusters demand that right to take over an ownerless object.
   resources: [configmaps, services]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [apps]
@@ -31,7 +31,14 @@
   verbs: [create]
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
-  verbs: [list, patch, delete]
+  verbs: [list, watch, patch, delete]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list]
+- apiGroups: [""]
+  # Only an Event tells why a pod was not created, or why a volume was not attached.
+  resources: [events]
+  verbs: [list]
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]
