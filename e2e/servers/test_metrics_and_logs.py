@@ -4,10 +4,13 @@ import base64
 import json
 import re
 import signal
+import time
 
 from support.paths import REPOSITORY
+from support.servers import raw
 from support.servers.cli import zabra
 from support.servers.ensemble import HOST, PORTS, SETTINGS, TOKEN
+from support.servers.raw import RawClient
 from support.waiting import eventually
 
 
@@ -16,7 +19,7 @@ def scrape(server):
     assert code == 200
     samples = [line.split() for line in text.splitlines() if not line.startswith("# TYPE ")]
     assert len(samples) == len(dict(samples))
-    assert all(re.fullmatch(r'[a-z_]+(\{[a-z]+="[\w.]+"\})?', name) for name, _ in samples)
+    assert all(re.fullmatch(r'[a-z_]+(\{[a-z]+="[\w.]+"(,le="[\w.+]+")?\})?', name) for name, _ in samples)
     return {name: float(value) for name, value in samples}
 
 
@@ -39,7 +42,7 @@ def test_metrics_follow_the_ensemble_and_outlast_its_quorum(make):
     manual = (REPOSITORY / "docs/reference/monitoring.md").read_text().split("## Logs")[0]
     cells = " ".join(re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE))
     documented = {name.removesuffix("_count").removesuffix("_sum") for name in re.findall(r"`(\w+)", cells)}
-    assert documented == {re.sub(r"(_count|_sum|\{.*)$", "", name) for name in before}
+    assert documented == {re.sub(r"(_count|_sum|_bucket)?(\{.*)?$", "", name) for name in before}
 
     stays.stop()
     goes.stop()
@@ -47,6 +50,32 @@ def test_metrics_follow_the_ensemble_and_outlast_its_quorum(make):
     assert scrape(leader)["looking_count"] == before["looking_count"] + 1 and "synced_followers" not in scrape(leader)
     stays.start()
     eventually(lambda: scrape(leader)["election_time_count"] > before["election_time_count"])
+
+
+def test_a_write_that_waits_for_the_quorum_is_slow_and_so_is_the_read_behind_it(make):
+    ensemble = make("zabra", "zabra", **{"zabra.failureTimeout": "60000", "syncLimit": "200"})
+    leader = ensemble.start()
+    (follower,) = ensemble.followers()
+    client = RawClient(leader)
+    for _ in range(10):
+        client.ask(raw.read(1, raw.EXISTS, "/"))
+        client.ask(raw.request(-2, raw.PING))
+    with follower.paused():
+        client.send(raw.create(1, "/slow"), raw.read(2, raw.EXISTS, "/slow"))
+        eventually(lambda: scrape(leader)["outstanding_requests"])
+        time.sleep(0.3)
+    assert [client.reply().error, client.reply().error] == [0, 0]
+
+    name = "zabra_request_duration_seconds"
+    eventually(lambda: scrape(leader)[f'{name}_count{{kind="read"}}'] >= 11)
+    found = scrape(leader)
+    for kind, count in (("read", 11), ("write", 1)):
+        buckets = [value for series, value in found.items() if series.startswith(f'{name}_bucket{{kind="{kind}"')]
+        assert buckets == sorted(buckets) and buckets[-1] == found[f'{name}_count{{kind="{kind}"}}'] == count
+        assert (
+            found[f'{name}_bucket{{kind="{kind}",le="0.25"}}'] < count and found[f'{name}_sum{{kind="{kind}"}}'] > 0.3
+        )
+    assert found[f'{name}_sum{{kind="read"}}'] > found[f'{name}_sum{{kind="write"}}'], "the quick reads took time too"
 
 
 def test_the_port_of_apaches_provider_serves_metrics_and_nothing_else(make):

@@ -63,6 +63,8 @@ def test_the_smallest_voter_stops_the_tree_and_a_user_can_dig_out(make_fast):
     assert newcomer.ask(raw.read(1, raw.GET_DATA, paths[0])).data() == VALUE
     assert newcomer.ask(raw.set_data(1, paths[0], VALUE)).error == 0
     assert newcomer.ask(raw.set_data(1, paths[0], VALUE + b"more")).error == raw.QUOTA_EXCEEDED
+    counts = leader.http("/metrics")[1]
+    assert 'requests_total{cause="quota"} 0' in counts and 'requests_total{cause="full"} 0' not in counts
     write_all(newcomer, (raw.delete(0, path) for path in paths[:50]))
     await_state(small, "memory", "filling")
     assert newcomer.ask(raw.create(1, "/room-again")).error == 0

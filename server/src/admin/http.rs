@@ -17,7 +17,7 @@ use zabra_admin as api;
 use super::handle::ServerHandle;
 use super::refusal::Refusal;
 use super::status::status_of;
-use super::{backup, calls, commands, metrics, new_ensemble};
+use super::{backup, calls, clients, commands, metrics, new_ensemble, top};
 use crate::net::{self, UnauthenticatedTasks};
 
 /// The longest JSON body. The upload of a backup is a stream, which this limit does not apply to.
@@ -33,6 +33,8 @@ pub async fn serve_admin_port(listener: TcpListener, server: Arc<ServerHandle>) 
         .route(api::BACKUP_PATH, get(backup::download))
         .route(api::RESTORE_PATH, post(new_ensemble::restore))
         .route(api::REBUILD_PATH, post(new_ensemble::rebuild))
+        .route(api::TOP_PATH, get(top::top))
+        .route(api::CLIENTS_PATH, get(clients::list))
         .route("/commands/snapshot", get(backup::download))
         .route("/commands/snap", get(backup::download))
         .route_layer(from_fn_with_state(server.clone(), require_token));

@@ -12,17 +12,23 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use rustix::time::{ClockId, clock_gettime};
 use zabra_admin::{Role, Usage, UsageState};
+use zabra_replica::{Histogram, Refusal, SharedState};
 
 use super::handle::ServerHandle;
 use super::stats::{self, ShardQuery, StatsSnapshot};
 use super::status::status_of;
 use crate::process::{clock, memory};
 use crate::runtime::timings::{self, Summary};
+use crate::runtime::turned_away;
 
 /// Answers in every role, because the metrics matter most when there is no quorum.
 pub async fn scrape(State(server): State<Arc<ServerHandle>>) -> impl IntoResponse {
     let mut page = stats::report(&server, ShardQuery::None, apache_metrics).await.unwrap_or_default();
     add_zabra_metrics(&mut page, &server);
+    add_connection_refusals(&mut page);
+    if let Some(running) = server.running() {
+        add_request_metrics(&mut page, &running.shared);
+    }
     add_process_metrics(&mut page);
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0)
 }
@@ -71,6 +77,34 @@ fn add_zabra_metrics(page: &mut Page, server: &ServerHandle) {
     page.labelled_gauge("zabra_full", "resource", by_resource(|usage| u64::from(usage.state == UsageState::Full)));
 }
 
+/// Every cause is listed from the start, because Prometheus sees no increase in a series that begins above zero.
+fn add_connection_refusals(page: &mut Page) {
+    let by_limit =
+        [("address_limit", turned_away::BY_ADDRESS_LIMIT.get()), ("total_limit", turned_away::BY_TOTAL_LIMIT.get())];
+    page.labelled_counter("zabra_refused_connections_total", "cause", by_limit);
+    let by_port = [("client", turned_away::CLIENT_HANDSHAKES.get()), ("peer", turned_away::PEER_HANDSHAKES.get())];
+    page.labelled_counter("zabra_failed_tls_handshakes_total", "port", by_port);
+}
+
+fn add_request_metrics(page: &mut Page, shared: &SharedState) {
+    let latencies = shared.latencies();
+    page.histograms("zabra_request_duration_seconds", "kind", [("read", latencies.reads), ("write", latencies.writes)]);
+
+    let count_of = |refusal| shared.refusals.count_of(refusal);
+    let causes = [
+        ("acl", Refusal::Acl),
+        ("quota", Refusal::Quota),
+        ("full", Refusal::Full),
+        ("too_large", Refusal::TooLarge),
+        ("unauthenticated", Refusal::Unauthenticated),
+        ("read_only", Refusal::ReadOnly),
+    ];
+    page.labelled_counter("zabra_refused_requests_total", "cause", causes.map(|(name, cause)| (name, count_of(cause))));
+    page.counter("zabra_failed_logins_total", count_of(Refusal::Login));
+    page.counter("zabra_throttled_requests_total", count_of(Refusal::Throttled));
+    page.counter("zabra_evicted_connections_total", count_of(Refusal::Evicted));
+}
+
 fn add_process_metrics(page: &mut Page) {
     let cpu_time = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
     page.counter("process_cpu_seconds_total", cpu_time.as_secs_f64());
@@ -90,7 +124,11 @@ impl Page {
         self.line(format_args!("# TYPE {name} gauge\n{name} {value}"));
     }
 
-    /// Each sample is the label's value, which needs no escaping, and the gauge's value.
+    fn labelled_counter<'a>(&mut self, name: &str, label: &str, samples: impl IntoIterator<Item = (&'a str, u64)>) {
+        self.line(format_args!("# TYPE {name} counter"));
+        self.labelled_samples(name, label, samples);
+    }
+
     fn labelled_gauge(
         &mut self,
         name: &str,
@@ -98,8 +136,32 @@ impl Page {
         samples: impl IntoIterator<Item = (impl Display, impl Display)>,
     ) {
         self.line(format_args!("# TYPE {name} gauge"));
+        self.labelled_samples(name, label, samples);
+    }
+
+    /// Each sample is the label's value, which needs no escaping, and the series' value.
+    fn labelled_samples(
+        &mut self,
+        name: &str,
+        label: &str,
+        samples: impl IntoIterator<Item = (impl Display, impl Display)>,
+    ) {
         for (label_value, value) in samples {
             self.line(format_args!("{name}{{{label}=\"{label_value}\"}} {value}"));
+        }
+    }
+
+    /// The times are in seconds, as is usual in Prometheus.
+    fn histograms<'a>(&mut self, name: &str, label: &str, histograms: impl IntoIterator<Item = (&'a str, Histogram)>) {
+        self.line(format_args!("# TYPE {name} histogram"));
+        for (label_value, histogram) in histograms {
+            let label = format!("{label}=\"{label_value}\"");
+            for (bound, count) in histogram.cumulative() {
+                self.line(format_args!("{name}_bucket{{{label},le=\"{}\"}} {count}", bound.as_secs_f64()));
+            }
+            self.line(format_args!("{name}_bucket{{{label},le=\"+Inf\"}} {}", histogram.count()));
+            self.line(format_args!("{name}_count{{{label}}} {}", histogram.count()));
+            self.line(format_args!("{name}_sum{{{label}}} {}", histogram.sum().as_secs_f64()));
         }
     }
 

@@ -1,11 +1,13 @@
 //! What people and tools can ask of a running server, over HTTP or by a four-letter word.
 //!
-//! Zabra's own API is in `status`, `calls`, `backup` and `new_ensemble`, and its types are in the crate `zabra-admin`.
+//! Zabra's own API is in `status`, `calls`, `backup`, `new_ensemble`, `top` and `clients`, and its types are in the
+//! crate `zabra-admin`.
 //! Apache's monitoring interfaces are in `four_letter_words`, `commands` and `metrics`, which all report from `stats`.
 //! Everything here reaches the server's threads through a [`ServerHandle`].
 
 mod backup;
 mod calls;
+mod clients;
 mod commands;
 mod four_letter_words;
 mod handle;
@@ -15,6 +17,7 @@ mod new_ensemble;
 mod refusal;
 mod stats;
 mod status;
+mod top;
 
 pub use self::four_letter_words::word_handler;
 pub use self::handle::{Running, ServerHandle};

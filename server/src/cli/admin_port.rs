@@ -65,6 +65,20 @@ impl AdminPort {
         self.wait_for(self.client.status())
     }
 
+    pub fn top(&self, query: zabra_admin::TopQuery) -> Result<zabra_admin::Top> {
+        self.call_with_token(self.client.top(query))
+    }
+
+    pub fn clients(&self, query: zabra_admin::ClientsQuery) -> Result<zabra_admin::Clients> {
+        self.call_with_token(self.client.clients(query))
+    }
+
+    /// The same port on another member's host. It is called in the same way as this one, and with the same token.
+    pub fn of_other_member(&self, host: &str) -> Result<Self> {
+        let address = Address { host: host.into(), port: self.address.port };
+        Ok(Self { client: self.client.at(&address), address, secrecy: self.secrecy, own_port: None })
+    }
+
     /// Returns the chunks of a backup, each of which is downloaded when it is asked for.
     pub fn backup(&self) -> Result<impl Iterator<Item = io::Result<Bytes>> + use<>> {
         let mut download = self.call_with_token(self.client.backup())?;

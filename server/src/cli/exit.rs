@@ -15,7 +15,7 @@ Exit codes:
   5  no such node
   6  refused in this state: the node exists, has children or has another version
   7  damaged data
-  8  status: the ensemble serves, and a member does not";
+  8  status: the ensemble serves, and a member does not. top, clients: a member is left out";
 
 /// Why a command failed. The values are documented, and scripts rely on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,8 +19,10 @@
 //!
 //! The doc comments on commands and flags are the text of `--help`.
 
+mod acl;
 mod admin_port;
 mod backup;
+mod clients;
 mod exit;
 mod inspect;
 mod members;
@@ -28,12 +30,15 @@ mod new_ensemble;
 mod output;
 mod own_port;
 mod progress;
+mod quota;
 mod read;
 mod risks;
+mod scope;
 mod serve;
 mod session;
 mod status;
 mod target;
+mod top;
 mod walk;
 mod write;
 
@@ -68,6 +73,10 @@ enum Command {
 pub enum Tool {
     /// Show the members, their roles and their lag
     Status(status::Status),
+    /// Show the busiest sessions and paths
+    Top(top::Top),
+    /// List the client connections
+    Clients(clients::Clients),
     /// List a node's children
     Ls(read::Ls),
     /// List a node and all its descendants
@@ -82,6 +91,12 @@ pub enum Tool {
     Delete(write::Delete),
     /// Print each change to a node as it happens
     Watch(read::Watch),
+    /// Read or replace ACLs
+    #[command(subcommand)]
+    Acl(acl::Acl),
+    /// Read, set or remove quotas
+    #[command(subcommand)]
+    Quota(quota::Quota),
     /// Check and describe a data directory or a backup, without changing it
     Inspect(inspect::Inspect),
     /// Save all nodes, exactly as they were at one zxid
@@ -97,6 +112,8 @@ impl Tool {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Status(command) => command.run(),
+            Self::Top(command) => command.run(),
+            Self::Clients(command) => command.run(),
             Self::Ls(command) => command.run(),
             Self::Tree(command) => command.run(),
             Self::Get(command) => command.run(),
@@ -104,6 +121,8 @@ impl Tool {
             Self::Create(command) => command.run(),
             Self::Delete(command) => command.run(),
             Self::Watch(command) => command.run(),
+            Self::Acl(command) => command.run(),
+            Self::Quota(command) => command.run(),
             Self::Inspect(command) => command.run(),
             Self::Backup(command) => command.run(),
             Self::Restore(command) => command.run(),

@@ -103,6 +103,25 @@ pub fn json(value: &Value) -> Result<()> {
     line(out)
 }
 
+/// A value for a table, or a dash if there is none.
+pub fn cell(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+pub fn list_cell(values: &[String]) -> String {
+    if values.is_empty() { "-".into() } else { values.join(" ") }
+}
+
+/// A number of bytes, as one word such as `1.5MiB`.
+pub fn size(bytes: u64) -> String {
+    for (unit, shift) in [("GiB", 30), ("MiB", 20), ("KiB", 10)] {
+        if bytes >> shift > 0 {
+            return format!("{:.1}{unit}", bytes as f64 / f64::from(1 << shift));
+        }
+    }
+    format!("{bytes}B")
+}
+
 /// Prints rows in aligned columns.
 pub fn table<const COLUMNS: usize>(rows: impl IntoIterator<Item = [String; COLUMNS]>) -> Result<()> {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();

@@ -90,6 +90,16 @@ pub struct SessionArgs {
 }
 
 impl SessionArgs {
+    /// The `user:password` of `--auth`.
+    pub fn digest_credential(&self) -> Option<&str> {
+        self.auth.as_deref()
+    }
+
+    /// The zoo.cfg of the server that the session is with, unless `--server` names that server.
+    pub fn own_config(&self) -> Result<Option<Config>> {
+        if self.server.is_empty() { self.local.load().map(Some) } else { Ok(None) }
+    }
+
     /// Opens a session, and authenticates it.
     pub fn open(&self) -> Result<Session> {
         // This is checked here and not by clap, whose error would print the value, which may be a password.

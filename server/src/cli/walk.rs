@@ -1,4 +1,4 @@
-//! Listing a subtree, for `zabra tree` and `zabra delete --recursive`.
+//! Listing a subtree, and changing each of its nodes, for `zabra tree` and the commands with `--recursive`.
 
 use anyhow::Result;
 use zabra_wire::{ErrorCode, OpCode, Put, Reader};
@@ -59,6 +59,13 @@ impl Subtree {
         Ok(Self { paths, unreadable })
     }
 
+    /// The paths, with each node after its descendants. Fails if they are not all known.
+    pub fn into_children_first(mut self) -> Result<Vec<String>> {
+        self.check_is_complete()?;
+        self.paths.reverse();
+        Ok(self.paths)
+    }
+
     /// Fails if an ACL has hidden any part of the subtree.
     pub fn check_is_complete(&self) -> Result<()> {
         match &self.unreadable[..] {
@@ -67,6 +74,48 @@ impl Subtree {
             [first, rest @ ..] => {
                 Err(Exit::Denied.because(format!("ACLs hide the children of {first} and of {} more", rest.len())))
             }
+        }
+    }
+}
+
+/// One kind of write, to be made to one node or to all the nodes of a subtree.
+pub struct Change {
+    pub op: OpCode,
+    /// The words for it, such as "deleting" and "deleted".
+    pub doing: &'static str,
+    pub done: &'static str,
+    /// Whether the paths come from a walk, so that a missing node is no error.
+    pub is_recursive: bool,
+}
+
+impl Change {
+    /// Returns how many nodes were changed. A refusal does not stop the rest, and the first refusal is the error.
+    pub fn make(
+        &self,
+        session: &mut Session,
+        paths: &[String],
+        put_body: impl for<'a> Fn(&'a mut Vec<u8>, &str) -> &'a mut Vec<u8>,
+    ) -> Result<usize> {
+        let progress = Progress::start(self.doing, "nodes");
+        let mut changed = 0;
+        let mut first_refusal = None;
+        for batch in paths.chunks(NODES_IN_A_BATCH) {
+            let replies = session.pipeline(self.op, batch, |out, path| put_body(out, path))?;
+            for (path, reply) in batch.iter().zip(replies) {
+                match reply {
+                    Ok(_) => changed += 1,
+                    // Another client has deleted the node since the walk.
+                    Err(ErrorCode::NO_NODE) if self.is_recursive => {}
+                    Err(code) if first_refusal.is_none() => first_refusal = Some(refusal(code, path)),
+                    Err(_) => {}
+                }
+            }
+            progress.add(batch.len());
+        }
+        match first_refusal {
+            None => Ok(changed),
+            Some(refusal) if changed == 0 => Err(refusal),
+            Some(refusal) => Err(refusal.context(format!("{} {changed} of {} nodes", self.done, paths.len()))),
         }
     }
 }

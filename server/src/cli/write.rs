@@ -9,18 +9,15 @@ use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
 use serde_json::{Value, json};
 use zabra_wire::client::{ANY_VERSION, Operation};
-use zabra_wire::{AclEntry, ErrorCode, Identity, OpCode, Perms, Put, Reader};
+use zabra_wire::{AclEntry, ErrorCode, OpCode, Put, Reader};
 
+use super::acl;
 use super::exit::Exit;
 use super::output::{self, FormatArgs};
-use super::progress::Progress;
 use super::read::{parse_node_path, stat_fields};
 use super::session::{Reply, Session, refusal};
 use super::target::SessionArgs;
-use super::walk::{NODES_IN_A_BATCH, Subtree};
-
-/// ZooKeeper's permissions, from the lowest bit to the highest.
-const PERMISSION_LETTERS: &str = "rwcda";
+use super::walk::{Change, Subtree};
 
 #[derive(Args)]
 struct DataArgs {
@@ -46,7 +43,7 @@ pub struct Create {
     #[arg(long)]
     sequential: bool,
     /// An entry of the node's ACL; may be repeated. RIGHTS are letters of cdrwa, and auth::cdrwa means the caller
-    #[arg(long, value_name = "SCHEME:ID:RIGHTS", value_parser = parse_acl_entry, default_value = "world:anyone:cdrwa")]
+    #[arg(long, value_name = "SCHEME:ID:RIGHTS", value_parser = acl::parse_entry, default_value = "world:anyone:cdrwa")]
     acl: Vec<AclEntry>,
     #[command(flatten)]
     format: FormatArgs,
@@ -86,18 +83,6 @@ pub struct Delete {
     format: FormatArgs,
     #[command(flatten)]
     session: SessionArgs,
-}
-
-/// The id may hold colons itself, as a digest's `user:hash` does.
-fn parse_acl_entry(text: &str) -> Result<AclEntry, &'static str> {
-    let (scheme, rest) = text.split_once(':').ok_or("it needs two colons")?;
-    let (id, letters) = rest.rsplit_once(':').ok_or("it needs two colons")?;
-    let mut bits = 0;
-    for letter in letters.chars() {
-        bits |= 1 << PERMISSION_LETTERS.find(letter).ok_or("rights are letters of cdrwa")?;
-    }
-    let identity = Identity { scheme: scheme.to_owned().into(), id: id.to_owned().into() };
-    Ok(AclEntry { perms: Perms(bits), identity })
 }
 
 impl DataArgs {
@@ -190,7 +175,9 @@ impl Delete {
         }
         let mut session = self.session.open()?;
         let paths = self.paths_children_first(&mut session)?;
-        let deleted = self.delete_all(&mut session, &paths)?;
+        let version = self.if_version.unwrap_or(ANY_VERSION);
+        let change = Change { op: OpCode::DELETE, doing: "deleting", done: "deleted", is_recursive: self.recursive };
+        let deleted = change.make(&mut session, &paths, |out, path| out.put(Operation::Delete { path, version }))?;
         if self.format.json {
             output::json(&json!({ "deleted": deleted }))?;
         }
@@ -201,36 +188,6 @@ impl Delete {
         if !self.recursive {
             return Ok(vec![self.path.clone()]);
         }
-        let mut subtree = Subtree::walk(session, &self.path, usize::MAX)?;
-        subtree.check_is_complete().context("nothing was deleted")?;
-        subtree.paths.reverse();
-        Ok(subtree.paths)
-    }
-
-    /// Returns how many nodes were deleted. A refusal does not stop the rest, and the first refusal is the error.
-    fn delete_all(&self, session: &mut Session, paths: &[String]) -> Result<usize> {
-        let progress = Progress::start("deleting", "nodes");
-        let version = self.if_version.unwrap_or(ANY_VERSION);
-        let mut deleted = 0;
-        let mut first_refusal = None;
-        for batch in paths.chunks(NODES_IN_A_BATCH) {
-            let replies =
-                session.pipeline(OpCode::DELETE, batch, |out, path| out.put(Operation::Delete { path, version }))?;
-            for (path, reply) in batch.iter().zip(replies) {
-                match reply {
-                    Ok(_) => deleted += 1,
-                    // Another client has deleted the node since the walk.
-                    Err(ErrorCode::NO_NODE) if self.recursive => {}
-                    Err(code) if first_refusal.is_none() => first_refusal = Some(refusal(code, path)),
-                    Err(_) => {}
-                }
-            }
-            progress.add(batch.len());
-        }
-        match first_refusal {
-            None => Ok(deleted),
-            Some(refusal) if deleted == 0 => Err(refusal),
-            Some(refusal) => Err(refusal.context(format!("deleted {deleted} of {} nodes", paths.len()))),
-        }
+        Subtree::walk(session, &self.path, usize::MAX)?.into_children_first().context("nothing was deleted")
     }
 }

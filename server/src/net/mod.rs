@@ -11,7 +11,7 @@ mod readiness;
 mod stream;
 mod transport;
 
-pub use self::connection_counts::{ConnectionCounts, Permit};
+pub use self::connection_counts::{ConnectionCounts, LimitReached, Permit};
 pub use self::dial::Dialler;
 pub use self::link::Link;
 pub use self::listen::{UnauthenticatedTasks, accept, bind, hang_up_on_all_during};

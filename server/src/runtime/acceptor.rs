@@ -13,6 +13,7 @@ use zabra_zab::Port;
 
 use super::mailbox::Mailbox;
 use super::messages::{ShardMessage, WriterMessage};
+use super::turned_away;
 use crate::net::{self, ConnectionCounts, Permit, Stream, Transport, UnauthenticatedTasks};
 use crate::process::RateLimitedLog;
 
@@ -48,7 +49,10 @@ impl ClientAcceptor {
                     // The socket leaves this runtime here, and joins the runtime of its handshake.
                     runtime.spawn(self.clone().pass_to_a_shard(socket.into_std(), transport.clone(), permit));
                 }
-                Err(limit) => self.log.warn(format_args!("refusing connections from {from}: {limit}")),
+                Err(limit) => {
+                    turned_away::note_limit_reached(limit);
+                    self.log.warn(format_args!("refusing connections from {from}: {limit}"));
+                }
             }
         }
     }
@@ -65,7 +69,10 @@ impl ClientAcceptor {
                 let shard = self.dealt.fetch_add(1, Ordering::Relaxed) % self.shards.len();
                 self.shards[shard].send(ShardMessage::Accepted(stream, permit));
             }
-            Err(error) => self.log.warn(format_args!("no TLS with client {}: {error}", permit.address())),
+            Err(error) => {
+                turned_away::CLIENT_HANDSHAKES.note_failed_handshake(&error);
+                self.log.warn(format_args!("no TLS with client {}: {error}", permit.address()));
+            }
         }
     }
 }
@@ -85,7 +92,10 @@ pub async fn accept_peers(listener: TcpListener, port: Port, transport: Transpor
                     let certified = host_check(&stream, &transport);
                     writer.send(WriterMessage::Accepted { port, stream, certified });
                 }
-                Err(error) => log.warn(format_args!("refusing {from} as a server: {error}")),
+                Err(error) => {
+                    turned_away::PEER_HANDSHAKES.note_failed_handshake(&error);
+                    log.warn(format_args!("refusing {from} as a server: {error}"));
+                }
             }
         };
         handshakes.spawn(handshake).await;

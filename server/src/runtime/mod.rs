@@ -24,6 +24,7 @@ mod resource_monitor;
 mod shard_worker;
 mod snapshots;
 pub mod timings;
+pub mod turned_away;
 mod writer_worker;
 
 pub use self::acceptor::{ClientAcceptor, accept_peers};

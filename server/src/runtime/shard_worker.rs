@@ -85,6 +85,7 @@ impl Worker<ShardMessage> for ShardWorker {
 
         self.write_short_outputs();
         self.write_long_outputs();
+        self.shard.record_latencies(clock::uptime);
         let has_work_left = !self.to_read.is_empty() || !self.long_outputs.is_empty();
         Ok(if has_work_left { Duration::ZERO } else { now + self.shard.idle_time(now) })
     }

@@ -12,11 +12,15 @@
 mod calls;
 #[cfg(feature = "client")]
 mod client;
+mod clients;
 mod status;
 
 pub use self::calls::{Bootstrap, Change, ChangeMembers, HandOver, NewEpoch, Rebuild, SessionBounds};
 #[cfg(feature = "client")]
 pub use self::client::{Client, Download, Error, StatusCode, Timeouts};
+pub use self::clients::{
+    BusyPath, BusySession, ClientOrder, Clients, ClientsQuery, Connection, Top, TopOrder, TopQuery, Workload,
+};
 pub use self::status::{Certificates, Learner, Member, Obstacle, ObstacleReason, Role, Status, Usage, UsageState};
 
 /// `GET`: 200 unless the server is stuck. A server that is loading, or that has no quorum, is not stuck.
@@ -27,6 +31,11 @@ pub const READINESS_PATH: &str = "/readyz";
 pub const METRICS_PATH: &str = "/metrics";
 /// `GET`: a [`Status`].
 pub const STATUS_PATH: &str = "/status";
+/// `GET` with a [`TopQuery`] and the bearer token: a [`Top`], once the query's seconds have passed. 503 if several other
+/// callers are waiting for theirs.
+pub const TOP_PATH: &str = "/top";
+/// `GET` with a [`ClientsQuery`] and the bearer token: the [`Clients`].
+pub const CLIENTS_PATH: &str = "/clients";
 /// `POST` a [`Bootstrap`] with the bearer token: 204 once the volume is a member's, 409 if the server has another
 /// volume.
 pub const BOOTSTRAP_PATH: &str = "/found";

@@ -27,24 +27,28 @@
 mod auth;
 mod boot;
 mod budgets;
+mod latency;
 mod long_replies;
 mod messages;
 mod new_ensemble;
 mod recovery;
+mod refusals;
 mod settings;
 mod shard;
 mod shared_state;
 mod status;
 mod writer;
 
-pub use self::auth::{Access, Entropy, SaslUsers, SessionPasswords, respond_to_sasl};
+pub use self::auth::{Access, Entropy, SaslUsers, SessionPasswords, digest_identity, respond_to_sasl};
 pub use self::boot::boot;
 pub use self::budgets::Budgets;
+pub use self::latency::{Histogram, Latencies};
 pub use self::messages::ConnectionId;
 pub use self::new_ensemble::force_new_ensemble;
 pub use self::recovery::{Booted, DirectoryContents, Recovery, UnreadableTransaction, recover};
+pub use self::refusals::{Refusal, Refusals};
 pub use self::settings::{Features, SessionBounds, Settings, SnapshotPolicy};
-pub use self::shard::{ConnectionStats, Shard};
+pub use self::shard::{BusySession, ConnectionStats, Findings, Logins, Shard, SurveyPlan, Workload};
 pub use self::shared_state::SharedState;
 pub use self::status::{Consensus, Totals, Traffic};
 pub use self::writer::{

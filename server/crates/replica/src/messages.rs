@@ -13,6 +13,7 @@ use zabra_wire::client::{EventKind, ReadRequest, Request};
 use zabra_wire::quorum::Touch;
 use zabra_wire::{Identity, Reader, SessionId, Zxid, split_frame};
 
+use crate::Refusal;
 use crate::auth::password::PasswordKind;
 use crate::long_replies::Body;
 
@@ -117,6 +118,8 @@ pub(crate) enum Delivery {
         kind: WatchKind,
         path: Range<usize>,
     },
+    /// Something that became of the [`ClientWrite::reads`], for the shard to count.
+    Refused(Refusal),
     /// The reply to the connection's oldest write in flight.
     WriteReply(Range<usize>),
     /// The session is open, and belongs to this connection.

@@ -44,7 +44,7 @@ pub(crate) fn is_valid(named: &Identity) -> bool {
 }
 
 /// Whether an ACL entry for `named` applies to a client that has proved `held`.
-pub(crate) fn covers(named: &Identity, held: &Identity) -> bool {
+pub fn covers(named: &Identity, held: &Identity) -> bool {
     match &*named.scheme {
         scheme if scheme != held.scheme => false,
         IP => network(&named.id).zip(held.id.parse::<IpAddr>().ok()).is_some_and(|(net, ip)| net.contains(&ip)),

@@ -12,7 +12,7 @@ use zabra_wire::{AclList, ErrorCode, OpCode, Perms, Reader};
 use crate::node::{ContentHash, Meta, Owner};
 use crate::overlay::{ChangeRecord, Overlay};
 use crate::quota::{Limit, Usage};
-use crate::{Acl, Rules, Tree, WriteRequest, acl, path};
+use crate::{Acl, RefusedWrites, Rules, Tree, WriteRequest, acl, path};
 
 /// Checks one write against the overlay, and records the write's effects there.
 pub(crate) struct Checker<'a, 'w> {
@@ -22,6 +22,7 @@ pub(crate) struct Checker<'a, 'w> {
     pub rules: Rules,
     /// Receives the path of a soft quota that the write passes.
     pub over_soft_quota: &'a mut Option<SmolStr>,
+    pub refused: &'a mut RefusedWrites,
     /// What is left of the limit on a transaction's length. ACLs are counted against it as they are resolved, because
     /// `auth` entries can make them far longer than the request.
     pub bytes_left: usize,
@@ -253,7 +254,11 @@ impl<'w> Checker<'_, 'w> {
 
     fn resolve(&mut self, requested: AclList) -> Result<AclList, ErrorCode> {
         let acl = acl::resolve(requested, self.write.identities)?;
-        self.bytes_left = self.bytes_left.checked_sub(acl::length_of(&acl)).ok_or(ErrorCode::BAD_ARGUMENTS)?;
+        let Some(bytes_left) = self.bytes_left.checked_sub(acl::length_of(&acl)) else {
+            self.refused.by_length += 1;
+            return Err(ErrorCode::BAD_ARGUMENTS);
+        };
+        self.bytes_left = bytes_left;
         Ok(acl)
     }
 
@@ -263,7 +268,10 @@ impl<'w> Checker<'_, 'w> {
             return Ok(());
         }
         match self.tree.exceeded_limit(path, growth) {
-            Some((Limit::Hard, _)) => return Err(ErrorCode::QUOTA_EXCEEDED),
+            Some((Limit::Hard, _)) => {
+                self.refused.by_hard_quota += 1;
+                return Err(ErrorCode::QUOTA_EXCEEDED);
+            }
             Some((Limit::Soft, limited)) => *self.over_soft_quota = Some(limited.into()),
             None => {}
         }
@@ -271,9 +279,9 @@ impl<'w> Checker<'_, 'w> {
     }
 
     /// The node, if it exists and its ACL grants the client `wanted`.
-    fn accessible(&self, path: &str, wanted: Perms) -> Result<ChangeRecord, ErrorCode> {
+    fn accessible(&mut self, path: &str, wanted: Perms) -> Result<ChangeRecord, ErrorCode> {
         let node = self.overlay.get(self.tree, path).ok_or(ErrorCode::NO_NODE)?;
-        node.acl.require(wanted, self.write.identities)?;
+        node.acl.require(wanted, self.write.identities).inspect_err(|_| self.refused.by_acl += 1)?;
         Ok(node)
     }
 

@@ -66,6 +66,16 @@ impl WriteLimit {
     }
 }
 
+/// How many writes have been refused, by cause. A multi counts once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RefusedWrites {
+    pub by_acl: u64,
+    pub by_hard_quota: u64,
+    pub by_write_limit: u64,
+    /// The transaction would have been longer than followers take.
+    pub by_length: u64,
+}
+
 /// Turns requests into transactions, and remembers the effects of the transactions that are proposed and not yet
 /// applied.
 #[derive(Debug)]
@@ -74,6 +84,7 @@ pub struct Preparer {
     max_txn_length: usize,
     rules: Rules,
     over_soft_quota: Option<SmolStr>,
+    refused: RefusedWrites,
     /// The transactions in flight that add to the tree's memory, oldest first, each with the bytes that it adds.
     growths: VecDeque<(Zxid, usize)>,
     /// The sum of `growths`.
@@ -82,8 +93,15 @@ pub struct Preparer {
 
 impl Preparer {
     pub fn new(tree: &Tree, max_txn_length: usize, rules: Rules) -> Self {
-        let overlay = Overlay::over(tree);
-        Self { overlay, max_txn_length, rules, over_soft_quota: None, growths: VecDeque::new(), growth: 0 }
+        Self {
+            overlay: Overlay::over(tree),
+            max_txn_length,
+            rules,
+            over_soft_quota: None,
+            refused: RefusedWrites::default(),
+            growths: VecDeque::new(),
+            growth: 0,
+        }
     }
 
     /// Replaces the contents of `out` by the encoded transaction for `write`. A failed write yields a transaction too.
@@ -110,15 +128,21 @@ impl Preparer {
             write,
             rules: self.rules,
             over_soft_quota: &mut self.over_soft_quota,
+            refused: &mut self.refused,
             bytes_left: self.max_txn_length,
         };
         let body = checker.check(&mut deleted_ephemerals)?;
         if !write.limit.allows(&body, self.overlay.growth()) {
+            self.refused.by_write_limit += 1;
             return Err(ErrorCode::QUOTA_EXCEEDED);
         }
         self.encode(write.header, write.op, body, out);
         // Followers would refuse a longer transaction, and would do so again after every election.
-        if out.len() > self.max_txn_length { Err(ErrorCode::BAD_ARGUMENTS) } else { Ok(()) }
+        if out.len() > self.max_txn_length {
+            self.refused.by_length += 1;
+            return Err(ErrorCode::BAD_ARGUMENTS);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -158,6 +182,11 @@ impl Preparer {
     /// The path of a soft quota that a write has passed since the last call.
     pub fn take_over_soft_quota(&mut self) -> Option<SmolStr> {
         self.over_soft_quota.take()
+    }
+
+    /// The writes that have been refused since the last call.
+    pub fn take_refused(&mut self) -> RefusedWrites {
+        std::mem::take(&mut self.refused)
     }
 
     /// Forgets the transactions up to `applied`, which the tree must have applied.

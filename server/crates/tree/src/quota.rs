@@ -7,11 +7,9 @@
 use std::ops::{Add, Sub};
 
 use crate::node::Node;
+use crate::quota_nodes::{self, BYTES, COUNT, HARD_BYTES, HARD_COUNT, LIMITS, STATS, quota_root_of};
 use crate::walk::Descendants;
 use crate::{Tree, path};
-
-const LIMITS: &str = "zookeeper_limits";
-const STATS: &str = "zookeeper_stats";
 
 /// A number of nodes and of bytes of data, or a change in those numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,7 +27,7 @@ impl Usage {
     }
 
     fn recorded_in(stats: &Node) -> Self {
-        Self { count: field(stats, "count").unwrap_or(-1), bytes: field(stats, "bytes").unwrap_or(-1) }
+        Self { count: field(stats, COUNT).unwrap_or(-1), bytes: field(stats, BYTES).unwrap_or(-1) }
     }
 }
 
@@ -67,22 +65,8 @@ pub(crate) fn quota_root_of_limits_node(path: &str) -> Option<&str> {
     quota_root_of(path, LIMITS)
 }
 
-/// The quota root, if `path` is the node called `name` in some quota's directory.
-fn quota_root_of<'a>(path: &'a str, name: &str) -> Option<&'a str> {
-    path.strip_prefix(path::QUOTA)?.strip_suffix(name)?.strip_suffix('/').filter(|root| root.starts_with('/'))
-}
-
-fn quota_node_path(quota_root: &str, name: &str) -> String {
-    format!("{}{quota_root}/{name}", path::QUOTA)
-}
-
-/// Reads one number from text such as `count=-1,bytes=-1=;byteHardLimit=9`, whose stray `=` is meant to stop old
-/// parsers.
 fn field(node: &Node, wanted: &str) -> Option<i64> {
-    str::from_utf8(node.data()?).ok()?.split([',', ';']).find_map(|pair| {
-        let mut parts = pair.split('=');
-        if parts.next() == Some(wanted) { parts.next()?.parse().ok() } else { None }
-    })
+    quota_nodes::field(node.data()?, wanted)
 }
 
 impl Tree {
@@ -109,15 +93,15 @@ impl Tree {
     /// The strictest limit that growing by `growth` at `path` would pass, with its quota root.
     pub(crate) fn exceeded_limit<'a>(&self, path: &'a str, growth: Usage) -> Option<(Limit, &'a str)> {
         let quota_root = self.nearest_quota_root(path)?;
-        let limits = self.node(&quota_node_path(quota_root, LIMITS))?;
-        let next = Usage::recorded_in(self.node(&quota_node_path(quota_root, STATS))?) + growth;
+        let limits = self.node(&quota_nodes::path_of(quota_root, LIMITS))?;
+        let next = Usage::recorded_in(self.node(&quota_nodes::path_of(quota_root, STATS))?) + growth;
         let exceeded = |hard, soft, growth: i64, next: i64| {
             let given = |kind, name| Some((kind, field(limits, name).filter(|limit| *limit >= 0)?));
             let (kind, limit) = given(Limit::Hard, hard).or_else(|| given(Limit::Soft, soft))?;
             (growth != 0 && next > limit).then_some(kind)
         };
-        let by_count = exceeded("countHardLimit", "count", growth.count, next.count);
-        Some((by_count.max(exceeded("byteHardLimit", "bytes", growth.bytes, next.bytes))?, quota_root))
+        let by_count = exceeded(HARD_COUNT, COUNT, growth.count, next.count);
+        Some((by_count.max(exceeded(HARD_BYTES, BYTES, growth.bytes, next.bytes))?, quota_root))
     }
 
     /// `None` unless a quota covers `path`.
@@ -168,7 +152,7 @@ impl Tree {
 
     /// Rewrites the stats node of a quota. This leaves the node's versions and times alone, and fires no watch.
     fn record_usage(&mut self, quota_root: &str, update: impl FnOnce(Usage) -> Usage) {
-        let path = quota_node_path(quota_root, STATS);
+        let path = quota_nodes::path_of(quota_root, STATS);
         if let Some(Usage { count, bytes }) = self.node(&path).map(Usage::recorded_in).map(update) {
             self.set_data(&path, Some(format!("count={count},bytes={bytes}").as_bytes()), |_| ());
         }

@@ -25,6 +25,8 @@ pub struct ReadOutcome<'a> {
     pub long: Option<LongBody<'a>>,
     /// [`crate::Acl::checks`] of the node's ACL, as a measure of the work done.
     pub acl_checks: usize,
+    /// Whether the reply says that the node's ACL forbids the read.
+    pub is_denied: bool,
 }
 
 /// The body of a reply that is not yet encoded. Two bodies with the same path, view and Stat have the same bytes.
@@ -76,7 +78,10 @@ impl Tree {
     ) -> ReadOutcome<'a> {
         let start = out.len();
         let mut outcome = ReadOutcome::default();
-        put_reply(out, request.xid, self.zxid, |out| self.put_read(request, identities, long, out, &mut outcome));
+        put_reply(out, request.xid, self.zxid, |out| {
+            let result = self.put_read(request, identities, long, out, &mut outcome);
+            result.inspect_err(|error| outcome.is_denied = *error == ErrorCode::NO_AUTH)
+        });
         if outcome.long.is_some() {
             out.truncate(start);
         }
@@ -122,7 +127,9 @@ impl Tree {
     }
 
     /// Appends the body of the reply to a multiRead. Each item succeeds or fails by itself, and none sets a watch.
-    pub fn put_multi_read(&self, body: &[u8], identities: &[Identity], out: &mut Vec<u8>) -> Result<(), ErrorCode> {
+    ///
+    /// Returns whether an ACL has forbidden any item.
+    pub fn put_multi_read(&self, body: &[u8], identities: &[Identity], out: &mut Vec<u8>) -> Result<bool, ErrorCode> {
         // Measuring comes first, so that the usual way of asking for too much costs no memory at all.
         let mut length = 0;
         for (op, path) in multi_read_items(body) {
@@ -133,6 +140,7 @@ impl Tree {
         }
         let start = out.len();
         let input = &mut Reader::new(body);
+        let mut is_any_denied = false;
         while let MultiHeader { op, done: false, .. } = input.get()? {
             let RequestKind::Read(ReadOp::Node(view @ (NodeView::DataAndStat | NodeView::Children))) = op.kind() else {
                 return Err(ErrorCode::MARSHALLING_ERROR);
@@ -145,12 +153,13 @@ impl Tree {
             match self.readable(path, identities) {
                 Ok(node) => put_view(node, view, out.put(MultiHeader::new(op, ErrorCode::OK))),
                 Err(error) => {
+                    is_any_denied |= error == ErrorCode::NO_AUTH;
                     out.put(MultiHeader::new(OpCode::ERROR, error)).put(error);
                 }
             }
         }
         out.put(MultiHeader::END);
-        Ok(())
+        Ok(is_any_denied)
     }
 
     /// Appends the body of the reply to a getEphemerals. The prefix is plain text, and may end inside a name.
@@ -165,6 +174,12 @@ impl Tree {
     /// The length of the body of the reply, if the read were answered from this tree and passed its ACL.
     pub fn read_reply_length(&self, request: &ReadRequest<'_>) -> usize {
         request.path().and_then(|path| self.node(path)).map_or(0, |node| reply_length(node, request.op))
+    }
+
+    /// As [`Self::read_reply_length`], but zero unless the client may read the node.
+    pub fn permitted_reply_length(&self, request: &ReadRequest<'_>, identities: &[Identity]) -> usize {
+        let node = request.path().and_then(|path| self.readable(path, identities).ok());
+        node.map_or(0, |node| reply_length(node, request.op))
     }
 
     /// As [`Self::read_reply_length`], for a multiRead.

@@ -279,7 +279,7 @@ fn a_multi_read_cannot_ask_for_gigabytes() {
             Vec::new().put(MultiHeader::new(OpCode::GET_DATA, ErrorCode::OK)).put("/").put(false).repeat(count);
         leader.tree.put_multi_read(body.put(MultiHeader::END), &[], &mut Vec::new())
     };
-    assert_eq!((outcome(4000), outcome(5000)), (Ok(()), Err(ErrorCode::BAD_ARGUMENTS)));
+    assert_eq!((outcome(4000), outcome(5000)), (Ok(false), Err(ErrorCode::BAD_ARGUMENTS)));
 }
 
 #[derive(Clone, Debug)]

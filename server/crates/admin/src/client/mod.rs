@@ -1,6 +1,7 @@
 //! The client of the admin API, which the operator and the command line share.
 
 mod error;
+mod reports;
 #[cfg(test)]
 mod tests;
 
@@ -89,6 +90,12 @@ impl Client {
     pub fn with_token(mut self, token: impl Into<String>) -> Self {
         self.token = Some(token.into());
         self
+    }
+
+    /// A client for another server of the same ensemble, with this one's scheme, token and timeouts.
+    pub fn at(&self, address: impl Display) -> Self {
+        let (scheme, _) = self.base_url.split_once("://").expect("the URL has a scheme");
+        Self { base_url: format!("{scheme}://{address}"), ..self.clone() }
     }
 
     /// Fetches the server's report on itself. The token is not sent, so this call is safe with an unknown listener.

@@ -114,7 +114,7 @@ fn address_identity(address: IpAddr) -> Identity {
 }
 
 /// The credential is `user:password`.
-fn digest_identity(credential: &[u8]) -> Identity {
+pub fn digest_identity(credential: &[u8]) -> Identity {
     let text = String::from_utf8_lossy(credential);
     let user = text.split_once(':').map_or(&*text, |(user, _)| user);
     Identity::new(DIGEST, format!("{user}:{}", BASE64_STANDARD.encode(Sha1::digest(credential))))

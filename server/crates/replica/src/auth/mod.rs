@@ -21,6 +21,7 @@ use std::fmt;
 use sha2::{Digest, Sha256};
 use zabra_wire::Identity;
 
+pub use self::credentials::digest_identity;
 pub(crate) use self::credentials::{Credentials, user_name};
 pub use self::digest_md5::respond as respond_to_sasl;
 pub use self::entropy::Entropy;

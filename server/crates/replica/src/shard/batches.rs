@@ -15,6 +15,7 @@ use super::Shard;
 use super::queues::Queue;
 use super::state::{ACL_CHECK_WORK, ShardState};
 use super::sweep::FREE_EVENT_BACKLOG;
+use crate::Refusal;
 use crate::budgets::ITEM_WORK;
 use crate::messages::{BatchEntry, CommitBatch, Delivery, ReportId};
 use crate::shared_state::Unthrottled;
@@ -156,6 +157,7 @@ impl Shard {
             watcher.note_dequeued(Queue::HasEvents);
             if watcher.output().event_backlog() > EVENT_BACKLOG_LIMIT {
                 warn!(client = %watcher.address(), "closing a connection that does not keep up with its watch events");
+                self.state.note_refusal(Refusal::Evicted);
                 watcher.abort(&mut self.state);
             }
             watcher.charge_buffers(&mut self.state);

@@ -141,17 +141,23 @@ pub(super) struct InFlightWrite {
     load: Load,
     /// The length of the longest write up to this one, since the connection last had none in flight.
     longest: usize,
-    submitted_at: Duration,
+    pub timing: WriteTiming,
+}
+
+/// What the stats need to know of a write when it is answered.
+#[derive(Clone, Copy)]
+pub(super) struct WriteTiming {
+    /// When the first byte of the write, or of the reads that it carries, was read.
+    pub arrived_at: Duration,
+    pub submitted_at: Duration,
+    /// How many of the carried requests are not pings.
+    pub reads: u64,
 }
 
 impl InFlightWrite {
     /// The write itself, and the reads that it carries.
     pub fn requests(&self) -> usize {
         self.load.requests
-    }
-
-    pub fn submitted_at(&self) -> Duration {
-        self.submitted_at
     }
 }
 
@@ -182,9 +188,9 @@ impl InFlightWrites {
         self.writes.back().map_or(0, |write| write.longest)
     }
 
-    pub fn push(&mut self, load: Load, write_length: usize, now: Duration, usage: &mut Usage) {
+    pub fn push(&mut self, load: Load, write_length: usize, timing: WriteTiming, usage: &mut Usage) {
         let longest = self.longest_write().max(write_length);
-        self.writes.push_back(InFlightWrite { load, longest, submitted_at: now });
+        self.writes.push_back(InFlightWrite { load, longest, timing });
         self.total.add(load);
         usage.in_flight.add(load);
     }

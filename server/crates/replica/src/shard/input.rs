@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use zabra_wire::split_frame;
 
+use super::arrivals::{Arrivals, FirstPart};
 use super::flow::{BufferLimits, Reservation, Usage};
 
 /// The bytes that precede the contents of a frame.
@@ -23,6 +24,7 @@ pub(super) struct Input {
     progress_at: Duration,
     /// Whether the client has shut down its side of the socket.
     has_ended: bool,
+    arrivals: Arrivals,
 }
 
 impl Input {
@@ -33,6 +35,7 @@ impl Input {
             reservation: Reservation::default(),
             progress_at: now,
             has_ended: false,
+            arrivals: Arrivals::default(),
         }
     }
 
@@ -47,6 +50,21 @@ impl Input {
 
     pub fn has_ended(&self) -> bool {
         self.has_ended
+    }
+
+    /// When the first byte was read, and how far the bytes that were read with it reach.
+    #[inline]
+    pub fn first_part(&mut self) -> FirstPart {
+        self.arrivals.first_part(self.bytes.len())
+    }
+
+    /// How many bytes the client has ever sent.
+    pub fn received(&self) -> u64 {
+        self.arrivals.received()
+    }
+
+    pub fn progress_at(&self) -> Duration {
+        self.progress_at
     }
 
     pub fn has_whole_request(&self) -> bool {
@@ -68,6 +86,7 @@ impl Input {
 
     /// An empty slice marks the end of the input.
     pub fn receive(&mut self, bytes: &[u8], now: Duration) {
+        self.arrivals.note(bytes.len(), self.bytes.len(), now);
         self.bytes.extend_from_slice(bytes);
         self.high_water = self.high_water.max(self.bytes.len());
         self.progress_at = now;

@@ -15,7 +15,9 @@
 //! | [`input`], [`output`], [`flow`] | Buffers, and their budgets |
 //! | [`queues`], [`sweep`] | Which connection runs next, and timeouts |
 //! | [`state`], [`stats`] | What the connections share, and what they count |
+//! | [`arrivals`], [`survey`] | When each request was read, and who and what is the busiest |
 
+mod arrivals;
 mod batches;
 mod connection;
 mod flow;
@@ -29,6 +31,7 @@ mod responder;
 mod session;
 mod state;
 mod stats;
+mod survey;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -43,7 +46,9 @@ use self::connection::Connection;
 use self::output::Output;
 use self::queues::Queue;
 use self::state::{ShardState, WATCH_WORK};
-pub use self::stats::ConnectionStats;
+pub use self::stats::{ConnectionStats, Logins, Workload};
+pub use self::survey::SurveyPlan;
+pub use self::survey::{BusySession, Findings};
 use crate::budgets::ITEM_WORK;
 use crate::messages::Submission;
 use crate::shared_state::{Interest, Service, ServiceState, View};
@@ -59,7 +64,7 @@ const LONG_REPLY_POLL: Duration = Duration::from_millis(1);
 /// A share of a server's client connections.
 ///
 /// The caller runs a loop. It reports what has happened on the sockets, calls [`Shard::step`], and then sends, reads or
-/// closes for each connection in [`Shard::take_changed`].
+/// closes for each connection in [`Shard::take_changed`]. Last it may call [`Shard::record_latencies`].
 pub struct Shard {
     index: usize,
     state: ShardState,
@@ -205,6 +210,8 @@ impl Shard {
     /// Passes on what the writer has posted, and then handles requests. Returns whether the caller must wake the
     /// writer.
     pub fn step(&mut self, now: Duration) -> bool {
+        let last_step_began_at = self.state.now;
+        self.record_latencies(|| last_step_began_at);
         self.state.now = now;
         self.state.work = 0;
         let shared = self.state.shared.clone();
@@ -227,6 +234,16 @@ impl Shard {
         self.finish_step();
         let writer_has_work = shared.submit(&mut self.state.submissions);
         writer_has_work || writer_waits
+    }
+
+    /// Ends the latency of the requests that the last step has answered. `now` is called only if there are any.
+    ///
+    /// Without this call, those requests count as answered when their step began.
+    #[inline]
+    pub fn record_latencies(&mut self, now: impl FnOnce() -> Duration) {
+        if self.state.latencies.has_unrecorded() {
+            self.state.latencies.record(now());
+        }
     }
 
     fn react_to_service(&mut self, current: ServiceState) {

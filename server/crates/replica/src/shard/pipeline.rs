@@ -15,11 +15,13 @@ use std::time::Duration;
 use zabra_wire::client::{Request, RequestKind, WriteOp};
 use zabra_wire::{DecodeError, ErrorCode, OpCode, Reader, Zxid, split_frame};
 
-use super::flow::{BufferLimits, Load};
+use super::arrivals::FirstPart;
+use super::flow::{BufferLimits, Load, WriteTiming};
 use super::input::{Input, LENGTH_PREFIX};
 use super::queues::Queue;
 use super::responder::{Outcome, Responder};
 use super::session::Session;
+use crate::Refusal;
 use crate::budgets::ITEM_WORK;
 use crate::messages::{ClientWrite, Submission, reads_in};
 
@@ -55,6 +57,8 @@ pub(super) enum SliceEnd {
 #[derive(Clone, Copy)]
 struct Group {
     requests: usize,
+    /// How many of the carried reads are not pings.
+    reads: u64,
     /// The length of all the frames.
     length: usize,
     /// The length of the last request, without its length prefix.
@@ -76,15 +80,20 @@ pub(super) struct Pipeline<'a> {
     /// end.
     answered: usize,
     submitted: usize,
+    /// The part of the input that the next request begins in.
+    part: FirstPart,
+    /// How many of the answered requests are pings, or have already been counted as reads.
+    counted: usize,
 }
 
 impl<'a> Pipeline<'a> {
-    pub fn new(session: &'a mut Session, responder: Responder<'a>) -> Self {
-        Self { session, responder, answered: 0, submitted: 0 }
+    pub fn run(session: &'a mut Session, responder: Responder<'a>, input: &mut Input) -> SliceEnd {
+        Self { session, responder, answered: 0, submitted: 0, part: input.first_part(), counted: 0 }.run_slice(input)
     }
 
-    pub fn run(mut self, input: &mut Input) -> SliceEnd {
+    fn run_slice(mut self, input: &mut Input) -> SliceEnd {
         let end = self.handle_requests(input);
+        self.count_reads();
         let Responder { counters, shard, tree, .. } = self.responder;
         let received = self.answered + self.submitted;
         counters.note_received(received, &mut shard.traffic);
@@ -104,6 +113,10 @@ impl<'a> Pipeline<'a> {
         let end_of_slice = self.responder.shard.work + self.responder.shard.step_budget() / SLICES_PER_STEP;
         while self.responder.shard.work < end_of_slice && !self.output_is_full() {
             let input_before = input.bytes().len();
+            if input_before <= self.part.bytes_after && input_before > 0 {
+                self.count_reads();
+                self.part = input.first_part();
+            }
             let output_before = self.responder.output.own_bytes();
             let result = self.handle_next(input);
             let copied = (input_before - input.bytes().len()) + (self.responder.output.own_bytes() - output_before);
@@ -118,6 +131,17 @@ impl<'a> Pipeline<'a> {
             SliceEnd::OutputFull
         } else {
             SliceEnd::Preempted
+        }
+    }
+
+    /// Counts the reads that have been answered since the last call, all of which began in the current part.
+    #[inline]
+    fn count_reads(&mut self) {
+        let reads = (self.answered - self.counted) as u64;
+        if reads > 0 {
+            self.counted = self.answered;
+            self.responder.counters.reads += reads;
+            self.responder.shard.latencies.note_answered(self.part.at, reads, 0);
         }
     }
 
@@ -137,6 +161,7 @@ impl<'a> Pipeline<'a> {
         let kind = op.kind();
         let is_admitted = self.responder.shard.settings.access.admits(self.responder.credentials.identities());
         if !is_admitted && !matches!(kind, RequestKind::Auth(_)) {
+            self.responder.shard.note_refusal(Refusal::Unauthenticated);
             self.responder.reply_last(xid, Zxid::ZERO, ErrorCode::AUTH_REQUIRED);
             return Err(SliceEnd::Close);
         }
@@ -181,6 +206,7 @@ impl<'a> Pipeline<'a> {
         let in_flight = &self.session.in_flight;
         let mut rest = input;
         let mut requests = 0;
+        let mut reads = 0;
         loop {
             let (frame, after) = split_frame(rest, max_request).map_err(SliceEnd::Malformed)?.ok_or(SliceEnd::Idle)?;
             let request: Request<'_> = Reader::new(frame).get().map_err(SliceEnd::Malformed)?;
@@ -190,14 +216,22 @@ impl<'a> Pipeline<'a> {
                 return Err(SliceEnd::Idle);
             }
             if in_flight.is_empty() || request.as_read().is_none() {
-                return Ok((request, Group { requests, length: input.len() - rest.len(), last_length: frame.len() }));
+                let length = input.len() - rest.len();
+                return Ok((request, Group { requests, reads, length, last_length: frame.len() }));
             }
+            reads += u64::from(request.op != OpCode::PING);
         }
     }
 
     #[inline]
     fn remove_answered(&mut self, input: &mut Input, group: Group, op: OpCode, xid: i32) {
-        input.discard(group.length, &mut self.responder.shard.usage);
+        let Responder { shard, tree, credentials, .. } = &mut self.responder;
+        if op == OpCode::PING {
+            self.counted += 1;
+        } else if shard.surveys.any_runs() {
+            shard.surveys.note_read(&input.bytes()[..group.length], tree, credentials.identities());
+        }
+        input.discard(group.length, &mut shard.usage);
         self.session.advance(group.length);
         self.responder.counters.note_last_request(op, xid);
         self.answered += 1;
@@ -215,7 +249,12 @@ impl<'a> Pipeline<'a> {
             // The reads are answered here once the earlier writes have come back, and the write follows them.
             return Err(SliceEnd::Idle);
         }
-        let Responder { connection, credentials, shard, .. } = &mut self.responder;
+        let Responder { connection, credentials, counters, shard, tree, .. } = &mut self.responder;
+        counters.reads += group.reads;
+        counters.writes += 1;
+        if shard.surveys.any_runs() {
+            shard.surveys.note_write(&input.bytes()[..group.length], tree, credentials.identities());
+        }
         let mut reads = input.take(group.length, &mut shard.usage);
         let request = reads.split_off(group.length - group.last_length);
         reads.truncate(group.reads_length());
@@ -227,7 +266,8 @@ impl<'a> Pipeline<'a> {
             request,
         }));
         let load = Load::new(group.requests, group.length, reply_bytes);
-        self.session.in_flight.push(load, group.last_length, shard.now, &mut shard.usage);
+        let timing = WriteTiming { arrived_at: self.part.at, submitted_at: shard.now, reads: group.reads };
+        self.session.in_flight.push(load, group.last_length, timing, &mut shard.usage);
         self.session.advance(group.length);
         self.submitted += group.requests;
         Ok(())

@@ -49,6 +49,11 @@ impl Queue {
         }
     }
 
+    /// Whether the connections in this queue wait for capacity in a budget.
+    pub fn is_for_capacity(self) -> bool {
+        matches!(self, Self::Writes | Self::LongRequests | Self::LongReplies | Self::VeryLongReplies)
+    }
+
     /// How much of a step's work this queue may use. Each has a share to itself, so that none can starve another.
     pub fn share_of(self, step: usize) -> usize {
         if matches!(self, Self::Ready | Self::Backlogged) { step / 2 } else { step / 4 }

@@ -12,9 +12,9 @@ use super::output::Output;
 use super::queues::Queue;
 use super::state::{ACL_CHECK_WORK, ShardState, WATCH_WORK};
 use super::stats::Counters;
-use crate::ConnectionId;
 use crate::auth::{self, Credentials, SaslReply};
 use crate::long_replies::BudgetRule;
+use crate::{ConnectionId, Refusal};
 
 /// What became of a request.
 pub(super) enum Outcome {
@@ -48,10 +48,7 @@ impl Responder<'_> {
             return Ok(self.answer_behind_events(xid, kind, passed_through));
         }
         Ok(match kind {
-            RequestKind::Read(ReadOp::GetAcl) => {
-                let length = self.tree.read_reply_length(&ReadRequest { xid, op: ReadOp::GetAcl, body });
-                self.reply_unshared(length, |tree, identities, out| tree.read(request, identities, out))
-            }
+            RequestKind::Read(ReadOp::GetAcl) => self.get_acl(&ReadRequest { xid, op: ReadOp::GetAcl, body }),
             RequestKind::Read(op) => self.read(&ReadRequest { xid, op, body }),
             RequestKind::MultiRead => self.multi_read(xid, body),
             RequestKind::GetEphemerals => self.get_ephemerals(xid, body),
@@ -78,6 +75,7 @@ impl Responder<'_> {
         if kind == RequestKind::Write(WriteOp::CloseSession) {
             return self.reply_last(xid, self.tree.zxid(), ErrorCode::OK);
         }
+        self.shard.note_refusal(Refusal::ReadOnly);
         self.reply(xid, |_| Err(ErrorCode::NOT_READ_ONLY))
     }
 
@@ -116,6 +114,9 @@ impl Responder<'_> {
         let long = self.shard.usage.buffer_limits().long_reply;
         let outcome = self.tree.read_unless_long(request, self.credentials.identities(), long, self.output.tail());
         self.shard.work += outcome.acl_checks * ACL_CHECK_WORK;
+        if outcome.is_denied {
+            self.shard.note_refusal(Refusal::Acl);
+        }
         if let Some(long) = outcome.long {
             let queue = Queue::for_reply(long.length());
             let Some(body) = self.shard.shared.long_replies.share(long, BudgetRule::Strict) else {
@@ -131,10 +132,31 @@ impl Responder<'_> {
         Outcome::Answered
     }
 
+    fn get_acl(&mut self, request: &ReadRequest<'_>) -> Outcome {
+        let mut is_denied = false;
+        let outcome = self.reply_unshared(self.tree.read_reply_length(request), |tree, identities, out| {
+            is_denied = tree.read_unless_long(request, identities, usize::MAX, out).is_denied;
+        });
+        if is_denied {
+            self.shard.note_refusal(Refusal::Acl);
+        }
+        outcome
+    }
+
     fn multi_read(&mut self, xid: i32, body: &[u8]) -> Outcome {
-        self.reply_unshared(self.tree.multi_read_reply_length(body), |tree, identities, out| {
-            put_reply(out, xid, tree.zxid(), |out| tree.put_multi_read(body, identities, out));
-        })
+        let mut result = Ok(false);
+        let outcome = self.reply_unshared(self.tree.multi_read_reply_length(body), |tree, identities, out| {
+            put_reply(out, xid, tree.zxid(), |out| {
+                result = tree.put_multi_read(body, identities, out);
+                result.map(drop)
+            });
+        });
+        match result {
+            Ok(true) => self.shard.note_refusal(Refusal::Acl),
+            Err(ErrorCode::BAD_ARGUMENTS) => self.shard.note_refusal(Refusal::TooLarge),
+            Ok(false) | Err(_) => {}
+        }
+        outcome
     }
 
     fn get_ephemerals(&mut self, xid: i32, body: &[u8]) -> Outcome {
@@ -209,12 +231,17 @@ impl Responder<'_> {
         match request {
             AuthRequest::AddAuth { scheme, credential } => {
                 if !self.credentials.add_auth(scheme, credential, &settings.access) {
+                    self.shard.note_refusal(Refusal::Login);
                     return self.reply_last(xid, Zxid::ZERO, ErrorCode::AUTH_FAILED);
                 }
                 put_error_reply(self.output.tail(), xid, Zxid::ZERO, ErrorCode::OK);
             }
             AuthRequest::Sasl { token } => {
-                let token = match self.credentials.sasl(token, self.connection, settings) {
+                let reply = self.credentials.sasl(token, self.connection, settings);
+                if !matches!(reply, SaslReply::Token(_)) {
+                    self.shard.note_refusal(Refusal::Login);
+                }
+                let token = match reply {
                     SaslReply::Token(token) => Some(token),
                     SaslReply::NoToken => None,
                     SaslReply::Refuse(error) => return self.reply_last(xid, Zxid::ZERO, error),

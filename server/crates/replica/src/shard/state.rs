@@ -12,9 +12,11 @@ use super::flow::Usage;
 use super::leases::Reports;
 use super::output::Output;
 use super::queues::{Queue, Queues};
+use super::survey::Surveys;
+use crate::latency::LatencyRecorder;
 use crate::long_replies::{Body, SizeClass};
 use crate::messages::Submission;
-use crate::{ConnectionId, Settings, SharedState, Traffic};
+use crate::{ConnectionId, Refusal, Settings, SharedState, Traffic};
 
 /// What adding or removing a watch costs, in the unit of [`crate::Budgets::step`].
 pub(super) const WATCH_WORK: usize = 512;
@@ -33,6 +35,8 @@ pub(super) struct ShardState {
     pub reports: Reports,
     pub watches: Watches<ConnectionId>,
     pub traffic: Traffic,
+    pub latencies: LatencyRecorder,
+    pub surveys: Surveys,
     /// What goes to the writer at the end of the step.
     pub submissions: Vec<Submission>,
     /// The connections that have sent a four-letter word, each with its word.
@@ -58,6 +62,8 @@ impl ShardState {
             reports: Reports::default(),
             watches: Watches::default(),
             traffic: Traffic::default(),
+            latencies: LatencyRecorder::default(),
+            surveys: Surveys::default(),
             submissions: Vec::new(),
             commands: Vec::new(),
             events_passed_through: None,
@@ -70,6 +76,10 @@ impl ShardState {
     #[inline]
     pub fn step_budget(&self) -> usize {
         self.settings.budgets.step
+    }
+
+    pub fn note_refusal(&self, refusal: Refusal) {
+        self.shared.refusals.note(refusal);
     }
 
     /// Whether the condition holds that the connections in `queue` wait for.

@@ -12,6 +12,7 @@ use super::flow::BufferLimits;
 use super::queues::Queue;
 use super::state::ShardState;
 use super::{DRAIN_PACE, Shard};
+use crate::Refusal;
 use crate::shared_state::{Service, Unthrottled};
 
 /// A client that has read or sent nothing for this long loses the capacity that other clients wait for.
@@ -30,6 +31,7 @@ impl Shard {
         for connection in self.connections.values_mut() {
             if let Some(reason) = stall_that_blocks_others(connection, shard) {
                 warn!(client = %connection.address(), "closing a connection: {reason}");
+                shard.note_refusal(Refusal::Evicted);
                 connection.abort(shard);
             }
             if connection.is_due(shard.now) {
@@ -49,6 +51,7 @@ impl Shard {
             connection.shrink_output(0, shard);
         }
         shard.shared.long_replies.forget_sent_bodies();
+        shard.shared.report_latencies(self.index, shard.latencies.recorded());
         let interval = (shortest_timeout / SWEEPS_PER_TIMEOUT).clamp(MIN_SWEEP_INTERVAL, MAX_SWEEP_INTERVAL);
         self.sweep_due = shard.now + if shard.is_draining { interval.min(DRAIN_PACE) } else { interval };
         self.enforce_budget(Unthrottled::Events);
@@ -79,6 +82,7 @@ impl Shard {
         while freed < excess
             && let Some((held, connection)) = holders.pop()
         {
+            shard.note_refusal(Refusal::Evicted);
             connection.abort(shard);
             clients.push(connection.address());
             freed += held;

@@ -15,7 +15,10 @@ use super::Shard;
 use crate::auth::password::PasswordKind;
 use crate::messages::{Admission, CommitBatch, Delivery, ReportId, Submission, reads_in};
 use crate::shared_state::{Service, View};
-use crate::{Access, Budgets, ConnectionId, Entropy, Features, SessionBounds, Settings, SharedState, SnapshotPolicy};
+use crate::{
+    Access, Budgets, ConnectionId, Entropy, Features, Latencies, Refusal, SessionBounds, Settings, SharedState,
+    SnapshotPolicy, SurveyPlan,
+};
 
 const SESSION: SessionId = SessionId(7);
 const TIMEOUT_MS: i32 = 30_000;
@@ -304,4 +307,86 @@ fn a_reply_is_held_while_the_lease_has_lapsed() {
     let report = fixture.last_report.take().unwrap();
     fixture.post(|batch, _| batch.push_confirmation(report));
     assert_eq!(fixture.answered(), [1]);
+}
+
+fn survey_plan(id: u64) -> SurveyPlan {
+    SurveyPlan { id, weigh: |workload| workload.reads + workload.writes, depth: usize::MAX, rows: 10 }
+}
+
+#[test]
+fn latency_runs_from_each_requests_own_arrival_until_its_reply_is_sent() {
+    let ms = Duration::from_millis;
+    let mut fixture = Fixture::new();
+    fixture.send_write(1);
+    fixture.send_read(2);
+    fixture.send(3, OpCode::PING, &[]);
+    fixture.step();
+    fixture.now = ms(30);
+    fixture.send_read(4);
+    fixture.step();
+    fixture.now = ms(40);
+    fixture.answer_write(1);
+    assert_eq!(fixture.answered(), [1, 2, 3, 4]);
+    fixture.shard.record_latencies(|| ms(41));
+
+    let Latencies { reads, writes } = fixture.shard.state.latencies.recorded();
+    assert_eq!((writes.count(), writes.sum()), (1, ms(41)));
+    assert_eq!((reads.count(), reads.sum()), (2, ms(41 + 11)));
+}
+
+#[test]
+fn a_survey_counts_only_its_own_time_and_keeps_sessions_that_have_closed() {
+    let mut fixture = Fixture::new();
+    fixture.send_read(1);
+    fixture.step();
+    fixture.shard.start_survey(survey_plan(1));
+    fixture.send_read(2);
+    fixture.step();
+    fixture.shard.start_survey(survey_plan(2));
+    fixture.shard.reset_traffic_of_connections();
+    fixture.send_write(3);
+    fixture.send_read(4);
+    fixture.send(5, OpCode::PING, &[]);
+    fixture.send_write(6);
+    fixture.step();
+    fixture.shard.remove(fixture.connection);
+
+    for (id, reads) in [(1, 2), (2, 1)] {
+        let findings = fixture.shard.end_survey(id).unwrap();
+        let ([session], [(path, of_path)]) = (&findings.sessions[..], &findings.paths[..]) else {
+            panic!("{findings:?}")
+        };
+        assert_eq!((session.id, session.workload.reads, session.workload.writes), (SESSION, reads, 2));
+        assert_eq!((&**path, of_path.reads, of_path.writes), (PATH, reads, 2));
+        assert_eq!((findings.total, findings.sampled_one_in), (session.workload, 1));
+    }
+    assert!(!fixture.shard.state.surveys.any_runs());
+}
+
+#[test]
+fn a_write_that_waits_for_the_budget_counts_as_throttled_once() {
+    let mut settings = settings();
+    settings.budgets.writes = 1;
+    let mut fixture = Fixture::with(settings);
+    fixture.send_write(1);
+    fixture.step();
+    assert_eq!(fixture.shared.refusals.count_of(Refusal::Throttled), 0);
+    for xid in 2..5 {
+        fixture.send_write(xid);
+        fixture.step();
+    }
+    assert_eq!(fixture.shared.refusals.count_of(Refusal::Throttled), 1);
+}
+
+#[test]
+fn a_client_that_is_closed_for_its_watches_counts_as_evicted() {
+    let mut settings = settings();
+    settings.budgets.watches = 1;
+    let mut fixture = Fixture::with(settings);
+    fixture.send(1, OpCode::GET_DATA, Vec::new().put(PATH).put(true));
+    fixture.step();
+    fixture.now = Duration::from_secs(1);
+    fixture.step();
+    assert!(fixture.shard.is_finished(fixture.connection));
+    assert_eq!(fixture.shared.refusals.count_of(Refusal::Evicted), 1);
 }

@@ -38,7 +38,7 @@ pub(crate) use self::shard_queue::Interest;
 use self::shard_queue::ShardQueue;
 use crate::long_replies::LongReplies;
 use crate::messages::{BatchEntry, CommitBatch, ConnectionId, Submission};
-use crate::{Consensus, Resources, SessionBounds, Settings, Traffic};
+use crate::{Consensus, Latencies, Refusals, Resources, SessionBounds, Settings, Traffic};
 
 /// What shards answer clients from. Only the writer changes it.
 #[derive(Debug)]
@@ -86,6 +86,7 @@ pub(crate) enum Unthrottled {
 struct ShardSlot {
     queue: ShardQueue,
     traffic: Traffic,
+    latencies: Latencies,
     stepped_at: Option<Duration>,
     /// The bytes that the shard holds of each kind of [`Unthrottled`] memory.
     unthrottled: [usize; 2],
@@ -101,6 +102,7 @@ pub struct SharedState {
     writer_waits: AtomicBool,
     submissions: Mutex<Vec<Submission>>,
     pub(crate) long_replies: Arc<LongReplies>,
+    pub refusals: Refusals,
     resources: Mutex<Resources>,
     spare_memory: AtomicU64,
     session_bounds: Mutex<SessionBounds>,
@@ -116,6 +118,7 @@ impl SharedState {
             writer_waits: AtomicBool::new(false),
             submissions: Mutex::default(),
             long_replies: Arc::new(LongReplies::within(settings.budgets.long_replies)),
+            refusals: Refusals::default(),
             resources: Mutex::new(Resources::ENDLESS),
             spare_memory: AtomicU64::new(u64::MAX),
             session_bounds: Mutex::new(settings.session_bounds),
@@ -227,6 +230,10 @@ impl SharedState {
         slot.stepped_at = Some(now);
     }
 
+    pub(crate) fn report_latencies(&self, shard: usize, latencies: Latencies) {
+        self.shards[shard].lock().latencies = latencies;
+    }
+
     /// Notes how many bytes one shard holds, and returns how many all the shards hold together.
     pub(crate) fn report_unthrottled(&self, shard: usize, kind: Unthrottled, bytes: usize) -> usize {
         self.shards[shard].lock().unthrottled[kind as usize] = bytes;
@@ -260,6 +267,11 @@ impl SharedState {
     /// The client traffic of all shards together.
     pub fn traffic(&self) -> Traffic {
         self.shards.iter().map(|slot| slot.lock().traffic).fold(Traffic::default(), Traffic::plus)
+    }
+
+    /// The latencies of all shards together, as of each shard's latest sweep.
+    pub fn latencies(&self) -> Latencies {
+        self.shards.iter().map(|slot| slot.lock().latencies).fold(Latencies::default(), Latencies::plus)
     }
 
     /// `None` before the writer's first step.

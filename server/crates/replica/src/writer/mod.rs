@@ -299,6 +299,7 @@ impl Writer {
         leader.start_syncs(&mut self.zab);
         if may_propose {
             leader.propose(&mut self.zab, &self.shared.read().tree, self.capacity, self.now);
+            leader.report_refusals(&self.shared.refusals);
         }
     }
 

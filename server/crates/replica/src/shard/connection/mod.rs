@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use tracing::{debug, warn};
 use zabra_tree::{Acl, Tree, Watch};
-use zabra_wire::Perms;
 use zabra_wire::client::Event;
+use zabra_wire::{DecodeError, Perms};
 
 use super::flow::BufferCharge;
 use super::handshake::{Freshness, Handshake};
@@ -29,11 +29,12 @@ use super::queues::{Queue, QueueSet, Queues};
 use super::responder::Responder;
 use super::session::Session;
 use super::state::ShardState;
-use super::stats::{ConnectionStats, Counters};
+use super::stats::{ConnectionStats, Counters, Logins, Workload};
+use super::survey::BusySession;
 use crate::auth::Credentials;
 use crate::messages::{CommitBatch, Delivery, Submission};
 use crate::shared_state::{Service, View};
-use crate::{Access, ConnectionId, Traffic};
+use crate::{Access, ConnectionId, Refusal, Traffic};
 
 /// How long each stage before [`State::Open`] may take.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -168,6 +169,7 @@ impl Connection {
 
     pub fn note_sent(&mut self, count: usize, shard: &mut ShardState) {
         self.output.note_sent(count);
+        self.counters.bytes_sent += count as u64;
         self.shrink_output(shard.usage.buffer_limits().spare, shard);
         if self.waits_for_client_to_read() && !self.output.is_full(shard.usage.buffer_limits()) {
             self.enqueue(Queue::Backlogged, shard);
@@ -254,6 +256,7 @@ impl Connection {
         }
         if shard.watches.bytes_of(self.id) > WATCH_BYTES_LIMIT {
             warn!(client = %self.address(), "closing a connection that has set too many watches");
+            shard.note_refusal(Refusal::Evicted);
             self.close(shard);
             return;
         }
@@ -262,8 +265,8 @@ impl Connection {
         }
         let end = self.handle_input(shard, view);
         match end {
-            SliceEnd::Wait(queue) => self.enqueue(queue, shard),
-            SliceEnd::Malformed(cause) => debug!(client = %self.address(), "closing a connection: {cause}"),
+            SliceEnd::Wait(queue) => self.wait_in(queue, shard),
+            SliceEnd::Malformed(cause) => self.note_malformed(cause, shard),
             SliceEnd::Idle | SliceEnd::Preempted | SliceEnd::OutputFull | SliceEnd::Close => {}
         }
         if matches!(end, SliceEnd::Close | SliceEnd::Malformed(_)) || self.has_nothing_left(end) {
@@ -275,6 +278,21 @@ impl Connection {
             self.enqueue(Queue::Backlogged, shard);
         } else if let State::Open(_) = self.state {
             self.reserve_for_long_request(shard);
+        }
+    }
+
+    fn wait_in(&mut self, queue: Queue, shard: &mut ShardState) {
+        if queue.is_for_capacity() && !self.queued_in.contains(queue) {
+            shard.note_refusal(Refusal::Throttled);
+        }
+        self.enqueue(queue, shard);
+    }
+
+    fn note_malformed(&self, cause: DecodeError, shard: &ShardState) {
+        debug!(client = %self.address(), "closing a connection: {cause}");
+        // Before the handshake, a great length means only that the caller speaks another protocol.
+        if matches!((cause, &self.state), (DecodeError::TooLong { .. }, State::Open(_))) {
+            shard.note_refusal(Refusal::TooLarge);
         }
     }
 
@@ -305,7 +323,7 @@ impl Connection {
         };
         let responder =
             Responder { connection: *id, session: session.id(), credentials, output, counters, shard, tree };
-        self.last_slice = Pipeline::new(session, responder).run(input);
+        self.last_slice = Pipeline::run(session, responder, input);
         self.last_slice
     }
 
@@ -330,7 +348,7 @@ impl Connection {
         if shard.usage.has_capacity_for_long_request() {
             self.input.reserve(length, shard.now, &mut shard.usage);
         } else {
-            self.enqueue(Queue::LongRequests, shard);
+            self.wait_in(Queue::LongRequests, shard);
         }
     }
 
@@ -361,6 +379,7 @@ impl Connection {
             Delivery::ReadReply(reply) => self.output.tail().extend_from_slice(batch.reply(reply)),
             Delivery::LongBody(body) => shard.send_long_body(body.clone(), &mut self.output),
             Delivery::Watch { kind, path } => shard.watches.add(self.id, Watch { kind: *kind, path: batch.path(path) }),
+            Delivery::Refused(refusal) => shard.note_refusal(*refusal),
             Delivery::WriteReply(reply) => self.finish_write(batch.reply(reply), shard),
             Delivery::Admitted(admission) => self.admit(*admission, shard),
             Delivery::Expired => self.refuse_as_expired(shard),
@@ -379,7 +398,8 @@ impl Connection {
         if let State::Open(session) = &mut self.state
             && let Some(write) = session.in_flight.pop(&mut shard.usage)
         {
-            let latency = shard.now.saturating_sub(write.submitted_at());
+            let latency = shard.now.saturating_sub(write.timing.submitted_at);
+            shard.latencies.note_answered(write.timing.arrived_at, write.timing.reads, 1);
             self.counters.note_answers(write.requests(), latency, shard.now, &mut shard.traffic);
         }
     }
@@ -423,6 +443,9 @@ impl Connection {
             _ => linger_until,
         };
         let connection = self.id;
+        if let Some(session) = self.busy_session() {
+            shard.surveys.note_closed(connection, &session);
+        }
         match std::mem::replace(&mut self.state, State::Closing { until }) {
             State::Open(mut session) => {
                 // The session's timeout runs from its last request, which the leader may not have heard of.
@@ -444,7 +467,7 @@ impl Connection {
     pub fn stats(&self, shard: &ShardState, watched: Vec<String>) -> ConnectionStats {
         let session = if let State::Open(session) = &self.state { Some(session) } else { None };
         ConnectionStats {
-            address: SocketAddr::new(self.address(), self.port),
+            address: self.shown_address(),
             since: self.accepted_at,
             session: session.map(|session| (session.id(), session.lease.timeout())),
             traffic: Traffic {
@@ -454,10 +477,44 @@ impl Connection {
             },
             last: self.counters.last(),
             watched,
+            logins: self.logins(),
+            workload: self.workload(),
+            heard_at: self.input.progress_at(),
+            input_bytes: self.input.bytes().len(),
+            output_bytes: self.output.len(),
         }
     }
 
+    fn shown_address(&self) -> SocketAddr {
+        SocketAddr::new(self.address(), self.port)
+    }
+
+    fn logins(&self) -> Logins {
+        Logins(self.credentials.identities().clone())
+    }
+
+    /// Since the connection was accepted. Replies and events count as soon as they are in the output.
+    pub fn workload(&self) -> Workload {
+        Workload {
+            reads: self.counters.reads,
+            writes: self.counters.writes,
+            bytes_in: self.input.received(),
+            bytes_out: self.counters.bytes_sent + self.output.len() as u64,
+        }
+    }
+
+    /// `None` unless the connection is open.
+    pub fn busy_session(&self) -> Option<BusySession> {
+        let State::Open(session) = &self.state else { return None };
+        Some(BusySession {
+            id: session.id(),
+            address: self.shown_address(),
+            logins: self.logins(),
+            workload: self.workload(),
+        })
+    }
+
     pub fn reset_stats(&mut self) {
-        self.counters = Counters::default();
+        self.counters.reset();
     }
 }

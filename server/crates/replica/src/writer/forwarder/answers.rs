@@ -11,11 +11,11 @@ use zabra_wire::{ErrorCode, OpCode, Stat};
 use super::Forwarder;
 use super::attachments::Stage;
 use super::pending::{PendingRequest, decode_header};
-use crate::ConnectionId;
 use crate::auth::password::PasswordKind;
 use crate::long_replies::BudgetRule;
 use crate::messages::{Admission, ClientWrite, CommitBatch, Delivery, reads_in};
 use crate::writer::leader::ENDING_TIMEOUT_MS;
+use crate::{ConnectionId, Refusal};
 
 /// The reply to a carried read is copied into the batch only below this length. A longer one is shared.
 const LONG_REPLY: usize = 4 << 10;
@@ -34,6 +34,7 @@ impl Forwarder {
             && !self.answer_carried_reads(write, tree, batch)
         {
             warn!(session = %header.session, "closing a connection: there is no room for its long replies");
+            batch.push(write.connection, Delivery::Refused(Refusal::Evicted));
             self.attachments.evict(header.session, batch);
             return None;
         }
@@ -50,6 +51,9 @@ impl Forwarder {
         for read in reads_in(&write.reads) {
             let outcome = batch
                 .push_read_reply(connection, |out| tree.read_unless_long(&read, &write.identities, LONG_REPLY, out));
+            if outcome.is_denied {
+                batch.push(connection, Delivery::Refused(Refusal::Acl));
+            }
             if let Some(long) = outcome.long {
                 let Some(body) = self.long_replies.share(long, BudgetRule::Lenient) else { return false };
                 batch.push_read_reply(connection, |out| body.put_header(out, read.xid, tree.zxid()));

@@ -35,7 +35,7 @@ pub(super) use self::requests::Origin;
 use self::requests::Requests;
 use super::Now;
 use super::leader_request::{LeaderRequest, empty_write};
-use crate::Settings;
+use crate::{Refusal, Refusals, Settings};
 
 const QUOTA_WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -107,6 +107,15 @@ impl LeaderState {
             warn!(%path, "a soft quota is exceeded");
             self.quota_warning_due = now.monotonic + QUOTA_WARNING_INTERVAL;
         }
+    }
+
+    /// Adds the writes that have been refused since the last call to the server's counts.
+    pub fn report_refusals(&mut self, refusals: &Refusals) {
+        let refused = self.preparer.take_refused();
+        refusals.add(Refusal::Acl, refused.by_acl);
+        refusals.add(Refusal::Quota, refused.by_hard_quota);
+        refusals.add(Refusal::Full, refused.by_write_limit);
+        refusals.add(Refusal::TooLarge, refused.by_length);
     }
 
     /// Proposes a change of membership that no client has asked for. `None` if ZAB cannot take a proposal at the
