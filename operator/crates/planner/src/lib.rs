@@ -49,7 +49,7 @@
 //! # Layers
 //!
 //! Each module uses only the modules that are listed before it: [`record`], [`tls`], [`object`], [`secrets`],
-//! [`observed`], [`desired`], [`observe`], [`plan`], [`rules`], [`status`].
+//! [`observed`], [`desired`], [`observe`], [`plan`], [`rules`], [`status`], [`schedule`].
 
 pub mod desired;
 #[cfg(test)]
@@ -60,6 +60,7 @@ pub mod observed;
 pub mod plan;
 pub mod record;
 pub mod rules;
+pub mod schedule;
 pub mod secrets;
 #[cfg(test)]
 mod simulation;

@@ -13,8 +13,8 @@ use tracing::{debug, info, warn};
 use zabra_api::names::Names;
 use zabra_api::{Cluster, ZookeeperCluster, ZookeeperClusterStatus};
 use zabra_planner::plan::{Outcome, Step};
-use zabra_planner::rules;
 use zabra_planner::status::{self, StatusContext};
+use zabra_planner::{rules, schedule};
 
 use super::act::act;
 use super::context::Context;
@@ -47,7 +47,7 @@ pub async fn pass(context: &Context, names: &Names) -> Result<Action> {
         Ok(cluster) => advance(context, &cluster, &status_context).await?,
         Err(error) => {
             let status = status::of_invalid_spec(&error.to_string(), &status_context);
-            PassResult { next_pass_after: status::next_pass_after(&status, status_context.now), status }
+            PassResult { next_pass_after: schedule::next_pass_after(&status, status_context.now), status }
         }
     };
 
@@ -79,7 +79,7 @@ async fn advance(context: &Context, cluster: &Cluster, status_context: &StatusCo
     let next_pass_after = if plan.steps().zip(&outcomes).any(is_progress) {
         AFTER_A_STEP
     } else {
-        status::next_pass_after(&status, status_context.now)
+        schedule::next_pass_after(&status, status_context.now)
     };
     Ok(PassResult { status, next_pass_after })
 }

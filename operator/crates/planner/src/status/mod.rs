@@ -18,9 +18,8 @@ mod tests;
 
 use std::time::Duration;
 
-use k8s_openapi::jiff::Timestamp;
 use zabra_api::names::{Group, Port, selector};
-use zabra_api::{Cluster, ConditionType, MemberRole, MemberStatus, SessionBoundsStatus, ZookeeperClusterStatus};
+use zabra_api::{Cluster, MemberRole, MemberStatus, SessionBoundsStatus, ZookeeperClusterStatus};
 
 use self::cause::Cause;
 pub use self::conditions::StatusContext;
@@ -29,9 +28,6 @@ use self::members::ExpectedMembers;
 use crate::desired;
 use crate::observed::{Observed, Server};
 use crate::plan::{Outcome, Plan};
-
-const SOONEST_PASS: Duration = Duration::from_millis(500);
-const LATEST_PASS: Duration = Duration::from_secs(15);
 
 /// The status after a pass. `outcomes` has one entry for each of the plan's steps.
 pub fn of(
@@ -75,19 +71,6 @@ pub fn of_invalid_spec(error: &str, context: &StatusContext) -> ZookeeperCluster
 /// Whether the status already reports a step that has failed.
 pub fn has_failed_step(status: &ZookeeperClusterStatus) -> bool {
     status.conditions.iter().any(|condition| condition.reason == causes::STEP_FAILED)
-}
-
-/// How long to wait before the next pass, if nothing prompts one. A change of role causes no Kubernetes event.
-///
-/// A cluster that has just stopped being Ready will probably change again soon, and a cluster that has long been stuck
-/// will not. So the wait is a tenth of the time for which no condition has changed.
-pub fn next_pass_after(status: &ZookeeperClusterStatus, now: Timestamp) -> Duration {
-    if status.condition(ConditionType::Ready).is_some_and(|ready| ready.status == "True") {
-        return LATEST_PASS;
-    }
-    let last_change = status.conditions.iter().map(|condition| condition.last_transition_time.0).max();
-    let quiet = last_change.and_then(|then| Duration::try_from(now.duration_since(then)).ok()).unwrap_or_default();
-    (quiet / 10).clamp(SOONEST_PASS, LATEST_PASS)
 }
 
 fn member_statuses(members: &ExpectedMembers) -> Vec<MemberStatus> {

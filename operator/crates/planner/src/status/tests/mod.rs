@@ -3,6 +3,7 @@
 mod quotes;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use zabra_admin::Role::{Electing, Empty, Follower, Leader, Recovering, Unknown};
 use zabra_admin::{ObstacleReason, Usage, UsageState};
@@ -271,16 +272,6 @@ fn an_invalid_spec_claims_nothing_about_the_members() {
     let status = of_invalid_spec("no", &StatusContext { previous: &previous, generation: 8, now: at(1) });
     assert_eq!(summary(&status), "InvalidSpec [Degraded]");
     assert_eq!((condition(&status, "Available").status.as_str(), status.leader.as_ref()), ("Unknown", None));
-}
-
-#[test]
-fn passes_grow_rarer_the_longer_nothing_changes() {
-    let starting = status(&three(), &nothing());
-    assert_eq!(
-        [1, 30, 3600].map(|s| next_pass_after(&starting, at(s))),
-        [SOONEST_PASS, Duration::from_secs(3), LATEST_PASS]
-    );
-    assert_eq!(next_pass_after(&status(&three(), &healthy(&three())), at(1)), LATEST_PASS);
 }
 
 #[test]
