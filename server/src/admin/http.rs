@@ -1,5 +1,6 @@
 //! The HTTP port's routes, and the token check on the routes that change something or reveal data.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, Request, State};
@@ -18,7 +19,8 @@ use super::handle::ServerHandle;
 use super::refusal::Refusal;
 use super::status::status_of;
 use super::{backup, calls, clients, commands, metrics, new_ensemble, top};
-use crate::net::{self, UnauthenticatedTasks};
+use crate::net::{self, HttpTransport, UnauthenticatedTasks};
+use crate::process::RateLimitedLog;
 
 /// The longest JSON body. The upload of a backup is a stream, which this limit does not apply to.
 const MAX_BODY_BYTES: usize = 16 << 10;
@@ -47,25 +49,43 @@ pub async fn serve_admin_port(listener: TcpListener, server: Arc<ServerHandle>) 
         .route("/commands/", get(commands::list))
         // Each command has an access rule of its own.
         .route("/commands/{name}", get(commands::run));
-    serve(listener, with_token.merge(open).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)).with_state(server)).await;
+    let transport = server.transports.admin_port.clone();
+    let router = with_token.merge(open).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)).with_state(server);
+    serve(listener, transport, router).await;
 }
 
 /// Serves only the metrics, on the port of Apache's Prometheus provider.
 pub async fn serve_metrics_port(listener: TcpListener, server: Arc<ServerHandle>) {
-    serve(listener, Router::new().route(api::METRICS_PATH, get(metrics::scrape)).with_state(server)).await;
+    let router = Router::new().route(api::METRICS_PATH, get(metrics::scrape)).with_state(server);
+    serve(listener, HttpTransport::Plain, router).await;
 }
 
-async fn serve(listener: TcpListener, router: Router) {
+async fn serve(listener: TcpListener, transport: HttpTransport, router: Router) {
+    let log = Arc::new(RateLimitedLog::default());
     let mut connections = UnauthenticatedTasks::default();
     loop {
-        let (socket, _from) = net::accept(&listener).await;
-        // With a timer, hyper closes a connection that sends no request for 30 s.
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .serve_connection(TokioIo::new(socket), TowerToHyperService::new(router.clone()));
-        let task = async {
-            // An error concerns only this caller.
-            let _ = connection.await;
+        let (socket, from) = net::accept(&listener).await;
+        let transport = transport.clone();
+        let service = TowerToHyperService::new(router.clone());
+        let log = log.clone();
+        // The handshake is part of the connection's own task, so a caller that stalls in it holds up nobody else.
+        let task = async move {
+            match transport.accept(socket).await {
+                Ok(stream) => {
+                    // With a timer, hyper closes a connection that sends no request for 30 s.
+                    let connection =
+                        http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service);
+                    // An error concerns only this caller.
+                    let _ = connection.await;
+                }
+                // Checks that only open a connection, as load balancers make, are not worth a warning.
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::TimedOut
+                    ) => {}
+                Err(error) => log.warn(format_args!("no TLS with {from} on the HTTP port: {error}")),
+            }
         };
         connections.spawn(task).await;
     }

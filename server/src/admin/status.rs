@@ -66,6 +66,7 @@ fn status_while_loading(server: &ServerHandle) -> Status {
         min_session_timeout_ms: bounds.min_ms as u64,
         max_session_timeout_ms: bounds.max_ms as u64,
         peer_certificates: server.transports.peer_ports.tls().map(|tls| tls.current().fingerprints.clone()),
+        admin_tls: server.transports.admin_port.tls().is_some(),
         ..Status::default()
     }
 }

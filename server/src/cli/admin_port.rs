@@ -110,7 +110,9 @@ impl AdminPort {
     fn wait_for<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T> {
         let address = &self.address;
         RUNTIME.block_on(call).map_err(|error| match error {
-            Error::Unreachable(_) | Error::TimedOut => Exit::Unavailable.because(format!("{address}: {error}")),
+            Error::Unreachable(_) | Error::TimedOut | Error::Untrusted(_) | Error::Tls(_) => {
+                Exit::Unavailable.because(format!("{address}: {error}"))
+            }
             Error::Refused { status, reason } => exit_for(status).because(format!("{address}: {reason}")),
             Error::InvalidReply(_) => anyhow::Error::new(error).context(format!("{address} is not Zabra's HTTP port")),
             Error::InvalidRequest(_) => error.into(),

@@ -5,6 +5,7 @@
 
 mod connection_counts;
 mod dial;
+mod http_transport;
 mod link;
 mod listen;
 mod readiness;
@@ -13,6 +14,7 @@ mod transport;
 
 pub use self::connection_counts::{ConnectionCounts, LimitReached, Permit};
 pub use self::dial::Dialler;
+pub use self::http_transport::HttpTransport;
 pub use self::link::Link;
 pub use self::listen::{UnauthenticatedTasks, accept, bind, hang_up_on_all_during};
 pub use self::readiness::Readiness;

@@ -11,11 +11,12 @@ use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use zabra_config::{Config, PeerTlsMode};
 
+use super::http_transport::HttpTransport;
 use super::stream::Stream;
 use crate::tls::Tls;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The first byte of a TLS handshake. No message of ZooKeeper's begins with this byte.
+/// The first byte of a TLS handshake. No message of ZooKeeper's or of HTTP begins with this byte.
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
 /// What one kind of connection speaks.
@@ -37,6 +38,7 @@ pub struct Transports {
     pub peer_ports: Transport,
     /// The connections that this server opens to other servers.
     pub dialled_peers: Transport,
+    pub admin_port: HttpTransport,
 }
 
 impl Transports {
@@ -61,12 +63,24 @@ impl Transports {
                 PeerTlsMode::Preferred | PeerTlsMode::Required => Transport::Tls(tls),
             };
         }
+        if let Some(for_admin) = &config.admin.tls {
+            // The stores are those of the servers. With one copy, the certificate in `/status` is that of this port too.
+            let tls = match transports.peer_ports.tls() {
+                Some(tls) => tls.clone(),
+                None => Tls::load(&for_admin.settings)?,
+            };
+            transports.admin_port = HttpTransport::Tls {
+                tls,
+                accepts_plain_too: for_admin.accepts_plain_too,
+                needs_client_certificate: for_admin.needs_client_certificate,
+            };
+        }
         Ok(transports)
     }
 
-    /// The clients' TLS and the servers' TLS, as far as they are on.
+    /// The TLS of `ssl.*` and that of `ssl.quorum.*`, as far as they are on.
     pub fn all_tls(&self) -> impl Iterator<Item = &Arc<Tls>> {
-        self.secure_client_port.tls().into_iter().chain(self.peer_ports.tls())
+        self.secure_client_port.tls().into_iter().chain(self.peer_ports.tls().or(self.admin_port.tls()))
     }
 }
 
@@ -105,7 +119,7 @@ impl Transport {
 }
 
 /// Waits for the caller's first byte, and leaves that byte in the socket.
-async fn starts_with_tls(socket: &TcpStream) -> io::Result<bool> {
+pub(super) async fn starts_with_tls(socket: &TcpStream) -> io::Result<bool> {
     let mut first = [0];
     socket.peek(&mut first).await?;
     Ok(first == [TLS_HANDSHAKE_RECORD])

@@ -41,6 +41,9 @@ pub async fn start(
     let config = &server.config;
     // HTTP comes first, so that probes are answered however long the data takes to load.
     serve_http(server).await?;
+    for tls in server.transports.all_tls() {
+        tokio::spawn(tls.clone().reload_on_change());
+    }
     let quorum_listener = match &config.peer_addresses {
         Some(addresses) => Some(net::bind(&addresses.quorum).await?),
         None => None,
@@ -77,9 +80,6 @@ pub async fn start(
     threads.spawn("writer", || writer_loop.run(worker))?;
     accept_clients(config, client_ports, shards, threads)?;
 
-    for tls in server.transports.all_tls() {
-        tokio::spawn(tls.clone().reload_on_change());
-    }
     tokio::spawn(dynamic_file::keep_up_to_date(server.clone()));
     tokio::spawn(runtime::renew_ledger_periodically(log.clone()));
     Ok(log)

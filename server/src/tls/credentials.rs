@@ -12,10 +12,9 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion};
 use zabra_admin::Certificates;
 use zabra_config::TlsSettings;
+use zabra_trust::{Certificate, ClientAuth, Policy, Verifier, crypto_provider, fingerprint};
 
-use super::certificate::{Certificate, fingerprint};
 use super::stores::RawStore;
-use super::trust::{Policy, Verifier};
 
 /// The stores of one group of keys, as their files were at one moment.
 #[derive(PartialEq, Eq)]
@@ -39,6 +38,8 @@ impl StoreFiles {
 pub struct Credentials {
     /// For connections that this server accepts.
     pub server: Arc<ServerConfig>,
+    /// Like `server`, but asks no caller for a certificate.
+    pub server_for_anyone: Arc<ServerConfig>,
     /// For connections that this server dials.
     pub client: Arc<ClientConfig>,
     /// What `/status` reports, so that the operator can tell when a renewal has arrived.
@@ -60,10 +61,10 @@ impl Credentials {
         let verifier = Arc::new(verifier(trusted, settings, &files, &provider)?);
         let identity = Arc::new(SingleCertAndKey::from(identity));
 
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&versions)?
-            .with_client_cert_verifier(verifier.clone())
-            .with_cert_resolver(identity.clone());
+        let builder = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&versions)?;
+        let mut server =
+            builder.clone().with_client_cert_verifier(verifier.clone()).with_cert_resolver(identity.clone());
+        let mut server_for_anyone = builder.with_no_client_auth().with_cert_resolver(identity.clone());
         let mut client = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)?
             .dangerous()
@@ -71,20 +72,23 @@ impl Credentials {
             .with_client_cert_resolver(identity);
         // Connections are long, so resuming a TLS session would save little. It would also skip the check of the
         // certificate, which may have expired or left the trust store since.
-        server.session_storage = Arc::new(NoServerSessionStorage {});
-        server.send_tls13_tickets = 0;
+        for config in [&mut server, &mut server_for_anyone] {
+            config.session_storage = Arc::new(NoServerSessionStorage {});
+            config.send_tls13_tickets = 0;
+        }
         client.resumption = Resumption::disabled();
-        Ok(Self { server: server.into(), client: client.into(), fingerprints, files })
+        Ok(Self {
+            server: server.into(),
+            server_for_anyone: server_for_anyone.into(),
+            client: client.into(),
+            fingerprints,
+            files,
+        })
     }
 
     pub(super) fn are_from(&self, files: &StoreFiles) -> bool {
         self.files == *files
     }
-}
-
-#[expect(deprecated, reason = "the provider with post-quantum key exchange would add megabytes of C to the server")]
-pub(super) fn crypto_provider(cipher_suites: Vec<SupportedCipherSuite>) -> Arc<CryptoProvider> {
-    Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() })
 }
 
 /// Returns the server's own chain and key, if the two belong together.
@@ -106,7 +110,12 @@ fn verifier(
     files: &StoreFiles,
     provider: &CryptoProvider,
 ) -> Result<Verifier> {
-    let policy = Policy { client_auth: settings.client_auth, verifies_hostnames: settings.verifies_hostnames };
+    let client_auth = match settings.client_auth {
+        zabra_config::ClientAuth::None => ClientAuth::None,
+        zabra_config::ClientAuth::Want => ClientAuth::Want,
+        zabra_config::ClientAuth::Need => ClientAuth::Need,
+    };
+    let policy = Policy { client_auth, verifies_hostnames: settings.verifies_hostnames };
     Verifier::new(trusted, policy, provider.signature_verification_algorithms)
         .with_context(|| files.trust_store.as_ref().map(RawStore::to_string).unwrap_or_default())
 }

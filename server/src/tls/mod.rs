@@ -1,9 +1,7 @@
-//! TLS, for clients and between servers. Certificates are read again when their files change.
+//! TLS, for clients, between servers and on the HTTP port. Certificates are read again when their files change.
 
-mod certificate;
 mod credentials;
 mod stores;
-mod trust;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +10,8 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 use zabra_config::TlsSettings;
+pub use zabra_trust::Certificate;
 
-pub use self::certificate::Certificate;
 use self::credentials::{Credentials, StoreFiles};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);

@@ -1,7 +1,7 @@
 //! A Zabra server's admin API: its paths, the server's report on itself, and the calls that change something.
 //!
-//! This is all that the operator knows of a server, so the crate depends on no other part of Zabra. With the feature
-//! `client`, it also has the `Client` that the operator and the command line use.
+//! This is all that the operator knows of a server, so the crate depends on none of the server's code. With the
+//! feature `client`, it also has the `Client` that the operator and the command line use.
 //!
 //! # Compatibility
 //!
@@ -17,7 +17,7 @@ mod status;
 
 pub use self::calls::{Bootstrap, Change, ChangeMembers, HandOver, NewEpoch, Rebuild, SessionBounds};
 #[cfg(feature = "client")]
-pub use self::client::{Client, Download, Error, StatusCode, Timeouts};
+pub use self::client::{Client, Download, Error, InvalidTls, StatusCode, Timeouts, Tls};
 pub use self::clients::{
     BusyPath, BusySession, ClientOrder, Clients, ClientsQuery, Connection, Top, TopOrder, TopQuery, Workload,
 };

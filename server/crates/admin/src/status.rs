@@ -70,6 +70,9 @@ pub struct Status {
     /// The certificates that new connections between servers use, if those connections have TLS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer_certificates: Option<Certificates>,
+    /// The admin port accepts TLS, with the certificate that the server shows to other servers.
+    #[serde(default)]
+    pub admin_tls: bool,
     /// Why this server takes no part in the ensemble, if something other than a lack of peers keeps it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<Obstacle>,

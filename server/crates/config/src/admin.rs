@@ -8,6 +8,7 @@ use zabra_wire::Address;
 
 use crate::ports::ANY_HOST;
 use crate::properties::{Properties, read_text};
+use crate::tls::{self, AdminTls, PeerTls};
 
 /// How people and tools may look at a server and control it.
 pub struct AdminSettings {
@@ -16,6 +17,8 @@ pub struct AdminSettings {
     /// Whether zoo.cfg names the HTTP port. A server whose default port is taken runs without HTTP, but a server that
     /// cannot have the port that it was given refuses to start.
     pub is_required: bool,
+    /// `None` if the HTTP port speaks only plain HTTP, or is off.
+    pub tls: Option<AdminTls>,
     /// Where Apache's Prometheus provider would listen.
     pub metrics_address: Option<Address>,
     /// `zabra.adminTokenFile`.
@@ -44,7 +47,7 @@ impl AdminSettings {
     }
 }
 
-pub fn read(properties: &mut Properties, features: &Features) -> Result<AdminSettings> {
+pub fn read(properties: &mut Properties, features: &Features, peer_tls: Option<&PeerTls>) -> Result<AdminSettings> {
     let host = properties.host("admin.serverAddress").unwrap_or(ANY_HOST.into());
     let port = properties.number("admin.serverPort", 0, u16::MAX)?;
     let token_file = properties.text("zabra.adminTokenFile").map(PathBuf::from);
@@ -55,6 +58,7 @@ pub fn read(properties: &mut Properties, features: &Features) -> Result<AdminSet
     Ok(AdminSettings {
         address: is_enabled.then_some(Address { host, port: port.unwrap_or(8080) }),
         is_required: port.is_some(),
+        tls: if is_enabled { tls::read_for_admin(properties, peer_tls)? } else { None },
         metrics_address: read_metrics_address(properties)?,
         token_file,
         allowed_words: read_allowed_words(properties, features),

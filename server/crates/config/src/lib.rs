@@ -36,7 +36,7 @@ pub use self::ports::{ClientPorts, ConnectionLimits, PeerAddresses};
 use self::properties::Properties;
 pub use self::properties::read_text;
 pub use self::tls::{
-    AllowList, ClientAuth, ClientTls, Password, PeerTls, PeerTlsMode, StoreFile, StoreFormat, TlsSettings,
+    AdminTls, AllowList, ClientAuth, ClientTls, Password, PeerTls, PeerTlsMode, StoreFile, StoreFormat, TlsSettings,
 };
 
 /// The configuration of a server that is given no file.
@@ -132,6 +132,7 @@ fn read(properties: &mut Properties, path: Option<&Path>, text: String, host: Ho
     let replica = replica::read(properties, &members, ensemble_id.as_deref(), host)?;
     let retained_snapshots = properties.number("autopurge.snapRetainCount", 0, i32::MAX as usize)?.unwrap_or(0);
     let purge_interval_hours = properties.number("autopurge.purgeInterval", i32::MIN, i32::MAX)?;
+    let peer_tls = tls::read_for_peers(properties)?;
     Ok(Config {
         path: path.map(Path::to_path_buf),
         text,
@@ -144,9 +145,9 @@ fn read(properties: &mut Properties, path: Option<&Path>, text: String, host: Ho
         restore_after_epoch: Epoch(properties.number("restore.afterEpoch", 0, u32::MAX)?.unwrap_or(0)),
         client_ports: ports::read_client_ports(properties, members.own())?,
         connection_limits: ports::read_connection_limits(properties)?,
-        peer_tls: tls::read_for_peers(properties)?,
         peer_addresses: ports::read_peer_addresses(properties, &replica.zab)?,
-        admin: admin::read(properties, &replica.features)?,
+        admin: admin::read(properties, &replica.features, peer_tls.as_ref())?,
+        peer_tls,
         memory_limit,
         retained_snapshots: retained_snapshots.max(MIN_RETAINED_SNAPSHOTS),
         autopurge: purge_interval_hours.map(|hours| hours > 0),

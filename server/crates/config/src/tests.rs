@@ -82,6 +82,8 @@ fn a_bad_value_gives_one_line_with_file_key_and_cause() {
         ("server.2=b:1:2;2182", "clientPort: 2181 differs from the 2182"),
         ("reconfigEnabled=yes", r#"reconfigEnabled: "yes" is not true or false"#),
         ("group.1=1:2", "group.1: Zabra does not support weighted quorums"),
+        ("admin.forceHttps=true", "ssl.quorum.keyStore.location: is not set"),
+        ("admin.forceHttps=yes", r#"admin.forceHttps: "yes" is not true or false"#),
         ("skipACL=yes", "skipACL: Zabra does not support switching off ACLs"),
         ("datadir.autocreate=false\ndataLogDir=/no/such", "datadir.autocreate: is false, and /no/such does not exist"),
         ("znode.container.checkIntervalMs=0", r#"znode.container.checkIntervalMs: "0" is not a whole number from 1"#),
@@ -129,6 +131,22 @@ fn tls_between_servers_is_plain_data_and_opens_no_store() {
     assert_eq!(mode("portUnification=true"), Some(PeerTlsMode::Accepted));
     assert_eq!(mode("portUnification=true\nsslQuorum=true"), Some(PeerTlsMode::Preferred));
     assert_eq!(mode("sslQuorum=true"), Some(PeerTlsMode::Required));
+}
+
+#[test]
+fn the_http_port_offers_tls_with_ssl_quorum_unless_its_own_keys_say_otherwise() {
+    let stores = "ssl.quorum.keyStore.location=/no/such.pem\nssl.quorum.trustStore.location=/no/such.jks\n";
+    let speaks = |lines| match load_text(&format!("{ENSEMBLE}{stores}{lines}")).unwrap().admin.tls {
+        None => "plain",
+        Some(tls) if tls.accepts_plain_too => "both",
+        Some(_) => "tls",
+    };
+    assert_eq!(speaks(""), "plain");
+    assert_eq!(speaks("portUnification=true"), "plain");
+    assert_eq!(speaks("sslQuorum=true"), "both");
+    assert_eq!(speaks("sslQuorum=true\nadmin.portUnification=false"), "plain");
+    assert_eq!(speaks("admin.portUnification=true\nadmin.forceHttps=no"), "both");
+    assert_eq!(speaks("admin.portUnification=true\nadmin.forceHttps=true"), "tls");
 }
 
 #[test]

@@ -19,6 +19,15 @@ pub struct PeerTls {
     pub mode: PeerTlsMode,
 }
 
+/// TLS on the HTTP port. As in Apache, it uses the stores of `ssl.quorum.*`.
+pub struct AdminTls {
+    pub settings: TlsSettings,
+    /// False with `admin.forceHttps`.
+    pub accepts_plain_too: bool,
+    /// `admin.needClientAuth`. It asks nothing of a caller without TLS.
+    pub needs_client_certificate: bool,
+}
+
 /// How far an ensemble has moved to TLS. Rolling through the modes in this order needs no outage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PeerTlsMode {
@@ -133,7 +142,36 @@ pub fn read_for_peers(properties: &mut Properties) -> Result<Option<PeerTls>> {
     } else {
         return Ok(None);
     };
-    Ok(Some(PeerTls { settings: read(properties, Group::Peers)?, mode }))
+    let client_auth = read_client_auth(properties, Group::Peers)?;
+    Ok(Some(PeerTls { settings: read(properties, Group::Peers, client_auth)?, mode }))
+}
+
+pub fn read_for_admin(properties: &mut Properties, peers: Option<&PeerTls>) -> Result<Option<AdminTls>> {
+    let is_forced = read_switch(properties, "admin.forceHttps")?.unwrap_or(false);
+    // The operator cannot set this key, because it does not know an image's version, and the first release refuses the
+    // key. So a server that has TLS towards other servers offers it here unasked.
+    let has_ssl_quorum = peers.is_some_and(|peers| peers.mode != PeerTlsMode::Accepted);
+    let is_unified = read_switch(properties, "admin.portUnification")?.unwrap_or(has_ssl_quorum);
+    if !is_forced && !is_unified {
+        return Ok(None);
+    }
+    let needs_client_certificate = read_switch(properties, "admin.needClientAuth")?.unwrap_or(false);
+    let settings = match peers {
+        Some(peers) => peers.settings.clone(),
+        None if needs_client_certificate => read(properties, Group::Peers, ClientAuth::Need)?,
+        None => read(properties, Group::Peers, ClientAuth::None)?,
+    };
+    Ok(Some(AdminTls { settings, accepts_plain_too: !is_forced, needs_client_certificate }))
+}
+
+/// Like [`Properties::flag`], but also takes `no`, which Apache reads as false.
+fn read_switch(properties: &mut Properties, key: &str) -> Result<Option<bool>> {
+    match properties.lowercase_text(key).as_deref() {
+        None => Ok(None),
+        Some("true") => Ok(Some(true)),
+        Some("false" | "no") => Ok(Some(false)),
+        Some(other) => Err(properties.error(key, format!("{other:?} is not true or false"))),
+    }
 }
 
 pub fn read_for_clients(properties: &mut Properties) -> Result<TlsSettings> {
@@ -141,12 +179,12 @@ pub fn read_for_clients(properties: &mut Properties) -> Result<TlsSettings> {
     if properties.is_on(KEY)? {
         return Err(properties.error(KEY, "Zabra does not check a client's address against its certificate"));
     }
-    read(properties, Group::Clients)
+    let client_auth = read_client_auth(properties, Group::Clients)?;
+    read(properties, Group::Clients, client_auth)
 }
 
-fn read(properties: &mut Properties, group: Group) -> Result<TlsSettings> {
+fn read(properties: &mut Properties, group: Group, client_auth: ClientAuth) -> Result<TlsSettings> {
     refuse_unsupported_keys(properties, group)?;
-    let client_auth = read_client_auth(properties, group)?;
     let Some(key_store) = read_store(properties, &group.key("keyStore"))? else {
         return Err(properties.missing(&group.key("keyStore.location")));
     };

@@ -17,8 +17,6 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("oraclePath", &[], "an oracle for quorums"),
     ("electionAlg", &["3"], "another election algorithm"),
     ("multiAddress.enabled", OFF, "several addresses for one server"),
-    ("admin.portUnification", OFF, "TLS on the HTTP port"),
-    ("admin.forceHttps", OFF, "TLS on the HTTP port"),
     ("quorum.auth.enableSasl", OFF, "SASL between servers"),
     ("quorum.auth.learnerRequireSasl", OFF, "SASL between servers"),
     ("quorum.auth.serverRequireSasl", OFF, "SASL between servers"),

@@ -4,6 +4,7 @@ use std::io;
 
 use http_body_util::LengthLimitError;
 use hyper::StatusCode;
+use rustls::{AlertDescription, CertificateError};
 
 /// Why an admin call failed.
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +16,12 @@ pub enum Error {
     /// may not have carried the call out.
     #[error("{0}")]
     Unreachable(String),
+    /// The server's certificate is not the one that [`Tls`](super::Tls) expects. Nothing was sent.
+    #[error("the server's certificate failed verification: {0}")]
+    Untrusted(String),
+    /// TLS has failed for another reason, as when the server speaks none or asks for a client certificate.
+    #[error("TLS failed: {0}")]
+    Tls(String),
     /// No reply came within the [`Timeouts`](super::Timeouts). The server may or may not have carried the call out.
     #[error("timed out")]
     TimedOut,
@@ -34,7 +41,7 @@ impl Error {
         match self {
             Self::Unreachable(_) | Self::TimedOut => true,
             Self::Refused { status, .. } => matches!(*status, StatusCode::CONFLICT | StatusCode::SERVICE_UNAVAILABLE),
-            Self::InvalidRequest(_) | Self::InvalidReply(_) => false,
+            Self::InvalidRequest(_) | Self::Untrusted(_) | Self::Tls(_) | Self::InvalidReply(_) => false,
         }
     }
 
@@ -51,9 +58,36 @@ impl Error {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::TimedOut) {
             return Self::TimedOut;
         }
+        if let Some(error) = error.downcast_ref() {
+            return Self::of_tls(error);
+        }
+        // The `source` of an I/O error skips the error that it wraps.
+        if let Some(wrapped) = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+            return Self::unreachable(wrapped);
+        }
         match error.source() {
             Some(cause) => Self::unreachable(cause),
             None => Self::Unreachable(error.to_string()),
+        }
+    }
+
+    /// Puts an error of rustls in words that say what to look at.
+    pub fn of_tls(error: &rustls::Error) -> Self {
+        use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
+        match error {
+            InvalidCertificate(cause) => Self::Untrusted(match cause {
+                CertificateError::UnknownIssuer => "no trusted authority has signed it".into(),
+                CertificateError::NotValidForName => "it does not have the expected name".into(),
+                CertificateError::Expired => "it has expired".into(),
+                CertificateError::NotValidYet => "it is not valid yet".into(),
+                CertificateError::Other(cause) => cause.to_string(),
+                cause => cause.to_string(),
+            }),
+            InvalidMessage(_) => Self::Tls("the server speaks no TLS on this port".into()),
+            AlertReceived(AlertDescription::CertificateRequired) => {
+                Self::Tls("the server needs a client certificate".into())
+            }
+            error => Self::Tls(error.to_string()),
         }
     }
 }

@@ -4,6 +4,7 @@ mod error;
 mod reports;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::fmt::Display;
 use std::io;
@@ -27,6 +28,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 pub use self::error::Error;
+pub use self::tls::{InvalidTls, Tls};
 use crate::{
     BACKUP_PATH, BOOTSTRAP_PATH, Bootstrap, ChangeMembers, HANDOVER_PATH, HandOver, MEMBERS_PATH, NewEpoch,
     REBUILD_PATH, RESTORE_PATH, Rebuild, SESSION_BOUNDS_PATH, STATUS_PATH, SessionBounds, Status,
@@ -74,8 +76,9 @@ impl Timeouts {
 // There is no `Debug`, so that the token cannot end up in a log.
 #[derive(Clone)]
 pub struct Client {
-    /// The scheme, host and port that every path is appended to.
-    base_url: String,
+    /// The host and port to dial.
+    address: String,
+    tls: Option<Tls>,
     token: Option<String>,
     timeouts: Timeouts,
 }
@@ -83,7 +86,13 @@ pub struct Client {
 impl Client {
     /// `address` prints as `HOST:PORT`, with an IPv6 address in brackets, as a [`std::net::SocketAddr`] does.
     pub fn new(address: impl Display, timeouts: Timeouts) -> Self {
-        Self { base_url: format!("http://{address}"), token: None, timeouts }
+        Self { address: address.to_string(), tls: None, token: None, timeouts }
+    }
+
+    /// Makes every call over TLS. A call fails if the server speaks no TLS, or is not the one that `tls` expects.
+    pub fn with_tls(mut self, tls: Tls) -> Self {
+        self.tls = Some(tls);
+        self
     }
 
     /// Sets the admin token, which every call but [`Self::status`] needs and sends.
@@ -92,10 +101,9 @@ impl Client {
         self
     }
 
-    /// A client for another server of the same ensemble, with this one's scheme, token and timeouts.
+    /// A client for another server of the same ensemble, with this one's TLS, token and timeouts.
     pub fn at(&self, address: impl Display) -> Self {
-        let (scheme, _) = self.base_url.split_once("://").expect("the URL has a scheme");
-        Self { base_url: format!("{scheme}://{address}"), ..self.clone() }
+        Self { address: address.to_string(), ..self.clone() }
     }
 
     /// Fetches the server's report on itself. The token is not sent, so this call is safe with an unknown listener.
@@ -173,7 +181,8 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &str) -> Builder {
-        Request::builder().method(method).uri(format!("{}{path}", self.base_url))
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        Request::builder().method(method).uri(format!("{scheme}://{}{path}", self.address))
     }
 
     /// Without a token the request is made all the same, and the server's refusal says what is missing.
@@ -187,7 +196,7 @@ impl Client {
 
     /// Sends a request, and returns the body of a successful reply.
     async fn send(&self, request: Request<RequestBody>) -> Result<Incoming, Error> {
-        let reply = self.transport().request(request).await.map_err(|error| Error::unreachable(&error))?;
+        let reply = self.dial_and_send(request).await.map_err(|error| Error::unreachable(&error))?;
         let status = reply.status();
         if status.is_success() {
             return Ok(reply.into_body());
@@ -197,12 +206,17 @@ impl Client {
     }
 
     /// The one place that decides how connections are made.
-    fn transport(&self) -> legacy::Client<HttpConnector, RequestBody> {
+    fn dial_and_send(&self, request: Request<RequestBody>) -> legacy::ResponseFuture {
         let mut connector = HttpConnector::new();
         connector.set_connect_timeout(Some(self.timeouts.connect));
         connector.set_nodelay(true);
+        let mut builder = legacy::Client::builder(TokioExecutor::new());
         // A pooled connection would outlive its server's pod, and finding that out would cost a timeout.
-        legacy::Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector)
+        builder.pool_max_idle_per_host(0);
+        match &self.tls {
+            Some(tls) => builder.build(tls.over(connector)).request(request),
+            None => builder.build(connector).request(request),
+        }
     }
 }
 

@@ -9,6 +9,9 @@ use axum::body::Body;
 use axum::http::{HeaderMap, Uri};
 use axum::response::Redirect;
 use axum::routing::{get, post};
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
+use rustls::crypto::ring;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 
@@ -151,4 +154,76 @@ async fn a_download_that_is_broken_off_is_an_error_and_not_an_end() {
     assert_eq!(download.next_chunk().await.unwrap().unwrap(), "first");
     BREAK_OFF.notify_one();
     assert!(download.next_chunk().await.is_err());
+}
+
+/// A server that accepts one call over TLS.
+struct TlsServer {
+    client: Client,
+    certificate_pem: String,
+    /// Ends with the lines of the request, as far as they have arrived.
+    request: std::thread::JoinHandle<Vec<String>>,
+}
+
+/// The certificate is its own authority, as `openssl req -x509` makes it. Servers take that, and plain rustls does not.
+fn tls_server(name: &str) -> TlsServer {
+    let key = KeyPair::generate().unwrap();
+    let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+    params.distinguished_name.push(rcgen::DnType::CommonName, name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let certificate = params.self_signed(&key).unwrap();
+    let config = ServerConfig::builder_with_provider(zabra_trust::crypto_provider(ring::DEFAULT_CIPHER_SUITES.into()))
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap())
+        .unwrap();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = Client::new(listener.local_addr().unwrap(), LONG).with_token("secret");
+    let request = std::thread::spawn(move || {
+        let mut stream = StreamOwned::new(ServerConnection::new(config.into()).unwrap(), listener.accept().unwrap().0);
+        let lines = BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+        let lines = lines.collect();
+        let _ = stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n");
+        lines
+    });
+    TlsServer { client, certificate_pem: certificate.pem(), request }
+}
+
+#[tokio::test]
+async fn over_tls_the_expected_name_is_apart_from_the_address() {
+    let server = tls_server("zk-0.team.svc");
+    let tls = Tls::new(server.certificate_pem.as_bytes(), "zk-0.team.svc").unwrap();
+    server.client.with_tls(tls).backup().await.map(drop).unwrap();
+    assert!(server.request.join().unwrap().contains(&"authorization: Bearer secret".into()));
+}
+
+#[tokio::test]
+async fn a_server_with_another_name_or_authority_is_sent_nothing() {
+    let [misnamed, foreign] = ["zk-0.other.svc", "zk-0.team.svc"].map(tls_server);
+    let trusted = misnamed.certificate_pem.clone();
+    for (server, cause) in
+        [(misnamed, "it does not have the expected name"), (foreign, "no trusted authority has signed it")]
+    {
+        let tls = Tls::new(trusted.as_bytes(), "zk-0.team.svc").unwrap();
+        let error = server.client.with_tls(tls).hand_over(&HAND_OVER).await.unwrap_err();
+        assert_eq!(error.to_string(), format!("the server's certificate failed verification: {cause}"));
+        assert!(!error.is_transient() && server.request.join().unwrap().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_client_with_tls_never_falls_back_to_plain() {
+    let (client, mut requests) = client_with_recorder().await;
+    let authority = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
+    let tls = Tls::new(authority.as_bytes(), "zk-0.team.svc").unwrap();
+    let error = client.with_tls(tls).hand_over(&HAND_OVER).await.unwrap_err();
+    assert_eq!(error.to_string(), "TLS failed: the server speaks no TLS on this port");
+    assert!(requests.try_recv().is_err());
+}
+
+#[test]
+fn tls_needs_an_authority_and_a_valid_name() {
+    let authority = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
+    assert!(matches!(Tls::new(b"not PEM", "zk"), Err(InvalidTls::Authorities(_))));
+    assert!(matches!(Tls::new(authority.as_bytes(), "a b"), Err(InvalidTls::Name(_))));
 }

@@ -11,7 +11,7 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection, SupportedProtocolVersion};
 
 use super::*;
-use crate::tls::credentials::crypto_provider;
+use crate::crypto_provider;
 
 const STRICT: Policy = Policy { client_auth: ClientAuth::Need, verifies_hostnames: true };
 const UNKNOWN_ISSUER: Result<(), Error> = Err(Error::InvalidCertificate(CertificateError::UnknownIssuer));

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use x509_parser::asn1_rs::ToDer;
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, GeneralName, X509Certificate, X509Name};
 
-/// What a certificate claims. Whether to believe the claim is decided in [`super::trust`].
+/// What a certificate claims. Whether to believe the claim is decided in [`crate::Verifier`].
 pub struct Certificate {
     /// The distinguished name, written as Java writes it, because that is the form that `x509` ACLs hold.
     pub subject: String,

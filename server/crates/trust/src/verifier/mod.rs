@@ -24,11 +24,18 @@ use rustls::{
 };
 use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity};
 use x509_parser::prelude::{X509Certificate, X509Version};
-use zabra_config::ClientAuth;
 
-use super::certificate::{Certificate, decode};
+use crate::certificate::{Certificate, decode};
 
-/// What zoo.cfg asks of the other side, beyond a trusted certificate.
+/// Whether the side that dials is asked for a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientAuth {
+    None,
+    Want,
+    Need,
+}
+
+/// What is asked of the other side, beyond a trusted certificate.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     pub client_auth: ClientAuth,
@@ -85,6 +92,10 @@ impl Verifier {
         self.verify_chain(leaf, intermediates, now, usage).map_err(|cause| match cause {
             // A certificate of version 1 gets this far only if no trusted authority has signed it.
             webpki::Error::UnknownIssuer | webpki::Error::UnsupportedCertVersion => {
+                CertificateError::UnknownIssuer.into()
+            }
+            // A self-signed authority gets this far only if it is not in the trust store.
+            webpki::Error::CaUsedAsEndEntity if parsed.issuer() == parsed.subject() => {
                 CertificateError::UnknownIssuer.into()
             }
             other => CertificateError::Other(OtherError(Arc::new(other))).into(),

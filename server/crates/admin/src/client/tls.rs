@@ -1,0 +1,69 @@
+//! Whom a client expects at the other end of a TLS connection.
+
+use std::sync::Arc;
+
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector};
+use hyper_util::client::legacy::connect::HttpConnector;
+use rustls::ClientConfig;
+use rustls::client::Resumption;
+use rustls::crypto::ring;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use zabra_trust::{ClientAuth, Policy, Verifier, crypto_provider};
+
+/// The authorities that a [`Client`](super::Client) trusts, and the name that the server's certificate must have.
+#[derive(Clone, Debug)]
+pub struct Tls {
+    config: Arc<ClientConfig>,
+    name: ServerName<'static>,
+}
+
+/// Why there can be no [`Tls`].
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidTls {
+    #[error("the trusted authorities cannot be used: {0}")]
+    Authorities(String),
+    #[error("{0:?} is neither a DNS name nor an IP address")]
+    Name(String),
+}
+
+impl Tls {
+    /// Believes the certificates that a server with `authorities_pem` as its trust store would, if they are valid for
+    /// `name`. The name need not be that of the address that is dialled.
+    pub fn new(authorities_pem: &[u8], name: &str) -> Result<Self, InvalidTls> {
+        let config = trusting(authorities_pem).map_err(|cause| InvalidTls::Authorities(cause.to_string()))?;
+        Self::with_config(Arc::new(config), name)
+    }
+
+    /// For a caller that needs more than [`Self::new`] offers, such as a client certificate.
+    pub fn with_config(config: Arc<ClientConfig>, name: &str) -> Result<Self, InvalidTls> {
+        let name = ServerName::try_from(name.to_owned()).map_err(|_| InvalidTls::Name(name.into()))?;
+        Ok(Self { config, name })
+    }
+
+    /// Returns a connector that runs a handshake on each connection of `tcp`, and that makes no connection without one.
+    pub(super) fn over(&self, mut tcp: HttpConnector) -> HttpsConnector<HttpConnector> {
+        tcp.enforce_http(false);
+        let is_https_only = true;
+        let name = Arc::new(FixedServerNameResolver::new(self.name.clone()));
+        HttpsConnector::new(tcp, self.config.clone(), is_https_only, name)
+    }
+}
+
+fn trusting(authorities_pem: &[u8]) -> Result<ClientConfig, Box<dyn std::error::Error>> {
+    let trusted = CertificateDer::pem_slice_iter(authorities_pem).collect::<Result<Vec<_>, _>>()?;
+    if trusted.is_empty() {
+        return Err("there is no certificate in PEM".into());
+    }
+    let provider = crypto_provider(ring::DEFAULT_CIPHER_SUITES.to_vec());
+    let policy = Policy { client_auth: ClientAuth::None, verifies_hostnames: true };
+    let verifier = Verifier::new(trusted, policy, provider.signature_verification_algorithms)?;
+    let mut config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth();
+    // A resumed session would skip the check of the certificate.
+    config.resumption = Resumption::disabled();
+    Ok(config)
+}
