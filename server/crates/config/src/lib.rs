@@ -16,6 +16,7 @@ mod members;
 mod namespace;
 mod ports;
 mod properties;
+mod rehearsal;
 mod replica;
 #[cfg(test)]
 mod tests;
@@ -35,6 +36,7 @@ pub use self::members::read_myid;
 pub use self::ports::{ClientPorts, ConnectionLimits, PeerAddresses};
 use self::properties::Properties;
 pub use self::properties::read_text;
+pub use self::rehearsal::rehearse;
 pub use self::tls::{
     AdminTls, AllowList, ClientAuth, ClientTls, Password, PeerTls, PeerTlsMode, StoreFile, StoreFormat, TlsSettings,
 };
@@ -107,7 +109,9 @@ pub fn load(path: Option<&Path>, host: Host) -> Result<Config> {
     };
     let mut properties = Properties::parse(name_of(path), &text)?;
     let config = read(&mut properties, path, text, host)?;
-    unread_keys::refuse_or_ignore(&mut properties)?;
+    for key in unread_keys::refuse_or_ignore(&mut properties)? {
+        tracing::info!("ignoring the key {key:?}, which has no meaning to Zabra");
+    }
     let is_written_by_operator = config.id_from_ordinal && config.ensemble_id.is_some();
     if is_written_by_operator {
         namespace::check(&properties, &config.replica.zab.seed)?;

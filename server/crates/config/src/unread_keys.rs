@@ -4,7 +4,6 @@
 //! different: a server that ignored it would give less than its owner believes, so the server refuses to start.
 
 use anyhow::Result;
-use tracing::info;
 
 use crate::properties::Properties;
 
@@ -29,7 +28,9 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
 ];
 
 /// Takes all the keys that are left. Fails on an unknown key of Zabra's, or a key that asks for an unsupported feature.
-pub fn refuse_or_ignore(properties: &mut Properties) -> Result<()> {
+/// Returns the keys that are ignored.
+pub fn refuse_or_ignore(properties: &mut Properties) -> Result<Vec<String>> {
+    let mut ignored = Vec::new();
     for (key, value) in properties.take_rest() {
         if key.starts_with("zabra.") {
             return Err(properties.error(&key, "there is no such key"));
@@ -37,9 +38,9 @@ pub fn refuse_or_ignore(properties: &mut Properties) -> Result<()> {
         if let Some(feature) = unsupported_feature(&key, &value.to_lowercase()) {
             return Err(properties.error(&key, format!("Zabra does not support {feature}")));
         }
-        info!("ignoring the key {key:?}, which has no meaning to Zabra");
+        ignored.push(key);
     }
-    Ok(())
+    Ok(ignored)
 }
 
 fn unsupported_feature(key: &str, value: &str) -> Option<&'static str> {
