@@ -12,6 +12,7 @@ spec:
     plural: zookeeperclusters
     shortNames:
     - zk
+    - zabra
     singular: zookeepercluster
   scope: Namespaced
   versions:
@@ -40,17 +41,21 @@ spec:
             default:
               awaitRestore: false
               clients:
+                hideAddresses: false
                 requireAuthentication: false
               initLimit: 10
               limits:
                 connections: 0
-                connectionsPerAddress: 60
+                connectionsPerAddress: 0
                 requestBytes: 1048575
               log:
                 format: Text
                 level: Info
               observers:
+                autoscaled: false
                 replicas: 0
+                service:
+                  type: ClusterIP
               paused: false
               peers: {}
               placement: {}
@@ -61,7 +66,9 @@ spec:
                 type: ClusterIP
               sessionTimeout: {}
               snapshotsRetained: 3
+              stopped: false
               storage:
+                ephemeral: false
                 size: 10Gi
                 whenDeleted: Retain
                 whenScaled: Retain
@@ -77,9 +84,17 @@ spec:
                 type: boolean
               clients:
                 default:
+                  hideAddresses: false
                   requireAuthentication: false
                 description: TLS and authentication for clients. By default there is neither.
                 properties:
+                  hideAddresses:
+                    default: false
+                    description: |-
+                      Leaves the client addresses out of /zookeeper/config, so that clients such as Curator keep the addresses that
+                      they were given. The operator does so by itself for TLS and for Services that it exposes. Set this if clients
+                      come through a Service, a gateway or a tunnel of your own.
+                    type: boolean
                   requireAuthentication:
                     default: false
                     description: >-
@@ -108,6 +123,20 @@ spec:
                         default: false
                         description: Keeps port 2181 open too, as while clients move to TLS.
                         type: boolean
+                      clientAuthority:
+                        description: |-
+                          A Secret whose ca.crt is used in place of that in secretName, as when a public authority issues the servers'
+                          certificate.
+                        nullable: true
+                        properties:
+                          secretName:
+                            description: A Secret in this namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - secretName
+                        type: object
                       clientCertificates:
                         default: None
                         description: >-
@@ -140,35 +169,53 @@ spec:
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
+              commonAnnotations:
+                additionalProperties:
+                  type: string
+                description: Annotations for the same objects.
+                maxProperties: 64
+                type: object
+                x-kubernetes-validations:
+                - message: "the operator sets the annotations that start with zabra.dev/: remove them"
+                  rule: "!self.exists(key, key.startsWith('zabra.dev/'))"
+              commonLabels:
+                additionalProperties:
+                  type: string
+                description: >-
+                  Labels for every object of the cluster, with its pods, claims and Secrets. A
+                  change restarts the pods.
+                maxProperties: 64
+                type: object
+                x-kubernetes-validations:
+                - message: "the operator sets app.kubernetes.io/name, app.kubernetes.io/instance, app.kubernetes.io/component, app.kubernetes.io/managed-by: remove them"
+                  rule: "![\"app.kubernetes.io/name\", \"app.kubernetes.io/instance\", \"app.kubernetes.io/component\", \"app.kubernetes.io/managed-by\"].exists(key, key in self)"
               config:
                 additionalProperties:
                   maxLength: 1024
-                  type: string
-                  x-kubernetes-validations:
-                  - message: may hold only printable ASCII, and no backslash
-                    rule: self.matches(r'^[ -\[\]-~]*$')
+                  pattern: ^[ -\[\]-~]*$
+                  x-kubernetes-int-or-string: true
                 description: Further zoo.cfg keys. Those that the operator sets are refused.
                 maxProperties: 64
                 type: object
                 x-kubernetes-validations:
                 - message: a key may hold only letters, digits, dots, hyphens and underscores
                   rule: self.all(key, key.matches('^[A-Za-z0-9][-A-Za-z0-9_.]*$'))
-                - message: leave out the prefix zookeeper.
+                - messageExpression: "\"%s: leave out the prefix zookeeper.\".format([self.filter(key, key.matches('^zookeeper[.]'))[0]])"
                   rule: "!self.exists(key, key.matches('^zookeeper[.]'))"
-                - message: use the spec's tickTime, initLimit, syncLimit and sessionTimeout
+                - messageExpression: "\"%s: use the spec's tickTime, initLimit, syncLimit and sessionTimeout\".format([self.filter(key, key.matches('^(tickTime|initLimit|syncLimit|(min|max)SessionTimeout)$'))[0]])"
                   rule: "!self.exists(key, key.matches('^(tickTime|initLimit|syncLimit|(min|max)SessionTimeout)$'))"
-                - message: use the spec's limits and snapshotsRetained
+                - messageExpression: "\"%s: use the spec's limits and snapshotsRetained\".format([self.filter(key, key.matches('^(maxClientCnxns|maxCnxns|jute[.]maxbuffer|autopurge[.]snapRetainCount)$'))[0]])"
                   rule: "!self.exists(key, key.matches('^(maxClientCnxns|maxCnxns|jute[.]maxbuffer|autopurge[.]snapRetainCount)$'))"
-                - message: "the operator sets members, ports and paths: remove the key"
+                - messageExpression: "\"%s: the operator sets members, ports and paths: remove the key\".format([self.filter(key, key.matches('^(server[.].*|version|admin[.].*|zabra[.](firstId|ensembleId|adminTokenFile|generation)|data(Log)?Dir|clientPort(Address)?|peerType|dynamicConfigFile|(reconfig|standalone)Enabled|quorumListenOnAllIPs)$'))[0]])"
                   rule: "!self.exists(key, key.matches('^(server[.].*|version|admin[.].*|zabra[.](firstId|ensembleId|adminTokenFile|generation)|data(Log)?Dir|clientPort(Address)?|peerType|dynamicConfigFile|(reconfig|standalone)Enabled|quorumListenOnAllIPs)$'))"
-                - message: "zoo.cfg is kept in a ConfigMap, which is no place for a secret: remove the key"
+                - messageExpression: "\"%s: zoo.cfg is kept in a ConfigMap, which is no place for a secret: remove the key\".format([self.filter(key, key.matches('(?i)password$|superDigest$'))[0]])"
                   rule: "!self.exists(key, key.matches('(?i)password$|superDigest$'))"
-                - message: use the spec's clients and peers
+                - messageExpression: "\"%s: use the spec's clients and peers\".format([self.filter(key, key.matches('^((zabra[.])?ssl.*|secureClientPort.*|(client[.])?portUnification|zabra[.]plaintextClients|java[.]security[.].*|enforce[.]auth[.].*|requireClientAuthScheme|sessionRequireClientSASLAuth|skipACL)$'))[0]])"
                   rule: "!self.exists(key, key.matches('^((zabra[.])?ssl.*|secureClientPort.*|(client[.])?portUnification|zabra[.]plaintextClients|java[.]security[.].*|enforce[.]auth[.].*|requireClientAuthScheme|sessionRequireClientSASLAuth|skipACL)$'))"
               image:
                 description: >-
-                  The server's image. By default, the one that the operator offered when the
-                  ensemble was created.
+                  The server's image. By default, the one that last ran on every voter, which for
+                  a new ensemble is the operator's.
                 maxLength: 512
                 nullable: true
                 pattern: ^\S+$
@@ -198,7 +245,7 @@ spec:
               limits:
                 default:
                   connections: 0
-                  connectionsPerAddress: 60
+                  connectionsPerAddress: 0
                   requestBytes: 1048575
                 description: What each server accepts from clients.
                 properties:
@@ -209,20 +256,26 @@ spec:
                     minimum: 0.0
                     type: integer
                   connectionsPerAddress:
-                    default: 60
-                    description: The most connections from one client address (maxClientCnxns). 0 means no limit.
+                    default: 0
+                    description: |-
+                      The most connections from one client address (maxClientCnxns). 0 means no limit. Clients that come through a
+                      node port, a load balancer or a mesh may all share one address.
                     format: int32
                     minimum: 0.0
                     type: integer
                   requestBytes:
                     default: 1048575
                     description: >-
-                      The largest request, and so the largest node (jute.maxbuffer). Clients have a
-                      limit of their own.
-                    format: int32
-                    maximum: 536870912.0
-                    minimum: 1024.0
-                    type: integer
+                      The largest request, and so the largest node (jute.maxbuffer), such as 4Mi.
+                      Clients have a limit of their own.
+                    maxLength: 16
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of bytes, or a size such as 4Mi, from 1Ki to 512Mi
+                      rule: >-
+                        isQuantity(string(self)) &&
+                        !quantity(string(self)).isLessThan(quantity('1024')) && !quantity(string(self)).isGreaterThan(quantity('536870912'))
                 type: object
               log:
                 default:
@@ -236,6 +289,10 @@ spec:
                     enum:
                     - Text
                     - JSON
+                    - text
+                    - json
+                    - TEXT
+                    - Json
                     type: string
                   level:
                     default: Info
@@ -244,6 +301,12 @@ spec:
                     - Debug
                     - Info
                     - Warn
+                    - debug
+                    - info
+                    - warn
+                    - DEBUG
+                    - INFO
+                    - WARN
                     type: string
                 type: object
               networkPolicy:
@@ -500,9 +563,18 @@ spec:
                 type: object
               observers:
                 default:
+                  autoscaled: false
                   replicas: 0
+                  service:
+                    type: ClusterIP
                 description: Servers that answer clients but do not vote.
                 properties:
+                  autoscaled:
+                    default: false
+                    description: >-
+                      Leaves the size of the StatefulSet NAME-observer to a HorizontalPodAutoscaler
+                      or to KEDA.
+                    type: boolean
                   placement:
                     description: Replaces spec.placement for the observers.
                     nullable: true
@@ -1507,7 +1579,7 @@ spec:
                     type: object
                   replicas:
                     default: 0
-                    description: The number of observers.
+                    description: The number of observers. If they are autoscaled, the number to start with.
                     format: int32
                     maximum: 154.0
                     minimum: 0.0
@@ -1517,18 +1589,193 @@ spec:
                     nullable: true
                     properties:
                       limits:
-                        additionalProperties:
-                          pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
-                          x-kubernetes-int-or-string: true
                         description: The most that a server may use. It keeps the whole tree in memory.
+                        properties:
+                          cpu:
+                            minimum: 0.0
+                            pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          memory:
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: "must be a size such as 512Mi or 2Gi: 512 means bytes, and 512m thousandths of a byte"
+                              rule: "!isQuantity(string(self)) || !quantity(string(self)).isLessThan(quantity('1Mi'))"
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       requests:
-                        additionalProperties:
-                          pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
-                          x-kubernetes-int-or-string: true
                         description: What the scheduler sets aside for a server.
+                        properties:
+                          cpu:
+                            minimum: 0.0
+                            pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          memory:
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: "must be a size such as 512Mi or 2Gi: 512 means bytes, and 512m thousandths of a byte"
+                              rule: "!isQuantity(string(self)) || !quantity(string(self)).isLessThan(quantity('1Mi'))"
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
+                  service:
+                    default:
+                      type: ClusterIP
+                    description: The Service NAME-observer, which leads to any ready observer.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations to add, such as those that a load balancer takes.
+                        nullable: true
+                        type: object
+                      externalTrafficPolicy:
+                        description: As in a Service. With Local the servers see the clients' own addresses.
+                        enum:
+                        - Cluster
+                        - Local
+                        - null
+                        nullable: true
+                        type: string
+                      loadBalancerClass:
+                        description: As in a Service.
+                        nullable: true
+                        type: string
+                      loadBalancerSourceRanges:
+                        description: "As in a Service: the address ranges, such as 10.0.0.0/8, that the load balancer admits."
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      nodePorts:
+                        description: Fixed node ports. By default Kubernetes chooses them.
+                        nullable: true
+                        properties:
+                          client:
+                            description: For port 2181.
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          clientTls:
+                            description: For port 2281.
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      type:
+                        default: ClusterIP
+                        description: As in a Service.
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: nodePorts and externalTrafficPolicy need the type NodePort or LoadBalancer
+                      rule: >-
+                        self.type != 'ClusterIP' || !has(self.nodePorts) &&
+                        !has(self.externalTrafficPolicy)
+                    - message: loadBalancerSourceRanges and loadBalancerClass need the type LoadBalancer
+                      rule: >-
+                        self.type == 'LoadBalancer' || !has(self.loadBalancerSourceRanges) &&
+                        !has(self.loadBalancerClass)
+                type: object
+              outside:
+                description: >-
+                  If present, each voter gets an address of its own for clients outside the
+                  Kubernetes cluster.
+                nullable: true
+                properties:
+                  host:
+                    description: |-
+                      The host that status.outsideConnectionString names, in which {ordinal} stands for the voter's ordinal. By
+                      default, the address of the voter's load balancer or node.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^([-.:A-Za-z0-9]|[{]ordinal[}])+$
+                    type: string
+                  service:
+                    description: |-
+                      The Service NAME-ORDINAL-outside of each voter. The node ports are those of the first voter, and the others
+                      count up from there. In an annotation's value, {ordinal} stands for the voter's ordinal.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations to add, such as those that a load balancer takes.
+                        nullable: true
+                        type: object
+                      externalTrafficPolicy:
+                        description: As in a Service. With Local the servers see the clients' own addresses.
+                        enum:
+                        - Cluster
+                        - Local
+                        - null
+                        nullable: true
+                        type: string
+                      loadBalancerClass:
+                        description: As in a Service.
+                        nullable: true
+                        type: string
+                      loadBalancerSourceRanges:
+                        description: "As in a Service: the address ranges, such as 10.0.0.0/8, that the load balancer admits."
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      nodePorts:
+                        description: Fixed node ports. By default Kubernetes chooses them.
+                        nullable: true
+                        properties:
+                          client:
+                            description: For port 2181.
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          clientTls:
+                            description: For port 2281.
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      type:
+                        default: ClusterIP
+                        description: As in a Service.
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set type to NodePort or LoadBalancer
+                      rule: self.type != 'ClusterIP'
+                    - message: each voter takes the next node port, so client and clientTls must be 9 apart
+                      rule: "!has(self.nodePorts) || !has(self.nodePorts.client) || !has(self.nodePorts.clientTls) || self.nodePorts.client - self.nodePorts.clientTls >= 9 || self.nodePorts.clientTls - self.nodePorts.client >= 9"
+                    - message: nodePorts and externalTrafficPolicy need the type NodePort or LoadBalancer
+                      rule: >-
+                        self.type != 'ClusterIP' || !has(self.nodePorts) &&
+                        !has(self.externalTrafficPolicy)
+                    - message: loadBalancerSourceRanges and loadBalancerClass need the type LoadBalancer
+                      rule: >-
+                        self.type == 'LoadBalancer' || !has(self.loadBalancerSourceRanges) &&
+                        !has(self.loadBalancerClass)
+                required:
+                - service
                 type: object
               paused:
                 default: false
@@ -2557,7 +2804,7 @@ spec:
                 type: object
               pod:
                 default: {}
-                description: Labels, annotations and the security context of every server's pod.
+                description: Additions to every server's pod.
                 properties:
                   annotations:
                     additionalProperties:
@@ -2574,10 +2821,17 @@ spec:
                     x-kubernetes-validations:
                     - message: "the operator sets app.kubernetes.io/name, app.kubernetes.io/instance, app.kubernetes.io/component, app.kubernetes.io/managed-by: remove them"
                       rule: "![\"app.kubernetes.io/name\", \"app.kubernetes.io/instance\", \"app.kubernetes.io/component\", \"app.kubernetes.io/managed-by\"].exists(key, key in self)"
+                  overrides:
+                    description: |-
+                      A partial pod template, such as {spec: {serviceAccountName: zookeeper}}, that is merged over the operator's.
+                      Containers, volumes and variables are matched by name, and the server's container is called zabra. The status
+                      names anything that would break the server, and no pod restarts until that is mended.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   securityContext:
-                    description: >-
-                      Replaces the default, which runs as user and group 65532 and meets the
-                      restricted Pod Security level.
+                    description: |-
+                      Replaces the default, which meets the restricted Pod Security level, and outside OpenShift runs as user and
+                      group 65532.
                     nullable: true
                     properties:
                       appArmorProfile:
@@ -2784,22 +3038,44 @@ spec:
                   128Mi of memory, with no limit.
                 properties:
                   limits:
-                    additionalProperties:
-                      pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
-                      x-kubernetes-int-or-string: true
                     description: The most that a server may use. It keeps the whole tree in memory.
+                    properties:
+                      cpu:
+                        minimum: 0.0
+                        pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: "must be a size such as 512Mi or 2Gi: 512 means bytes, and 512m thousandths of a byte"
+                          rule: "!isQuantity(string(self)) || !quantity(string(self)).isLessThan(quantity('1Mi'))"
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   requests:
-                    additionalProperties:
-                      pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
-                      x-kubernetes-int-or-string: true
                     description: What the scheduler sets aside for a server.
+                    properties:
+                      cpu:
+                        minimum: 0.0
+                        pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: "must be a size such as 512Mi or 2Gi: 512 means bytes, and 512m thousandths of a byte"
+                          rule: "!isQuantity(string(self)) || !quantity(string(self)).isLessThan(quantity('1Mi'))"
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
               service:
                 default:
                   type: ClusterIP
-                description: The Services NAME-client and NAME-observer.
+                description: The Service NAME-client, which leads to any ready server.
                 properties:
                   annotations:
                     additionalProperties:
@@ -2807,15 +3083,61 @@ spec:
                     description: Annotations to add, such as those that a load balancer takes.
                     nullable: true
                     type: object
+                  externalTrafficPolicy:
+                    description: As in a Service. With Local the servers see the clients' own addresses.
+                    enum:
+                    - Cluster
+                    - Local
+                    - null
+                    nullable: true
+                    type: string
+                  loadBalancerClass:
+                    description: As in a Service.
+                    nullable: true
+                    type: string
+                  loadBalancerSourceRanges:
+                    description: "As in a Service: the address ranges, such as 10.0.0.0/8, that the load balancer admits."
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  nodePorts:
+                    description: Fixed node ports. By default Kubernetes chooses them.
+                    nullable: true
+                    properties:
+                      client:
+                        description: For port 2181.
+                        format: int32
+                        maximum: 65535.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      clientTls:
+                        description: For port 2281.
+                        format: int32
+                        maximum: 65535.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
                   type:
                     default: ClusterIP
-                    description: How they are exposed.
+                    description: As in a Service.
                     enum:
                     - ClusterIP
                     - NodePort
                     - LoadBalancer
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: nodePorts and externalTrafficPolicy need the type NodePort or LoadBalancer
+                  rule: >-
+                    self.type != 'ClusterIP' || !has(self.nodePorts) &&
+                    !has(self.externalTrafficPolicy)
+                - message: loadBalancerSourceRanges and loadBalancerClass need the type LoadBalancer
+                  rule: >-
+                    self.type == 'LoadBalancer' || !has(self.loadBalancerSourceRanges) &&
+                    !has(self.loadBalancerClass)
               sessionTimeout:
                 default: {}
                 description: >-
@@ -2857,30 +3179,61 @@ spec:
                 maximum: 1000.0
                 minimum: 3.0
                 type: integer
+              stopped:
+                default: false
+                description: >-
+                  While true, there are no pods. The volumes, the Services and their addresses
+                  stay.
+                type: boolean
               storage:
                 default:
+                  ephemeral: false
                   size: 10Gi
                   whenDeleted: Retain
                   whenScaled: Retain
-                description: Each server's volume.
+                description: Each server's volumes.
                 properties:
                   className:
-                    description: The storage class, if not the default one. It cannot be changed.
+                    description: >-
+                      The storage class, if not the default one. It can be changed until a claim is
+                      bound.
                     maxLength: 253
                     nullable: true
                     type: string
+                  ephemeral:
+                    default: false
+                    description: "For tests: there are no claims, and a server's data ends with its pod. It cannot be changed."
+                    type: boolean
+                  log:
+                    description: >-
+                      If present, each server keeps its transaction log on a second claim. It cannot
+                      be added or removed later.
+                    nullable: true
+                    properties:
+                      className:
+                        description: The storage class, if not that of storage.className.
+                        maxLength: 253
+                        nullable: true
+                        type: string
+                      size:
+                        default: 10Gi
+                        description: As storage.size.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a size with a unit, such as 10Gi
+                          rule: isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi'))
+                    type: object
                   size:
                     default: 10Gi
-                    description: >-
-                      The size of each claim. It can be raised, if the storage class allows volume
-                      expansion, and never lowered.
+                    description: |-
+                      The size of each claim. It can be raised, if the storage class allows volume expansion. A raise that has not
+                      taken effect can be taken back.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
                     - message: must be a size with a unit, such as 10Gi
                       rule: isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi'))
-                    - message: "volumes cannot shrink: keep the size, or raise it"
-                      rule: "!isQuantity(self) || !quantity(self).isLessThan(quantity(oldSelf))"
                   whenDeleted:
                     default: Retain
                     description: >-
@@ -2892,15 +3245,19 @@ spec:
                     type: string
                   whenScaled:
                     default: Retain
-                    description: What becomes of the claim of a member that has been removed.
+                    description: What becomes of the claims of a member that has been removed.
                     enum:
                     - Retain
                     - Delete
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: "volumes cannot move to another storage class: keep className as it was"
-                  rule: "has(self.className) ? has(oldSelf.className) && self.className == oldSelf.className : !has(oldSelf.className)"
+                - message: "ephemeral storage has no claim for the log: remove one of the two"
+                  rule: "!(self.ephemeral && has(self.log))"
+                - message: "ephemeral cannot be changed: restore a backup into a new cluster instead"
+                  rule: self.ephemeral == oldSelf.ephemeral
+                - message: "log cannot be added or removed: restore a backup into a new cluster instead"
+                  rule: has(self.log) == has(oldSelf.log)
               syncLimit:
                 default: 5
                 description: The ticks that a server may take to acknowledge a write.
@@ -2927,10 +3284,37 @@ spec:
               rule: "!has(self.sessionTimeout.min) || !(type(self.tickTime) == string && self.tickTime.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && type(self.sessionTimeout.min) == string && self.sessionTimeout.min.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$')) || duration(self.tickTime) <= duration(self.sessionTimeout.min)"
             - message: "sessionTimeout.max must be at least one tick: raise it, or lower tickTime"
               rule: "!has(self.sessionTimeout.max) || !(type(self.tickTime) == string && self.tickTime.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && type(self.sessionTimeout.max) == string && self.sessionTimeout.max.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$')) || duration(self.tickTime) <= duration(self.sessionTimeout.max)"
+            - message: "stopped would lose the data of storage.ephemeral: delete the resource instead"
+              rule: "!(self.stopped && self.storage.ephemeral)"
           status:
+            default:
+              observedGeneration: -1
             description: The ensemble as its members last reported it.
             nullable: true
             properties:
+              availableImage:
+                description: >-
+                  The image that the operator gives to new clusters, if that is another. To move
+                  to it, set spec.image.
+                nullable: true
+                type: string
+              boundSizes:
+                description: >-
+                  The sizes below which storage.size and storage.log.size cannot be lowered.
+                  Absent until a claim is bound.
+                nullable: true
+                properties:
+                  data:
+                    description: Of the claims for data.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                  log:
+                    description: Of the claims for the transaction log.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                type: object
               conditions:
                 default: []
                 description: >-
@@ -3046,6 +3430,12 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              outsideConnectionString:
+                description: >-
+                  The same for clients outside, once every voter has the address that
+                  spec.outside asks for.
+                nullable: true
+                type: string
               peerCertificate:
                 description: The certificate with which the servers know one another.
                 nullable: true
@@ -3115,6 +3505,14 @@ spec:
           rule: self.metadata.name.matches('^[a-z][-a-z0-9]*$')
         - message: the name must not end in -observer, which names the observers of another cluster
           rule: "!self.metadata.name.endsWith('-observer')"
+        - message: "bound volumes cannot move to another storage class: keep storage.className as it was"
+          rule: "!(has(self.spec.storage) && has(oldSelf.spec.storage) && has(oldSelf.status) && has(oldSelf.status.boundSizes) && has(oldSelf.status.boundSizes.data)) || (has(self.spec.storage.className) ? has(oldSelf.spec.storage.className) && self.spec.storage.className == oldSelf.spec.storage.className : !has(oldSelf.spec.storage.className))"
+        - message: "bound volumes cannot move to another storage class: keep storage.log.className as it was"
+          rule: "!(has(self.spec.storage.log) && has(oldSelf.spec.storage.log) && has(oldSelf.status) && has(oldSelf.status.boundSizes) && has(oldSelf.status.boundSizes.log)) || (has(self.spec.storage.log.className) ? has(oldSelf.spec.storage.log.className) && self.spec.storage.log.className == oldSelf.spec.storage.log.className : !has(oldSelf.spec.storage.log.className))"
+        - messageExpression: "'volumes cannot shrink: storage.size must be at least ' + oldSelf.status.boundSizes.data"
+          rule: "!(has(self.spec.storage) && has(oldSelf.spec.storage) && has(oldSelf.status) && has(oldSelf.status.boundSizes) && has(oldSelf.status.boundSizes.data)) || !isQuantity(self.spec.storage.size) || !quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.spec.storage.size)) || !quantity(self.spec.storage.size).isLessThan(quantity(oldSelf.status.boundSizes.data))"
+        - messageExpression: "'volumes cannot shrink: storage.log.size must be at least ' + oldSelf.status.boundSizes.log"
+          rule: "!(has(self.spec.storage.log) && has(oldSelf.spec.storage.log) && has(oldSelf.status) && has(oldSelf.status.boundSizes) && has(oldSelf.status.boundSizes.log)) || !isQuantity(self.spec.storage.log.size) || !quantity(self.spec.storage.log.size).isLessThan(quantity(oldSelf.spec.storage.log.size)) || !quantity(self.spec.storage.log.size).isLessThan(quantity(oldSelf.status.boundSizes.log))"
     served: true
     storage: true
     subresources:

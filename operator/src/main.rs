@@ -94,6 +94,7 @@ async fn run(options: Options) -> Result<()> {
         identity: options.identity,
         namespaces: options.namespaces,
         metrics: metrics.clone(),
+        is_open_shift: Default::default(),
     });
     tokio::select! {
         () = cluster::await_access(&context) => {}

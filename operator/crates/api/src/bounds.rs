@@ -11,3 +11,5 @@ pub const MAX_OBSERVERS: u16 = 154;
 pub const TICK_RANGE: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_mins(1);
 /// The longest session timeout.
 pub const MAX_TIMEOUT: Duration = Duration::from_hours(24);
+/// The values that `spec.limits.requestBytes` may have.
+pub const REQUEST_BYTES_RANGE: RangeInclusive<u64> = 1 << 10..=512 << 20;

@@ -8,9 +8,10 @@ use kube::core::{DynamicObject, ObjectMeta};
 use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
-use crate::bounds::{MAX_OBSERVERS, MAX_TIMEOUT, MAX_VOTERS, TICK_RANGE};
-use crate::names::{CLIENT_PORT, Names, Port, TLS_CLIENT_PORT};
+use crate::bounds::{MAX_OBSERVERS, MAX_TIMEOUT, MAX_VOTERS, REQUEST_BYTES_RANGE, TICK_RANGE};
+use crate::names::{CLIENT_PORT, Names, Port, TLS_CLIENT_PORT, Volume};
 use crate::spec::{ZookeeperCluster, ZookeeperClusterSpec};
+use crate::storage::Retention;
 use crate::{config, quantity};
 
 /// One `ZookeeperCluster` whose spec is known to be valid.
@@ -21,11 +22,7 @@ pub struct Cluster {
     pub generation: u64,
     /// The number of voters that the spec asks for. The ensemble's record says how many there are.
     pub wanted_voters: u16,
-    /// The number of observers that the spec asks for.
-    pub observers: u16,
     pub timing: Timing,
-    /// `spec.storage.size` in bytes.
-    pub volume_bytes: u64,
     pub spec: ZookeeperClusterSpec,
 }
 
@@ -35,6 +32,12 @@ impl Cluster {
         let spec = resource.data.get("spec").map(ZookeeperClusterSpec::deserialize).transpose()?.unwrap_or_default();
         ensure!((1..=MAX_VOTERS).contains(&spec.replicas), "replicas must be from 1 to {MAX_VOTERS}");
         ensure!(spec.observers.replicas <= MAX_OBSERVERS, "observers.replicas must be at most {MAX_OBSERVERS}");
+        ensure!(REQUEST_BYTES_RANGE.contains(&spec.limits.request_bytes), "limits.requestBytes must be 1Ki to 512Mi");
+        for volume in Volume::ALL {
+            let size = quantity::bytes(spec.storage.size_of(volume));
+            ensure!(size.is_some(), "{}.size must be a size, such as 10Gi", volume.field());
+        }
+        ensure!(!(spec.stopped && spec.storage.ephemeral), "stopped would lose the data of storage.ephemeral");
         config::check(&spec.config)?;
         ensure!(
             !spec.clients.require_authentication || !spec.clients.schemes().is_empty(),
@@ -45,9 +48,7 @@ impl Cluster {
             uid: resource.uid().context("no UID")?,
             generation: resource.metadata.generation.unwrap_or_default().try_into()?,
             wanted_voters: spec.replicas,
-            observers: spec.observers.replicas,
             timing: Timing::of(&spec)?,
-            volume_bytes: quantity::bytes(&spec.storage.size).context("storage.size must be a size, such as 10Gi")?,
             spec,
         })
     }
@@ -59,6 +60,24 @@ impl Cluster {
             Some(tls) if tls.allow_plaintext => vec![CLIENT_PORT, TLS_CLIENT_PORT],
             Some(_) => vec![TLS_CLIENT_PORT],
         }
+    }
+
+    /// The size, in bytes, that the spec asks for.
+    pub fn volume_bytes(&self, volume: Volume) -> u64 {
+        quantity::bytes(self.spec.storage.size_of(volume)).expect("parse has checked the size")
+    }
+
+    /// What becomes of the data when the resource is deleted. Ephemeral data goes with the pods, and a record that
+    /// outlived it would keep the next cluster of this name from being founded.
+    pub fn when_deleted(&self) -> Retention {
+        if self.spec.storage.ephemeral { Retention::Delete } else { self.spec.storage.when_deleted }
+    }
+
+    /// Whether every client could use the voters' plain ports under their names inside the Kubernetes cluster.
+    pub fn has_only_plain_inside_clients(&self) -> bool {
+        let spec = &self.spec;
+        let is_exposed = spec.service.is_exposed() || spec.observers.service.is_exposed() || spec.outside.is_some();
+        spec.clients.tls.is_none() && !is_exposed && !spec.clients.hide_addresses
     }
 
     /// A reference that makes the resource an owner of an object, though not its controller.
@@ -149,6 +168,24 @@ mod tests {
     }
 
     #[test]
+    fn values_are_read_as_people_type_them() {
+        let typed = json!({
+            "resources": {"requests": {"cpu": 0.5}},
+            "config": {"snapCount": 10000},
+            "log": {"level": "warn", "format": "json"},
+            "limits": {"requestBytes": "4Mi"},
+        });
+        let canonical = json!({
+            "resources": {"requests": {"cpu": "0.5"}},
+            "config": {"snapCount": "10000"},
+            "log": {"level": "Warn", "format": "JSON"},
+            "limits": {"requestBytes": 4 << 20},
+        });
+        let [typed, canonical] = [typed, canonical].map(|spec| json!(Cluster::parse(&resource(spec)).unwrap().spec));
+        assert_eq!(typed, canonical);
+    }
+
+    #[test]
     fn a_spec_that_slipped_past_the_schema_is_refused() {
         for spec in [
             json!({"replicas": 0}),
@@ -162,6 +199,9 @@ mod tests {
             json!({"sessionTimeout": {"min": "9s", "max": "8s"}}),
             json!({"sessionTimeout": {"max": "25h"}}),
             json!({"storage": {"size": "large"}}),
+            json!({"storage": {"log": {"size": "large"}}}),
+            json!({"storage": {"ephemeral": true}, "stopped": true}),
+            json!({"limits": {"requestBytes": "1Gi"}}),
             json!({"config": {"snapCount": "9\nskipACL=yes"}}),
             json!({"config": {"snapCount": "9\rskipACL=yes"}}),
             json!({"config": {"snapCount": "9\n"}}),

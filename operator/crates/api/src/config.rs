@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
-use kube::core::Rule;
+use kube::core::{Message, Rule};
 use regex_lite::Regex;
 use schemars::{Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
 
 const KEY: &str = "^[A-Za-z0-9][-A-Za-z0-9_.]*$";
 /// Printable ASCII except the backslash, which in zoo.cfg would join two lines or spell a line break.
@@ -41,15 +43,30 @@ const REFUSED: [(&str, &str); 6] = [
 pub fn schema(_: &mut SchemaGenerator) -> Schema {
     let well_formed = Rule::new(format!("self.all(key, key.matches('{KEY}'))"))
         .message("a key may hold only letters, digits, dots, hyphens and underscores");
-    let refusals =
-        REFUSED.map(|(keys, advice)| Rule::new(format!("!self.exists(key, key.matches('{keys}'))")).message(advice));
-    let printable = Rule::new(format!("self.matches(r'{VALUE}')")).message(VALUE_ADVICE);
+    // The values cannot also be booleans: a field that may have any type hides the whole map from CEL.
+    let value = json!({"x-kubernetes-int-or-string": true, "maxLength": 1024, "pattern": VALUE});
     json_schema!({
         "type": "object",
         "maxProperties": 64,
-        "additionalProperties": {"type": "string", "maxLength": 1024, "x-kubernetes-validations": [printable]},
-        "x-kubernetes-validations": ([well_formed].into_iter().chain(refusals).collect::<Vec<_>>()),
+        "additionalProperties": value,
+        "x-kubernetes-validations": ([well_formed].into_iter().chain(REFUSED.map(refusal)).collect::<Vec<_>>()),
     })
+}
+
+/// A rule whose message names the first key that it refuses.
+fn refusal((keys, advice): (&str, &str)) -> Rule {
+    let message = format!(r#""%s: {advice}".format([self.filter(key, key.matches('{keys}'))[0]])"#);
+    Rule::new(format!("!self.exists(key, key.matches('{keys}'))")).message(Message::Expression(message))
+}
+
+/// Reads `spec.config`, in which a number need not be quoted.
+pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let as_text = |value| match value {
+        Value::String(text) => text,
+        number => number.to_string(),
+    };
+    let values = BTreeMap::<String, Value>::deserialize(deserializer)?;
+    Ok(values.into_iter().map(|(key, value)| (key, as_text(value))).collect())
 }
 
 /// Fails if a key or a value is malformed, or if the operator sets the key itself.

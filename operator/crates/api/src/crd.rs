@@ -13,6 +13,7 @@ pub fn crd_yaml() -> String {
     let mut crd = ZookeeperCluster::crd();
     for root in crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()) {
         make_spec_optional(root);
+        start_unobserved(root);
         use_known_formats(root);
     }
     let yaml = serde_saphyr::to_string(&crd).expect("a CRD is plain data");
@@ -24,6 +25,14 @@ fn make_spec_optional(root: &mut JSONSchemaProps) {
     root.required = None;
     if let Some(spec) = root.properties.as_mut().and_then(|properties| properties.get_mut("spec")) {
         spec.default = Some(JSON(json!(ZookeeperClusterSpec::default())));
+    }
+}
+
+/// Gives a new resource a status which says that the operator has yet to see the spec. Flux and Helm take a resource
+/// without any status for healthy.
+fn start_unobserved(root: &mut JSONSchemaProps) {
+    if let Some(status) = root.properties.as_mut().and_then(|properties| properties.get_mut("status")) {
+        status.default = Some(JSON(json!({"observedGeneration": -1})));
     }
 }
 

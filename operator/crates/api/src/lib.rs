@@ -18,8 +18,10 @@ pub mod names;
 mod pods;
 pub mod quantity;
 mod security;
+mod services;
 mod spec;
 mod status;
+mod storage;
 mod validation;
 
 pub use bounds::{MAX_OBSERVERS, MAX_VOTERS};
@@ -27,10 +29,10 @@ pub use cluster::{Cluster, Timing, controller_uid};
 pub use crd::crd_yaml;
 pub use pods::{Log, LogFormat, LogLevel, Placement, PodExtras, Resources};
 pub use security::{ClientCertificates, ClientTls, Clients, Ingress, NamedSecret, Peers};
-pub use spec::{
-    ClientServices, Limits, Observers, Retention, ServiceType, SessionTimeout, Storage, ZookeeperCluster,
-    ZookeeperClusterSpec,
-};
+pub use services::{ClientService, NodePorts, ORDINAL_PLACEHOLDER, Outside, ServiceType, TrafficPolicy};
+pub use spec::{Limits, Observers, SessionTimeout, ZookeeperCluster, ZookeeperClusterSpec};
 pub use status::{
-    ConditionType, MemberRole, MemberStatus, PeerCertificateStatus, SessionBoundsStatus, ZookeeperClusterStatus,
+    BoundSizes, ConditionType, MemberRole, MemberStatus, PeerCertificateStatus, SessionBoundsStatus,
+    ZookeeperClusterStatus,
 };
+pub use storage::{Layout, LogVolume, Retention, Storage};

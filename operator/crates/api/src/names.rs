@@ -10,15 +10,21 @@ pub const OPERATOR: &str = "zabra-operator";
 pub const OBSERVER_SUFFIX: &str = "-observer";
 /// A StatefulSet's name and an 11-character revision must fit in a label of 63.
 pub const MAX_NAME_LENGTH: usize = 52 - OBSERVER_SUFFIX.len();
-/// The name of the claim template, with which the name of each claim begins.
-pub const DATA_VOLUME: &str = "data";
+/// The name of the server's container in a pod.
+pub const SERVER_CONTAINER: &str = "zabra";
 
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+/// The labels by which the operator finds its objects, and which no user may set.
+pub const OUR_LABELS: [&str; 4] = [NAME_LABEL, INSTANCE_LABEL, COMPONENT_LABEL, MANAGED_BY_LABEL];
 pub const ORDINAL_LABEL: &str = "apps.kubernetes.io/pod-index";
 pub const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
+/// Every annotation that the operator keeps for itself starts with this.
+pub const ANNOTATION_PREFIX: &str = "zabra.dev/";
+/// Marks the observers' StatefulSet while an autoscaler owns its size.
+pub const AUTOSCALED_ANNOTATION: &str = "zabra.dev/autoscaled";
 /// Holds the sequence number of the recorded membership for which an object was written.
 pub const MEMBERSHIP_ANNOTATION: &str = "zabra.dev/membership";
 
@@ -37,6 +43,39 @@ pub const CLIENT_PORTS: [Port; 2] = [CLIENT_PORT, TLS_CLIENT_PORT];
 pub const QUORUM_PORT: Port = Port { name: "quorum", number: 2888 };
 pub const ELECTION_PORT: Port = Port { name: "election", number: 3888 };
 pub const ADMIN_PORT: Port = Port { name: "admin", number: 8080 };
+
+/// A volume for which a server may have a claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Volume {
+    /// Holds the snapshots, and the transaction log too unless that has a volume of its own.
+    Data,
+    Log,
+}
+
+impl Volume {
+    pub const ALL: [Self; 2] = [Self::Data, Self::Log];
+
+    /// The name of the pod's volume and of the claim template.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Data => "data",
+            Self::Log => "log",
+        }
+    }
+
+    /// The field of the spec that has the volume's size and class.
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::Data => "storage",
+            Self::Log => "storage.log",
+        }
+    }
+
+    /// The name that a StatefulSet gives to the pod's claim.
+    pub fn claim(self, pod: &str) -> String {
+        format!("{}-{pod}", self.name())
+    }
+}
 
 /// The servers of one StatefulSet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,12 +136,17 @@ impl Names {
     }
 
     /// The group and ordinal of the pod that would mount the claim, if that pod is one of this cluster's.
-    pub fn parse_claim(&self, name: &str) -> Option<(Group, u16)> {
-        self.parse_pod(name.strip_prefix(DATA_VOLUME)?.strip_prefix('-')?)
+    pub fn parse_claim(&self, volume: Volume, name: &str) -> Option<(Group, u16)> {
+        self.parse_pod(name.strip_prefix(volume.name())?.strip_prefix('-')?)
     }
 
     pub fn voter_service(&self, ordinal: u16) -> String {
         self.pod(Group::Voters, ordinal)
+    }
+
+    /// The Service through which clients outside the Kubernetes cluster reach one voter.
+    pub fn outside_service(&self, ordinal: u16) -> String {
+        format!("{}-outside", self.voter_service(ordinal))
     }
 
     /// A voter's host name. The name leaves out the cluster domain, which the resolver's search path adds.
@@ -187,10 +231,10 @@ mod tests {
     fn claims_of_similarly_named_clusters_are_told_apart() {
         let names = Names { cluster: "demo".into(), namespace: "apps".into() };
         for claim in ["data-demo-0", "data-demo-8", "data-demo-observer-153"] {
-            assert!(names.parse_claim(claim).is_some(), "{claim}");
+            assert!(names.parse_claim(Volume::Data, claim).is_some(), "{claim}");
         }
         for claim in ["data-demo-1-0", "data-demo2-0", "data-demo", "logs-demo-0", "data-my-demo-0"] {
-            assert!(names.parse_claim(claim).is_none(), "{claim}");
+            assert!(names.parse_claim(Volume::Data, claim).is_none(), "{claim}");
         }
     }
 }

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{Affinity, PodSecurityContext, Toleration, Topol
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::validation;
 
@@ -54,9 +55,16 @@ pub struct PodExtras {
     /// Annotations to add.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub annotations: Option<BTreeMap<String, String>>,
-    /// Replaces the default, which runs as user and group 65532 and meets the restricted Pod Security level.
+    /// Replaces the default, which meets the restricted Pod Security level, and outside OpenShift runs as user and
+    /// group 65532.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub security_context: Option<PodSecurityContext>,
+    /// A partial pod template, such as {spec: {serviceAccountName: zookeeper}}, that is merged over the operator's.
+    /// Containers, volumes and variables are matched by name, and the server's container is called zabra. The status
+    /// names anything that would break the server, and no pod restarts until that is mended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::any_object")]
+    pub overrides: Option<Value>,
 }
 
 /// `spec.log`: what the servers log.
@@ -64,25 +72,31 @@ pub struct PodExtras {
 #[serde(default)]
 pub struct Log {
     /// Lines of text, or one JSON object on each line.
+    #[schemars(schema_with = "validation::log_format")]
     pub format: LogFormat,
     /// The least severe that is logged.
+    #[schemars(schema_with = "validation::log_level")]
     pub level: LogLevel,
 }
 
 /// The form of a server's log.
-#[derive(JsonSchema, Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub enum LogFormat {
     #[default]
+    #[serde(alias = "text", alias = "TEXT")]
     Text,
-    #[serde(rename = "JSON")]
+    #[serde(rename = "JSON", alias = "json", alias = "Json")]
     Json,
 }
 
 /// The least severe level that a server logs.
-#[derive(JsonSchema, Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub enum LogLevel {
+    #[serde(alias = "debug", alias = "DEBUG")]
     Debug,
     #[default]
+    #[serde(alias = "info", alias = "INFO")]
     Info,
+    #[serde(alias = "warn", alias = "WARN")]
     Warn,
 }

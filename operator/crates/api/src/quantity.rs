@@ -1,12 +1,20 @@
 //! Reads sizes as Kubernetes spells them, such as `10Gi` or `2e9`.
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
 /// The size in bytes, or `None` if it is malformed. Floating point is exact enough to compare volumes.
 pub fn bytes(Quantity(text): &Quantity) -> Option<u64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let unit = unit(&text[number.len()..])?;
     Some((number.parse::<f64>().ok()? * unit).round() as u64)
+}
+
+/// Reads a field that may be a number of bytes or a size.
+pub(crate) fn deserialize_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let size = Quantity::deserialize(deserializer)?;
+    bytes(&size).ok_or_else(|| D::Error::custom(format!("{:?} is not a size, such as 4Mi", size.0)))
 }
 
 fn unit(suffix: &str) -> Option<f64> {

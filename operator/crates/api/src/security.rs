@@ -28,6 +28,10 @@ pub struct Clients {
     pub sasl: Option<NamedSecret>,
     /// Closes the session of a client that has proved who it is neither by SASL nor by a certificate.
     pub require_authentication: bool,
+    /// Leaves the client addresses out of /zookeeper/config, so that clients such as Curator keep the addresses that
+    /// they were given. The operator does so by itself for TLS and for Services that it exposes. Set this if clients
+    /// come through a Service, a gateway or a tunnel of your own.
+    pub hide_addresses: bool,
 }
 
 /// `spec.clients.tls`: the TLS client port.
@@ -37,6 +41,10 @@ pub struct ClientTls {
     /// A Secret with tls.crt and tls.key, and with ca.crt if clients show certificates. Renewing it needs no restart.
     #[schemars(schema_with = "validation::secret_name")]
     pub secret_name: String,
+    /// A Secret whose ca.crt is used in place of that in secretName, as when a public authority issues the servers'
+    /// certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_authority: Option<NamedSecret>,
     /// Whether clients show a certificate from an authority in ca.crt. Its subject is their id in the x509 scheme.
     #[serde(default)]
     pub client_certificates: ClientCertificates,

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::time;
 
 use k8s_openapi::api::core::v1::LocalObjectReference;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::CustomResource;
 use kube::core::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::{MAX_OBSERVERS, MAX_VOTERS};
+use crate::names::Volume;
 use crate::pods::{Log, Placement, PodExtras, Resources};
 use crate::security::{Clients, Ingress, Peers};
+use crate::services::{ClientService, Outside};
 use crate::status::ZookeeperClusterStatus;
-use crate::{config, validation};
+use crate::storage::Storage;
+use crate::{config, quantity, validation};
 
 /// The ensemble that is wanted. Every field is optional.
 #[derive(CustomResource, JsonSchema, Clone, Debug, Serialize, Deserialize)]
@@ -23,6 +25,7 @@ use crate::{config, validation};
     version = "v1alpha1",
     kind = "ZookeeperCluster",
     shortname = "zk",
+    shortname = "zabra",
     namespaced,
     doc = "A ZooKeeper ensemble of Zabra servers.",
     status = "ZookeeperClusterStatus",
@@ -39,9 +42,13 @@ use crate::{config, validation};
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     validation = validation::name_is_short(),
     validation = validation::name_is_a_dns_label(),
-    validation = validation::name_is_not_reserved()
+    validation = validation::name_is_not_reserved(),
+    validation = validation::class_is_fixed_once_bound(Volume::Data),
+    validation = validation::class_is_fixed_once_bound(Volume::Log),
+    validation = validation::bound_volume_does_not_shrink(Volume::Data),
+    validation = validation::bound_volume_does_not_shrink(Volume::Log)
 )]
-#[schemars(extend("x-kubernetes-validations" = (["min", "max"].map(validation::timeout_spans_a_tick))))]
+#[schemars(extend("x-kubernetes-validations" = validation::fields_of_the_spec_agree()))]
 #[serde(default, rename_all = "camelCase")]
 pub struct ZookeeperClusterSpec {
     /// The number of voters: the leader and its followers. They are added and removed one at a time.
@@ -66,28 +73,39 @@ pub struct ZookeeperClusterSpec {
     #[schemars(range(min = 3, max = 1000))]
     pub snapshots_retained: u16,
     /// Further zoo.cfg keys. Those that the operator sets are refused.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "config::deserialize")]
     #[schemars(schema_with = "config::schema")]
     pub config: BTreeMap<String, String>,
-    /// The server's image. By default, the one that the operator offered when the ensemble was created.
+    /// The server's image. By default, the one that last ran on every voter, which for a new ensemble is the operator's.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), pattern(r"^\S+$"))]
     pub image: Option<String>,
     /// Secrets with which to pull the image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
-    /// Each server's volume.
+    /// Each server's volumes.
     pub storage: Storage,
     /// Each server's compute resources. If empty, a server requests 100m of CPU and 128Mi of memory, with no limit.
     pub resources: Resources,
     /// Where the servers run.
     pub placement: Placement,
-    /// Labels, annotations and the security context of every server's pod.
+    /// Additions to every server's pod.
     pub pod: PodExtras,
+    /// Labels for every object of the cluster, with its pods, claims and Secrets. A change restarts the pods.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = [validation::labels_are_not_ours()]))]
+    pub common_labels: BTreeMap<String, String>,
+    /// Annotations for the same objects.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = [validation::annotations_are_not_ours()]))]
+    pub common_annotations: BTreeMap<String, String>,
     /// What the servers log.
     pub log: Log,
-    /// The Services NAME-client and NAME-observer.
-    pub service: ClientServices,
+    /// The Service NAME-client, which leads to any ready server.
+    pub service: ClientService,
+    /// If present, each voter gets an address of its own for clients outside the Kubernetes cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside: Option<Outside>,
     /// TLS and authentication for clients. By default there is neither.
     pub clients: Clients,
     /// How the servers know one another. They always use mutual TLS.
@@ -105,6 +123,8 @@ pub struct ZookeeperClusterSpec {
     pub await_restore: bool,
     /// While true, the operator only reports. The servers keep running.
     pub paused: bool,
+    /// While true, there are no pods. The volumes, the Services and their addresses stay.
+    pub stopped: bool,
 }
 
 impl Default for ZookeeperClusterSpec {
@@ -125,14 +145,18 @@ impl Default for ZookeeperClusterSpec {
             resources: Resources::default(),
             placement: Placement::default(),
             pod: PodExtras::default(),
+            common_labels: BTreeMap::new(),
+            common_annotations: BTreeMap::new(),
             log: Log::default(),
-            service: ClientServices::default(),
+            service: ClientService::default(),
+            outside: None,
             clients: Clients::default(),
             peers: Peers::default(),
             network_policy: None,
             cluster_domain: None,
             await_restore: false,
             paused: false,
+            stopped: false,
         }
     }
 }
@@ -141,9 +165,13 @@ impl Default for ZookeeperClusterSpec {
 #[derive(JsonSchema, Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Observers {
-    /// The number of observers.
+    /// The number of observers. If they are autoscaled, the number to start with.
     #[schemars(range(max = MAX_OBSERVERS))]
     pub replicas: u16,
+    /// Leaves the size of the StatefulSet NAME-observer to a HorizontalPodAutoscaler or to KEDA.
+    pub autoscaled: bool,
+    /// The Service NAME-observer, which leads to any ready observer.
+    pub service: ClientService,
     /// Replaces spec.resources for the observers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
@@ -170,72 +198,21 @@ pub struct SessionTimeout {
 #[derive(JsonSchema, Clone, Debug, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Limits {
-    /// The most connections from one client address (maxClientCnxns). 0 means no limit.
+    /// The most connections from one client address (maxClientCnxns). 0 means no limit. Clients that come through a
+    /// node port, a load balancer or a mesh may all share one address.
     #[schemars(range(min = 0))]
     pub connections_per_address: i32,
     /// The most connections in all (maxCnxns). 0 means no limit.
     #[schemars(range(min = 0))]
     pub connections: i32,
-    /// The largest request, and so the largest node (jute.maxbuffer). Clients have a limit of their own.
-    #[schemars(range(min = 1024, max = 512 << 20))]
-    pub request_bytes: i32,
+    /// The largest request, and so the largest node (jute.maxbuffer), such as 4Mi. Clients have a limit of their own.
+    #[serde(deserialize_with = "quantity::deserialize_bytes")]
+    #[schemars(schema_with = "validation::request_size")]
+    pub request_bytes: u64,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { connections_per_address: 60, connections: 0, request_bytes: 0xf_ffff }
+        Self { connections_per_address: 0, connections: 0, request_bytes: 0xf_ffff }
     }
-}
-
-/// `spec.storage`: each server's volume, and how long the volume is kept.
-#[derive(JsonSchema, Clone, Debug, Serialize, Deserialize)]
-#[schemars(extend("x-kubernetes-validations" = [validation::class_is_fixed()]))]
-#[serde(default, rename_all = "camelCase")]
-pub struct Storage {
-    /// The size of each claim. It can be raised, if the storage class allows volume expansion, and never lowered.
-    #[schemars(schema_with = "validation::volume_size")]
-    pub size: Quantity,
-    /// The storage class, if not the default one. It cannot be changed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253))]
-    pub class_name: Option<String>,
-    /// What becomes of the claim of a member that has been removed.
-    pub when_scaled: Retention,
-    /// What becomes of the claims and the ensemble's Secret when this resource is deleted.
-    pub when_deleted: Retention,
-}
-
-impl Default for Storage {
-    fn default() -> Self {
-        let size = Quantity("10Gi".into());
-        Self { size, class_name: None, when_scaled: Retention::Retain, when_deleted: Retention::Retain }
-    }
-}
-
-/// Whether data is kept once nothing uses it.
-#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Retention {
-    Retain,
-    Delete,
-}
-
-/// `spec.service`: the Services through which clients reach any ready server.
-#[derive(JsonSchema, Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ClientServices {
-    /// How they are exposed.
-    #[serde(rename = "type")]
-    pub kind: ServiceType,
-    /// Annotations to add, such as those that a load balancer takes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub annotations: Option<BTreeMap<String, String>>,
-}
-
-/// The type of a Service, spelled as Kubernetes spells it.
-#[derive(JsonSchema, Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub enum ServiceType {
-    #[default]
-    ClusterIP,
-    NodePort,
-    LoadBalancer,
 }

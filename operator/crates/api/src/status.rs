@@ -10,7 +10,7 @@ use zabra_admin::Role;
 pub enum ConditionType {
     /// A majority of the voters serves under one leader.
     Available,
-    /// The spec is fully in force, and every member serves.
+    /// The spec is fully in force: every member serves, or the cluster has stopped as asked.
     Ready,
     /// What stands in the way of `Ready` should end without help.
     Progressing,
@@ -54,9 +54,18 @@ pub struct ZookeeperClusterStatus {
     pub leader: Option<String>,
     /// The voters' stable addresses, for clients inside the Kubernetes cluster. With the TLS port, if it is the only one.
     pub connection_string: String,
+    /// The same for clients outside, once every voter has the address that spec.outside asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside_connection_string: Option<String>,
     /// The image that a new pod gets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// The image that the operator gives to new clusters, if that is another. To move to it, set spec.image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub available_image: Option<String>,
+    /// The sizes below which storage.size and storage.log.size cannot be lowered. Absent until a claim is bound.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bound_sizes: Option<BoundSizes>,
     /// The bounds that new sessions get. Absent while the servers differ.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_timeout: Option<SessionBoundsStatus>,
@@ -86,6 +95,19 @@ pub struct MemberStatus {
     /// The transactions by which it trails the leader, rounded down to thousands. Absent unless it is in step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<u64>,
+}
+
+/// `status.boundSizes`: the most that any bound claim has both asked for and been given.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BoundSizes {
+    /// Of the claims for data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub data: Option<String>,
+    /// Of the claims for the transaction log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub log: Option<String>,
 }
 
 /// `status.sessionTimeout`: the bounds on which all servers agree.

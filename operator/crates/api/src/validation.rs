@@ -1,10 +1,11 @@
 //! The schemas and CEL rules with which the API server rejects a manifest. Each message says how to correct it.
 
-use kube::core::Rule;
+use kube::core::{Message, Rule};
 use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::json;
 
-use crate::bounds::{MAX_TIMEOUT, TICK_RANGE};
-use crate::names::{COMPONENT_LABEL, INSTANCE_LABEL, MANAGED_BY_LABEL, MAX_NAME_LENGTH, NAME_LABEL, OBSERVER_SUFFIX};
+use crate::bounds::{MAX_TIMEOUT, MAX_VOTERS, REQUEST_BYTES_RANGE, TICK_RANGE};
+use crate::names::{ANNOTATION_PREFIX, MAX_NAME_LENGTH, OBSERVER_SUFFIX, OUR_LABELS, Volume};
 
 const DURATION: &str = "^([0-9]+([.][0-9]+)?(ms|s|m|h))+$";
 const QUANTITY: &str = "^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$";
@@ -34,8 +35,16 @@ pub fn timeouts_are_ordered() -> Rule {
     rule(format!("!has(self.min) || !has(self.max) || {}", at_most("self.min", "self.max")), "min must not exceed max")
 }
 
+pub fn fields_of_the_spec_agree() -> [Rule; 3] {
+    let stop_keeps_data = rule(
+        "!(self.stopped && self.storage.ephemeral)",
+        "stopped would lose the data of storage.ephemeral: delete the resource instead",
+    );
+    [timeout_spans_a_tick("min"), timeout_spans_a_tick("max"), stop_keeps_data]
+}
+
 /// `bound` is `min` or `max`.
-pub fn timeout_spans_a_tick(bound: &str) -> Rule {
+fn timeout_spans_a_tick(bound: &str) -> Rule {
     let timeout = format!("self.sessionTimeout.{bound}");
     rule(
         format!("!has({timeout}) || {}", at_most("self.tickTime", &timeout)),
@@ -43,16 +52,98 @@ pub fn timeout_spans_a_tick(bound: &str) -> Rule {
     )
 }
 
-pub fn class_is_fixed() -> Rule {
+pub fn volumes_are_fixed() -> [Rule; 3] {
+    [
+        rule("!(self.ephemeral && has(self.log))", "ephemeral storage has no claim for the log: remove one of the two"),
+        rule(
+            "self.ephemeral == oldSelf.ephemeral",
+            "ephemeral cannot be changed: restore a backup into a new cluster instead",
+        ),
+        rule(
+            "has(self.log) == has(oldSelf.log)",
+            "log cannot be added or removed: restore a backup into a new cluster instead",
+        ),
+    ]
+}
+
+// CEL cannot see the claims, so the next two rules go by what the operator has reported of them.
+
+pub fn class_is_fixed_once_bound(volume: Volume) -> Rule {
+    let field = volume.field();
+    let [new, old] = ["self", "oldSelf"].map(|resource| format!("{resource}.spec.{field}.className"));
     rule(
-        "has(self.className) ? has(oldSelf.className) && self.className == oldSelf.className : !has(oldSelf.className)",
-        "volumes cannot move to another storage class: keep className as it was",
+        format!("!({}) || (has({new}) ? has({old}) && {new} == {old} : !has({old}))", is_bound(volume)),
+        format!("bound volumes cannot move to another storage class: keep {field}.className as it was"),
+    )
+}
+
+pub fn bound_volume_does_not_shrink(volume: Volume) -> Rule {
+    let field = volume.field();
+    let size = format!("self.spec.{field}.size");
+    let bound = format!("oldSelf.status.boundSizes.{}", volume.name());
+    let is_at_least = |other: &str| format!("!quantity({size}).isLessThan(quantity({other}))");
+    let condition = format!(
+        "!({}) || !isQuantity({size}) || {} || {}",
+        is_bound(volume),
+        is_at_least(&format!("oldSelf.spec.{field}.size")),
+        is_at_least(&bound)
+    );
+    let message = format!("'volumes cannot shrink: {field}.size must be at least ' + {bound}");
+    Rule::new(condition).message(Message::Expression(message))
+}
+
+/// A CEL condition on the whole resource, which also shows that both specs have the volume's field.
+fn is_bound(volume: Volume) -> String {
+    let field = volume.field();
+    format!(
+        "has(self.spec.{field}) && has(oldSelf.spec.{field}) && has(oldSelf.status) && \
+         has(oldSelf.status.boundSizes) && has(oldSelf.status.boundSizes.{})",
+        volume.name()
     )
 }
 
 pub fn labels_are_not_ours() -> Rule {
-    let ours = [NAME_LABEL, INSTANCE_LABEL, COMPONENT_LABEL, MANAGED_BY_LABEL];
-    rule(format!("!{ours:?}.exists(key, key in self)"), format!("the operator sets {}: remove them", ours.join(", ")))
+    rule(
+        format!("!{OUR_LABELS:?}.exists(key, key in self)"),
+        format!("the operator sets {}: remove them", OUR_LABELS.join(", ")),
+    )
+}
+
+pub fn annotations_are_not_ours() -> Rule {
+    rule(
+        format!("!self.exists(key, key.startsWith('{ANNOTATION_PREFIX}'))"),
+        format!("the operator sets the annotations that start with {ANNOTATION_PREFIX}: remove them"),
+    )
+}
+
+pub fn fields_suit_the_service_type() -> [Rule; 2] {
+    [
+        rule(
+            "self.type != 'ClusterIP' || !has(self.nodePorts) && !has(self.externalTrafficPolicy)",
+            "nodePorts and externalTrafficPolicy need the type NodePort or LoadBalancer",
+        ),
+        rule(
+            "self.type == 'LoadBalancer' || !has(self.loadBalancerSourceRanges) && !has(self.loadBalancerClass)",
+            "loadBalancerSourceRanges and loadBalancerClass need the type LoadBalancer",
+        ),
+    ]
+}
+
+/// Rules of a field replace the rules of the field's type, so these include [`fields_suit_the_service_type`].
+pub fn voters_are_exposed_apart() -> Vec<Rule> {
+    let [plain, tls] = ["self.nodePorts.client", "self.nodePorts.clientTls"];
+    let mut rules = vec![
+        rule("self.type != 'ClusterIP'", "set type to NodePort or LoadBalancer"),
+        rule(
+            format!(
+                "!has(self.nodePorts) || !has({plain}) || !has({tls}) || \
+                 {plain} - {tls} >= {MAX_VOTERS} || {tls} - {plain} >= {MAX_VOTERS}"
+            ),
+            format!("each voter takes the next node port, so client and clientTls must be {MAX_VOTERS} apart"),
+        ),
+    ];
+    rules.extend(fields_suit_the_service_type());
+    rules
 }
 
 pub fn authentication_is_possible() -> Rule {
@@ -84,28 +175,57 @@ pub fn timeout(_: &mut SchemaGenerator) -> Schema {
 }
 
 pub fn volume_size(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({
-        "type": "string",
+    let has_unit = rule(
+        "isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi'))",
+        "must be a size with a unit, such as 10Gi",
+    );
+    json_schema!({"type": "string", "maxLength": 32, "x-kubernetes-validations": [has_unit]})
+}
+
+pub fn request_size(_: &mut SchemaGenerator) -> Schema {
+    let [least, most] = [REQUEST_BYTES_RANGE.start(), REQUEST_BYTES_RANGE.end()];
+    let size = "quantity(string(self))";
+    let is_in_range = rule(
+        format!(
+            "isQuantity(string(self)) && !{size}.isLessThan(quantity('{least}')) && \
+             !{size}.isGreaterThan(quantity('{most}'))"
+        ),
+        "must be a number of bytes, or a size such as 4Mi, from 1Ki to 512Mi",
+    );
+    json_schema!({"x-kubernetes-int-or-string": true, "maxLength": 16, "x-kubernetes-validations": [is_in_range]})
+}
+
+/// The schema of a map of compute resources, such as `{cpu: 0.5, memory: 1Gi}`.
+pub fn quantities(_: &mut SchemaGenerator) -> Schema {
+    // Only a field without a type admits both 0.5 and "500m". Its pattern then applies to strings alone.
+    let cpu = json!({"x-kubernetes-preserve-unknown-fields": true, "pattern": QUANTITY, "minimum": 0});
+    let is_bytes = rule(
+        "!isQuantity(string(self)) || !quantity(string(self)).isLessThan(quantity('1Mi'))",
+        "must be a size such as 512Mi or 2Gi: 512 means bytes, and 512m thousandths of a byte",
+    );
+    let memory = json!({
+        "x-kubernetes-int-or-string": true,
         "maxLength": 32,
-        "x-kubernetes-validations": [
-            rule(
-                "isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi'))",
-                "must be a size with a unit, such as 10Gi",
-            ),
-            rule(
-                "!isQuantity(self) || !quantity(self).isLessThan(quantity(oldSelf))",
-                "volumes cannot shrink: keep the size, or raise it",
-            ),
-        ],
+        "pattern": QUANTITY,
+        "x-kubernetes-validations": [is_bytes],
+    });
+    json_schema!({
+        "type": "object",
+        "properties": {"cpu": cpu, "memory": memory},
+        "x-kubernetes-preserve-unknown-fields": true,
     })
 }
 
-/// The schema of a map of compute resources, such as `{cpu: 1, memory: 1Gi}`.
-pub fn quantities(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({
-        "type": "object",
-        "additionalProperties": {"x-kubernetes-int-or-string": true, "pattern": QUANTITY},
-    })
+pub fn log_format(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "enum": ["Text", "JSON", "text", "json", "TEXT", "Json"]})
+}
+
+pub fn log_level(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "enum": ["Debug", "Info", "Warn", "debug", "info", "warn", "DEBUG", "INFO", "WARN"]})
+}
+
+pub fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 /// The schema of a duration that must also meet the CEL `condition`.

@@ -9,13 +9,14 @@ use kube::core::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use zabra_admin::{Certificates, Learner, Member, Obstacle, ObstacleReason, Role, Status};
-use zabra_api::Cluster;
-use zabra_api::names::Group;
+use zabra_api::names::{Group, Volume};
+use zabra_api::{Cluster, Layout};
 
 use crate::desired::{self, LiveFacts, TypedObject};
 use crate::object::{DesiredObject, Kind, ObjectIdentity, ObjectKey};
 use crate::observed::{
-    Claim, Observed, RecordFreshness, Secrets, Server, ServerState, StatefulSetSummary, StoredKeyring, StoredRecord,
+    Claim, Installation, Observed, PodDefaults, RecordFreshness, Secrets, Server, ServerState, StatefulSetSummary,
+    StoredKeyring, StoredRecord,
 };
 use crate::record::{Membership, Record};
 use crate::tls::{Credentials, Keyring, fingerprints};
@@ -32,18 +33,24 @@ pub fn cluster(spec: Value) -> Cluster {
 }
 
 pub fn record(voters: u16) -> Record {
-    Record { ensemble_id: ENSEMBLE_ID.into(), ..Record::generate(voters, "zabra:1") }
+    Record { ensemble_id: ENSEMBLE_ID.into(), ..Record::generate(voters, Layout::OneClaim, "zabra:1") }
 }
 
 pub fn credentials() -> Credentials {
     Credentials::issue(&["demo-0.apps.svc".into()], NOW).unwrap()
 }
 
+pub fn installation() -> Installation {
+    Installation { namespace: "operators".into(), default_image: "zabra:1".into(), assigns_user_ids: false }
+}
+
 /// A namespace with nothing in it.
 pub fn nothing() -> Observed {
     Observed {
         now: NOW,
-        operator_namespace: "operators".into(),
+        installation: installation(),
+        record_relabelling: None,
+        log_claims: BTreeMap::new(),
         secrets: Secrets::default(),
         record: StoredRecord::Missing { claims: Vec::new() },
         record_missing_guard: BTreeMap::new(),
@@ -85,22 +92,31 @@ pub fn as_live(object: &DesiredObject) -> Arc<DynamicObject> {
 }
 
 fn applied(cluster: &Cluster, record: Record, roles: &[Role]) -> Observed {
+    let default_image = desired::image(cluster, &record).into();
+    let record = Record { layout: cluster.spec.storage.layout(), default_image, ..record };
     let membership = record.membership;
     let objects = desired_objects(cluster, &record, &nothing());
     let objects = objects.iter().map(|object| (object.key.clone(), as_live(object)));
-    let set = |replicas| StatefulSetSummary {
+    let set = |group, replicas| StatefulSetSummary {
+        identity: identity(cluster.names.stateful_set(group)),
         replicas,
+        is_autoscaled: group == Group::Observers && cluster.spec.observers.autoscaled,
+        pod_defaults: PodDefaults { has_fixed_ids: true, bypasses_mesh: true },
+        refusal: None,
         revision: Some(REVISION.into()),
-        claim_template: Some(desired::claim_template(cluster)),
+        claim_templates: desired::claim_template::all(cluster),
         client_ports: cluster.client_ports(),
     };
     let leader = roles.iter().zip(1..).find(|(role, _)| **role == Role::Leader).map(|(_, myid)| myid);
     let voters = roles.iter().zip(0..).map(|(&role, ordinal)| server(cluster, Group::Voters, ordinal, role, leader));
-    let observers = (0..cluster.observers).map(|n| server(cluster, Group::Observers, n, Role::Observer, leader));
+    let observers =
+        (0..cluster.spec.observers.replicas).map(|n| server(cluster, Group::Observers, n, Role::Observer, leader));
     let pods = membership.pods(cluster.wanted_voters);
     let mut observed = Observed {
         objects: objects.collect(),
-        stateful_sets: [(Group::Voters, set(pods)), (Group::Observers, set(cluster.observers))].into(),
+        stateful_sets: [(Group::Voters, pods), (Group::Observers, cluster.spec.observers.replicas)]
+            .map(|(group, replicas)| (group, set(group, replicas)))
+            .into(),
         servers: voters.chain(observers).map(|server| (server.myid, server)).collect(),
         record: StoredRecord::Present { record, version: VERSION.into(), owners: Vec::new() },
         ..nothing()
@@ -143,7 +159,11 @@ fn server(cluster: &Cluster, group: Group, ordinal: u16, role: Role, leader: Opt
         node: Some(format!("node{myid}")),
         revision: Some(REVISION.into()),
         is_ready: role.is_serving(),
+        node_address: Some(format!("192.0.2.{myid}")),
+        zone: None,
         is_overdue: false,
+        is_stuck: false,
+        sidecar_trouble: None,
         was_oom_killed: false,
         is_terminating: false,
         awaits_velero: false,
@@ -189,8 +209,18 @@ impl Observed {
 
     /// Adds a voter's bound claim of 10Gi.
     pub fn add_claim(&mut self, myid: u16) -> &mut Claim {
-        self.claims.entry(myid).or_insert(Claim {
-            identity: identity(format!("data-demo-{}", myid - 1)),
+        self.add_claim_for(Volume::Data, myid)
+    }
+
+    pub fn add_claim_for(&mut self, volume: Volume, myid: u16) -> &mut Claim {
+        let claims = if volume == Volume::Data { &mut self.claims } else { &mut self.log_claims };
+        claims.entry(myid).or_insert(Claim {
+            identity: identity(volume.claim(&format!("demo-{}", myid - 1))),
+            volume,
+            class_name: None,
+            may_have_data: true,
+            resize_obstacle: None,
+            relabelling: None,
             group: Group::Voters,
             requested_bytes: 10 << 30,
             capacity_bytes: Some(10 << 30),

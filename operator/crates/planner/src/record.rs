@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use secrecy::SecretString;
+use zabra_api::Layout;
 
 /// The volume id of each founder, by myid. A founder is an empty voter that is chosen to bootstrap the ensemble.
 pub type Founders = BTreeMap<u16, String>;
@@ -16,8 +17,12 @@ pub struct Record {
     /// Each server writes this id to its volume. The id goes into zoo.cfg, so it has only letters, digits and hyphens.
     pub ensemble_id: String,
     pub membership: Membership,
-    /// The operator's default image when the ensemble was created. Upgrading the operator therefore changes no server.
+    pub layout: Layout,
+    /// The image for a spec that names none: at first the operator's default, and later the last image that ran on every
+    /// voter. So neither upgrading the operator nor removing `spec.image` changes a server.
     pub default_image: String,
+    /// The latest images whose servers have been seen to offer TLS on the admin port, with the newest last.
+    pub tls_images: Vec<String>,
     /// The bearer token of the servers' admin API.
     pub admin_token: SecretString,
     /// `None` until the founders are chosen. They are written once, and no other volume is ever told to bootstrap.
@@ -28,11 +33,13 @@ pub struct Record {
 
 impl Record {
     /// The record of a new ensemble, with a random id and token.
-    pub fn generate(voters: u16, default_image: &str) -> Self {
+    pub fn generate(voters: u16, layout: Layout, default_image: &str) -> Self {
         Self {
             ensemble_id: hex::encode(rand::random::<[u8; 16]>()),
             membership: Membership::settled(voters, 0),
+            layout,
             default_image: default_image.to_owned(),
+            tls_images: Vec::new(),
             admin_token: hex::encode(rand::random::<[u8; 32]>()).into(),
             founders: None,
             moved_to: None,

@@ -38,6 +38,10 @@ const MAX_REFUSAL_CHARS: usize = 200;
 #[error("the resource is being deleted")]
 struct ResourceDeleted;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the spec has changed since it was read")]
+struct SpecChanged;
+
 /// Attempts the step once. The next pass is the only retry.
 pub async fn act(context: &Context, cluster: &Cluster, observed: &Observed, step: &Step) -> Outcome {
     match (Executor { context, cluster, observed }).execute(step).await {
@@ -54,6 +58,9 @@ fn outcome_of(error: &anyhow::Error) -> Outcome {
         if refusal.code == TOO_MANY_REQUESTS {
             return Outcome::Postponed(describe(error));
         }
+    }
+    if error.is::<SpecChanged>() {
+        return Outcome::Overtaken;
     }
     if error.is::<ResourceDeleted>() || error.downcast_ref().is_some_and(zabra_admin::Error::is_transient) {
         return Outcome::Postponed(describe(error));
@@ -86,11 +93,15 @@ impl Executor<'_> {
         match step {
             // The record.
             Step::CreateRecord { voters } => {
-                let record = Record::generate(*voters, &self.context.default_image);
-                self.create_secret(record_secret::build(&cluster.names, &record)).await
+                let record =
+                    Record::generate(*voters, cluster.spec.storage.layout(), &observed.installation.default_image);
+                self.create_secret(record_secret::build(cluster, &record)).await
             }
             Step::RecordMove { version } => {
                 self.patch_record(record_secret::move_patch(self.namespace(), version)).await
+            }
+            Step::RecordImages { default_image, tls_images, version } => {
+                self.patch_record(record_secret::images_patch(default_image, tls_images, version)).await
             }
             Step::RecordFounders { founders, version } => {
                 self.patch_record(json!(record_secret::founders_patch(founders, version))).await
@@ -124,12 +135,16 @@ impl Executor<'_> {
             Step::TakeOver { key, seen } => self.take_over(key, seen).await,
             Step::TakeOverKeyring(seen) => self.take_over_keyring(seen).await,
             Step::Apply(writes) => {
+                if cluster.spec.stopped {
+                    self.ensure_spec_is_current().await?;
+                }
                 for write in writes {
                     self.apply(write).await?;
                 }
                 Ok(())
             }
             Step::Repair(write) => self.apply(write).await,
+            Step::Relabel(write) => self.patch(write.kind, &write.name, write.patch.clone()).await,
             Step::Delete(kind, object) => {
                 self.objects(*kind).delete(&object.name, &if_unchanged(object)).await?;
                 Ok(())
@@ -143,7 +158,7 @@ impl Executor<'_> {
             }
 
             // Claims.
-            Step::GrowClaim { claim, size } => {
+            Step::GrowClaim { claim, size } | Step::LowerClaim { claim, size } => {
                 self.patch_claim(claim, json!({"spec": {"resources": {"requests": {"storage": size}}}})).await
             }
             Step::ReserveClaim { claim, sequence } => {
@@ -261,10 +276,24 @@ impl Executor<'_> {
     /// The object may have lost its owner to a `kubectl delete --cascade=orphan` that began after this pass read the
     /// resource. If the object were given back, Kubernetes would delete the object with the resource.
     async fn ensure_resource_stays(&self) -> Result<()> {
-        let resources = self.context.api::<ZookeeperCluster>(self.namespace());
-        let live = resources.get_metadata(&self.cluster.names.cluster).await?.metadata;
+        let live = self.read_resource().await?;
         ensure!(live.uid.as_ref() == Some(&self.cluster.uid) && live.deletion_timestamp.is_none(), ResourceDeleted);
         Ok(())
+    }
+
+    /// Reads the resource again, just before its pods are stopped.
+    ///
+    /// A slow operator may have read a stopped spec, and then the StatefulSets that another operator has since started
+    /// again. Its writes would meet their conditions, and would stop a running ensemble.
+    async fn ensure_spec_is_current(&self) -> Result<()> {
+        let generation = self.read_resource().await?.generation.unwrap_or_default();
+        ensure!(u64::try_from(generation) == Ok(self.cluster.generation), SpecChanged);
+        Ok(())
+    }
+
+    async fn read_resource(&self) -> Result<ObjectMeta> {
+        let resources = self.context.api::<ZookeeperCluster>(self.namespace());
+        Ok(resources.get_metadata(&self.cluster.names.cluster).await?.metadata)
     }
 }
 

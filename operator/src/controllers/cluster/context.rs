@@ -7,6 +7,7 @@ use std::time::Duration;
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Resource};
+use tokio::sync::OnceCell;
 use zabra_admin::Timeouts;
 
 use crate::metrics::Metrics;
@@ -25,6 +26,8 @@ pub struct Context {
     /// The namespaces to manage. If there are none, the operator manages every namespace.
     pub namespaces: Vec<String>,
     pub metrics: Arc<Metrics>,
+    /// Found out by the first pass.
+    pub is_open_shift: OnceCell<bool>,
 }
 
 /// How the servers' admin API is reached.

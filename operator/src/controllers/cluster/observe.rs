@@ -6,27 +6,44 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{DynamicObject, ListParams};
+use kube::api::{DynamicObject, ListParams, ObjectList};
 use kube::{Api, ResourceExt};
 use zabra_admin::Status;
 use zabra_api::Cluster;
 use zabra_planner::object::ObjectKey;
 use zabra_planner::observe::Reader;
-use zabra_planner::observed::Observed;
+use zabra_planner::observed::{Installation, Observed};
 
 use super::context::Context;
 
 /// Makes all the reads of one pass.
 pub async fn observe(context: &Context, cluster: &Cluster) -> Result<Observed> {
-    zabra_planner::observe::observe(&LiveReader { context, namespace: &cluster.names.namespace }, cluster).await
+    let assigns_user_ids = *context.is_open_shift.get_or_try_init(|| is_open_shift(&context.client)).await?;
+    let reader = LiveReader { context, namespace: &cluster.names.namespace, assigns_user_ids };
+    zabra_planner::observe::observe(&reader, cluster).await
+}
+
+async fn is_open_shift(client: &kube::Client) -> Result<bool> {
+    Ok(client.list_api_groups().await?.groups.iter().any(|group| group.name == "security.openshift.io"))
+}
+
+/// The items of a list that only adds detail to the status. An operator that may not read the list still does its work.
+fn unless_forbidden<K: Clone>(list: kube::Result<ObjectList<K>>) -> Result<Vec<K>> {
+    match list {
+        Ok(list) => Ok(list.items),
+        Err(kube::Error::Api(refusal)) if refusal.is_forbidden() => Ok(Vec::new()),
+        Err(error) => Err(error.into()),
+    }
 }
 
 struct LiveReader<'a> {
     context: &'a Context,
     /// The cluster's namespace.
     namespace: &'a str,
+    assigns_user_ids: bool,
 }
 
 impl Reader for LiveReader<'_> {
@@ -34,8 +51,12 @@ impl Reader for LiveReader<'_> {
         Timestamp::now()
     }
 
-    fn operator_namespace(&self) -> &str {
-        self.context.client.default_namespace()
+    fn installation(&self) -> Installation {
+        Installation {
+            namespace: self.context.client.default_namespace().into(),
+            default_image: self.context.default_image.clone(),
+            assigns_user_ids: self.assigns_user_ids,
+        }
     }
 
     async fn secret(&self, name: &str) -> Result<Option<Arc<Secret>>> {
@@ -60,6 +81,16 @@ impl Reader for LiveReader<'_> {
     async fn claim_names(&self) -> Result<Vec<String>> {
         let claims: Api<PersistentVolumeClaim> = self.context.api(self.namespace);
         Ok(claims.list_metadata(&ListParams::default()).await?.iter().map(ResourceExt::name_any).collect())
+    }
+
+    async fn warnings(&self, uid: &str) -> Result<Vec<Event>> {
+        let about = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
+        unless_forbidden(self.context.api(self.namespace).list(&about).await)
+    }
+
+    async fn endpoints(&self, service: &str) -> Result<Vec<EndpointSlice>> {
+        let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
+        unless_forbidden(self.context.api(self.namespace).list(&of_service).await)
     }
 
     async fn report(&self, address: IpAddr) -> Result<Status> {

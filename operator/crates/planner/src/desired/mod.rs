@@ -3,10 +3,12 @@
 //! A change to a pod template restarts every pod of every cluster when the operator is upgraded, and Kubernetes refuses
 //! a change to a selector or a claim template. A snapshot test therefore pins all the objects.
 
+pub mod claim_template;
 mod client_service;
 pub mod config_map;
 mod disruption_budget;
 mod network_policy;
+mod overrides;
 mod pod_template;
 mod selectors;
 mod stateful_set;
@@ -21,10 +23,12 @@ use std::collections::BTreeMap;
 use zabra_api::Cluster;
 use zabra_api::names::{CLIENT_PORTS, Group, MEMBERSHIP_ANNOTATION, POD_NAME_LABEL, Port};
 
-pub use self::pod_template::{client_ports, config_key, image, server_image, template_client_ports};
+pub use self::pod_template::{client_ports, config_key, image, server_image, template_client_ports, template_defaults};
+use self::selectors::annotate;
+use self::stateful_set::SetFacts;
 pub use self::typed_object::{TypedBody, TypedObject};
 use crate::object::{OwnedObject, owned_metadata};
-use crate::observed::{ClaimTemplate, Observed, SplitBrain};
+use crate::observed::{Observed, SplitBrain};
 use crate::record::Record;
 
 /// All that the objects take from an observation, besides the record.
@@ -39,8 +43,8 @@ pub struct LiveFacts {
     rerouting: Option<Rerouting>,
     /// The files of the ConfigMap that pods still mount and that new pods do not, by key.
     older_files: BTreeMap<String, String>,
-    voter_claims: ClaimTemplate,
-    observer_claims: ClaimTemplate,
+    voters: SetFacts,
+    observers: SetFacts,
     operator_namespace: String,
 }
 
@@ -53,12 +57,6 @@ struct Rerouting {
 
 impl LiveFacts {
     pub fn of(cluster: &Cluster, record: &Record, sequence: u64, observed: &Observed) -> Self {
-        // The live claim template is kept. Kubernetes refuses to change it, so the claims themselves are grown
-        // instead. A restore may also have mapped the template to another storage class than the spec's.
-        let claims = |group| {
-            let live = observed.stateful_sets.get(&group).and_then(|set| set.claim_template.clone());
-            live.unwrap_or_else(|| claim_template(cluster))
-        };
         let rerouting = SplitBrain::of(observed).map(|split| Rerouting {
             rival_myid: split.rival_leader.myid,
             ensemble_pod: split.ensemble_voter.name().into(),
@@ -68,9 +66,9 @@ impl LiveFacts {
             client_ports: published_ports(cluster, observed),
             rerouting,
             older_files: config_map::older_files(cluster, record, observed),
-            voter_claims: claims(Group::Voters),
-            observer_claims: claims(Group::Observers),
-            operator_namespace: observed.operator_namespace.clone(),
+            voters: SetFacts::of(cluster, record, observed, Group::Voters),
+            observers: SetFacts::of(cluster, record, observed, Group::Observers),
+            operator_namespace: observed.installation.namespace.clone(),
         }
     }
 }
@@ -78,7 +76,7 @@ impl LiveFacts {
 /// The objects that should exist, in the order in which to write them.
 pub fn objects(cluster: &Cluster, record: &Record, facts: &LiveFacts) -> Vec<TypedObject> {
     let voter_pods = record.membership.pods(cluster.wanted_voters);
-    OwnedObject::all(voter_pods).filter_map(|object| build(object, cluster, record, facts)).collect()
+    OwnedObject::all(cluster, voter_pods).filter_map(|object| build(object, cluster, record, facts)).collect()
 }
 
 /// The client ports that the Services publish. There is always at least one.
@@ -92,9 +90,21 @@ pub fn published_ports(cluster: &Cluster, observed: &Observed) -> Vec<Port> {
     CLIENT_PORTS.into_iter().filter(|port| in_use.contains(port)).collect()
 }
 
-/// The claim template of a StatefulSet that does not exist yet.
-pub fn claim_template(cluster: &Cluster) -> ClaimTemplate {
-    ClaimTemplate { size: cluster.spec.storage.size.clone(), class_name: cluster.spec.storage.class_name.clone() }
+/// What in the spec would keep a new pod from working, and that the API server cannot see. Each is a clause.
+pub fn refusals(cluster: &Cluster, record: &Record) -> Vec<String> {
+    let mut refusals = Vec::new();
+    if let Err(why) = zoo_cfg::rehearse(cluster) {
+        refusals.push(why.to_string());
+    }
+    if let Err(why) = pod_template::check_overrides(cluster, record) {
+        refusals.push(format!("pod.overrides: {why}"));
+    }
+    refusals
+}
+
+/// The keys of `spec.config` that mean nothing to a server.
+pub fn ignored_keys(cluster: &Cluster) -> Vec<String> {
+    zoo_cfg::rehearse(cluster).unwrap_or_default()
 }
 
 /// `None` if the object should not exist.
@@ -104,14 +114,22 @@ fn build(object: OwnedObject, cluster: &Cluster, record: &Record, facts: &LiveFa
     let key = object.key(names);
     let mut metadata = owned_metadata(cluster, &key.name);
     if matches!(object, OwnedObject::DisruptionBudget | OwnedObject::StatefulSet(Group::Voters)) {
-        metadata.annotations = Some([(MEMBERSHIP_ANNOTATION.into(), sequence.to_string())].into());
+        annotate(&mut metadata, [(MEMBERSHIP_ANNOTATION.into(), sequence.to_string())]);
     }
+    let is_rival = |ordinal| rerouting.as_ref().is_some_and(|split| split.rival_myid == Group::Voters.myid(ordinal));
     let body = match object {
         OwnedObject::VoterService { ordinal } => {
             // Clients must not reach a rival leader. Its peers and the operator still may.
-            let is_rival = rerouting.as_ref().is_some_and(|split| split.rival_myid == Group::Voters.myid(ordinal));
-            let client_ports = if is_rival { &[] } else { &client_ports[..] };
+            let client_ports = if is_rival(ordinal) { &[] } else { &client_ports[..] };
             TypedBody::Service(voter_service::build(metadata, names, ordinal, client_ports).into())
+        }
+        OwnedObject::OutsideService { ordinal } => {
+            let wanted = &cluster.spec.outside.as_ref()?.service;
+            // A rival leader's Service selects no pod. Closing its ports instead would give up its node ports.
+            let pod = if is_rival(ordinal) { "none".into() } else { names.pod(Group::Voters, ordinal) };
+            let mut selector = names.group_labels(Group::Voters);
+            selector.insert(POD_NAME_LABEL.into(), pod);
+            TypedBody::Service(client_service::build_outside(metadata, wanted, selector, client_ports, ordinal).into())
         }
         OwnedObject::ClientService => {
             let mut selector = names.labels();
@@ -119,11 +137,12 @@ fn build(object: OwnedObject, cluster: &Cluster, record: &Record, facts: &LiveFa
             if let Some(split) = rerouting {
                 selector.insert(POD_NAME_LABEL.into(), split.ensemble_pod.clone());
             }
-            TypedBody::Service(client_service::build(metadata, cluster, selector, client_ports).into())
+            TypedBody::Service(client_service::build(metadata, &cluster.spec.service, selector, client_ports).into())
         }
         OwnedObject::ObserverService => {
             let selector = names.group_labels(Group::Observers);
-            TypedBody::Service(client_service::build(metadata, cluster, selector, client_ports).into())
+            let wanted = &cluster.spec.observers.service;
+            TypedBody::Service(client_service::build(metadata, wanted, selector, client_ports).into())
         }
         OwnedObject::ConfigMap => {
             TypedBody::ConfigMap(config_map::build(metadata, cluster, record, facts.older_files.clone()).into())
@@ -142,11 +161,11 @@ fn build(object: OwnedObject, cluster: &Cluster, record: &Record, facts: &LiveFa
             TypedBody::PodDisruptionBudget(disruption_budget::build(metadata, names, budget).into())
         }
         OwnedObject::StatefulSet(group) => {
-            let claims = match group {
-                Group::Voters => facts.voter_claims.clone(),
-                Group::Observers => facts.observer_claims.clone(),
+            let facts = match group {
+                Group::Voters => &facts.voters,
+                Group::Observers => &facts.observers,
             };
-            TypedBody::StatefulSet(stateful_set::build(metadata, cluster, record, group, claims).into())
+            TypedBody::StatefulSet(stateful_set::build(metadata, cluster, record, group, facts).into())
         }
     };
     Some(TypedObject { key, body })

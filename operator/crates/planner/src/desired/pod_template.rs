@@ -1,7 +1,9 @@
-//! A server's pod: one container that meets the `restricted` Pod Security level.
+//! A server's pod: one container that meets the `restricted` Pod Security level, and whatever the spec adds.
 
 use std::fmt::Debug;
 
+use anyhow::Result;
+use k8s_openapi::DeepMerge;
 use k8s_openapi::api::core::v1::{
     Capabilities, ConfigMapVolumeSource, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, KeyToPath,
     ObjectFieldSelector, PodAffinityTerm, PodAntiAffinity, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
@@ -14,24 +16,66 @@ use kube::core::ObjectMeta;
 use serde_json::Value;
 use zabra_admin::{LIVENESS_PATH, READINESS_PATH};
 use zabra_api::names::{
-    ADMIN_PORT, CLIENT_PORTS, DATA_VOLUME, ELECTION_PORT, Group, Labels, ORDINAL_LABEL, Port, QUORUM_PORT,
+    self, ADMIN_PORT, CLIENT_PORTS, ELECTION_PORT, Group, Labels, ORDINAL_LABEL, Port, QUORUM_PORT, SERVER_CONTAINER,
 };
-use zabra_api::{Cluster, Resources};
+use zabra_api::{Cluster, Layout, Resources};
 
-use super::config_map;
 use super::selectors::matching;
-use super::zoo_cfg::DATA_MOUNT;
+use super::zoo_cfg::{DATA_MOUNT, LOG_MOUNT};
+use super::{config_map, overrides};
+use crate::observed::PodDefaults;
 use crate::record::Record;
 use crate::secrets::mounts::{self, Mount};
 
-const CONTAINER: &str = "zabra";
 const CONFIG_MOUNT: &str = "/etc/zabra";
 const CONFIG_FILE: &str = "zoo.cfg";
 const CONFIG_VOLUME: &str = "config";
 /// The image's user and group.
 const NON_ROOT: i64 = 65532;
+/// Under strict mutual TLS, Istio's sidecar would reset the operator's calls to a pod's own address. The members'
+/// commands call one another on the same port, so it is left out in both directions.
+const MESH_EXCLUSIONS: [&str; 2] =
+    ["traffic.sidecar.istio.io/excludeInboundPorts", "traffic.sidecar.istio.io/excludeOutboundPorts"];
 
-pub fn build(cluster: &Cluster, record: &Record, group: Group) -> PodTemplateSpec {
+/// Overrides that [`check_overrides`] refuses are left out. The planner writes no template while there are any.
+pub fn build(cluster: &Cluster, record: &Record, group: Group, defaults: PodDefaults) -> PodTemplateSpec {
+    let spec = pod_spec(cluster, record, group, defaults);
+    let overrides = cluster.spec.pod.overrides.as_ref().and_then(|overrides| overrides::checked(overrides, &spec).ok());
+    let mut template = PodTemplateSpec { metadata: Some(metadata(cluster, group, defaults)), spec: Some(spec) };
+    if let Some(overrides) = overrides {
+        template.merge_from(overrides);
+    }
+    template
+}
+
+pub fn check_overrides(cluster: &Cluster, record: &Record) -> Result<()> {
+    let Some(overrides) = &cluster.spec.pod.overrides else { return Ok(()) };
+    // Both groups have the same volumes and mounts, whatever the defaults are.
+    let ours = pod_spec(cluster, record, Group::Voters, PodDefaults { has_fixed_ids: true, bypasses_mesh: true });
+    overrides::checked(overrides, &ours).map(drop)
+}
+
+fn metadata(cluster: &Cluster, group: Group, defaults: PodDefaults) -> ObjectMeta {
+    let wanted = &cluster.spec;
+    let mut labels = wanted.common_labels.clone();
+    labels.extend(wanted.pod.labels.clone());
+    labels.extend(cluster.names.group_labels(group));
+    let mut metadata =
+        ObjectMeta { labels: Some(labels), annotations: wanted.pod.annotations.clone(), ..Default::default() };
+
+    let mut beneath = wanted.common_annotations.clone();
+    if defaults.bypasses_mesh {
+        for key in MESH_EXCLUSIONS {
+            beneath.entry(key.into()).or_insert(ADMIN_PORT.number.to_string());
+        }
+    }
+    for (key, value) in beneath {
+        metadata.annotations.get_or_insert_default().entry(key).or_insert(value);
+    }
+    metadata
+}
+
+fn pod_spec(cluster: &Cluster, record: &Record, group: Group, defaults: PodDefaults) -> PodSpec {
     let wanted = &cluster.spec;
     let labels = cluster.names.group_labels(group);
     let placement = for_group(group, &wanted.placement, &wanted.observers.placement).clone();
@@ -39,11 +83,11 @@ pub fn build(cluster: &Cluster, record: &Record, group: Group) -> PodTemplateSpe
     let mut affinity = placement.affinity.unwrap_or_default();
     affinity.pod_anti_affinity = non_empty(affinity.pod_anti_affinity.unwrap_or_else(|| apart_by_node(&labels)));
     let spread = placement.topology_spread_constraints.unwrap_or_else(|| vec![even_by_zone(&labels)]);
-    let spec = PodSpec {
+    PodSpec {
         containers: vec![container(cluster, record, group)],
         volumes: Some(volumes(cluster, record, group)),
         image_pull_secrets: wanted.image_pull_secrets.clone(),
-        security_context: Some(wanted.pod.security_context.clone().unwrap_or_else(pod_security)),
+        security_context: Some(wanted.pod.security_context.clone().unwrap_or_else(|| pod_security(defaults))),
         affinity: non_empty(affinity),
         topology_spread_constraints: Some(spread),
         node_selector: placement.node_selector,
@@ -52,13 +96,7 @@ pub fn build(cluster: &Cluster, record: &Record, group: Group) -> PodTemplateSpe
         automount_service_account_token: Some(false),
         enable_service_links: Some(false),
         ..Default::default()
-    };
-    let metadata = ObjectMeta {
-        labels: Some(wanted.pod.labels.clone().into_iter().chain(labels).collect()),
-        annotations: wanted.pod.annotations.clone(),
-        ..Default::default()
-    };
-    PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) }
+    }
 }
 
 /// The image that a new pod gets.
@@ -68,7 +106,7 @@ pub fn image<'a>(cluster: &'a Cluster, record: &'a Record) -> &'a str {
 
 /// The image of an existing pod's server.
 pub fn server_image(pod: &PodSpec) -> Option<String> {
-    pod.containers.iter().find(|container| container.name == CONTAINER)?.image.clone()
+    pod.containers.iter().find(|container| container.name == SERVER_CONTAINER)?.image.clone()
 }
 
 /// The key of the ConfigMap that a pod mounts as its zoo.cfg.
@@ -88,6 +126,15 @@ pub fn template_client_ports(template: &Value) -> Vec<Port> {
     let containers = template["spec"]["containers"].as_array().into_iter().flatten();
     let declared = containers.filter_map(|container| container["ports"].as_array()).flatten();
     client_ports_among(declared.filter_map(|port| port["name"].as_str()))
+}
+
+/// The defaults that an existing pod template has.
+pub fn template_defaults(template: &Value) -> PodDefaults {
+    PodDefaults {
+        has_fixed_ids: template["spec"]["securityContext"]["runAsUser"] == NON_ROOT,
+        // A user who sets one of the annotations does not thereby get the other.
+        bypasses_mesh: MESH_EXCLUSIONS.iter().all(|key| template["metadata"]["annotations"][key].is_string()),
+    }
 }
 
 fn client_ports_among<'a>(names: impl Iterator<Item = &'a str>) -> Vec<Port> {
@@ -116,14 +163,18 @@ fn container(cluster: &Cluster, record: &Record, group: Group) -> Container {
     ports.push(ADMIN_PORT);
 
     let mount = |name: &str, mount_path| VolumeMount { name: name.into(), mount_path, ..Default::default() };
-    let mut volume_mounts = vec![mount(DATA_VOLUME, DATA_MOUNT.into()), mount(CONFIG_VOLUME, CONFIG_MOUNT.into())];
+    let mut volume_mounts =
+        vec![mount(names::Volume::Data.name(), DATA_MOUNT.into()), mount(CONFIG_VOLUME, CONFIG_MOUNT.into())];
+    if record.layout == Layout::SeparateLog {
+        volume_mounts.push(mount(names::Volume::Log.name(), LOG_MOUNT.into()));
+    }
     for secret in mounts::all(cluster) {
         volume_mounts.push(mount(secret.volume, mounts::directory(secret.volume)));
     }
 
     let log = &cluster.spec.log;
     Container {
-        name: CONTAINER.into(),
+        name: SERVER_CONTAINER.into(),
         image: Some(image(cluster, record).into()),
         args: Some(vec!["serve".into(), format!("{CONFIG_MOUNT}/{CONFIG_FILE}")]),
         env: Some(vec![
@@ -179,10 +230,9 @@ fn resources(wanted: &Resources) -> ResourceRequirements {
 }
 
 fn volumes(cluster: &Cluster, record: &Record, group: Group) -> Vec<Volume> {
-    let names = &cluster.names;
     let file = |key: &str, path: &str| KeyToPath { key: key.into(), path: path.into(), mode: None };
     let config = ConfigMapVolumeSource {
-        name: names.config_map(),
+        name: cluster.names.config_map(),
         items: Some(vec![file(&config_map::key(cluster, record, group), CONFIG_FILE)]),
         ..Default::default()
     };
@@ -196,15 +246,25 @@ fn volumes(cluster: &Cluster, record: &Record, group: Group) -> Vec<Volume> {
         Volume { name: mount.volume.into(), secret: Some(source), ..Default::default() }
     };
     let config = Volume { name: CONFIG_VOLUME.into(), config_map: Some(config), ..Default::default() };
-    [config].into_iter().chain(mounts::all(cluster).into_iter().map(secret)).collect()
+    let mut volumes = vec![config];
+    volumes.extend(mounts::all(cluster).into_iter().map(secret));
+    if record.layout == Layout::Ephemeral {
+        volumes.push(Volume {
+            name: names::Volume::Data.name().into(),
+            empty_dir: Some(Default::default()),
+            ..Default::default()
+        });
+    }
+    volumes
 }
 
-fn pod_security() -> PodSecurityContext {
+fn pod_security(defaults: PodDefaults) -> PodSecurityContext {
+    let id = defaults.has_fixed_ids.then_some(NON_ROOT);
     PodSecurityContext {
         run_as_non_root: Some(true),
-        run_as_user: Some(NON_ROOT),
-        run_as_group: Some(NON_ROOT),
-        fs_group: Some(NON_ROOT),
+        run_as_user: id,
+        run_as_group: id,
+        fs_group: id,
         fs_group_change_policy: Some("OnRootMismatch".into()),
         seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
         ..Default::default()

@@ -3,11 +3,19 @@
 use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::core::ObjectMeta;
 use zabra_api::names::{Labels, Port};
 
 /// Selects the pods that have all these labels.
 pub fn matching(labels: Labels) -> LabelSelector {
     LabelSelector { match_labels: Some(labels), ..Default::default() }
+}
+
+/// Adds annotations to those that the object has.
+pub fn annotate(object: &mut ObjectMeta, annotations: impl IntoIterator<Item = (String, String)>) {
+    for (key, value) in annotations {
+        object.annotations.get_or_insert_default().insert(key, value);
+    }
 }
 
 /// Leads to the container's port of the same name.

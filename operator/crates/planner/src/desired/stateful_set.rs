@@ -1,51 +1,67 @@
 //! The StatefulSet that makes the pods and claims of the voters, or of the observers.
 
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, VolumeResourceRequirements};
 use kube::core::ObjectMeta;
 use zabra_api::Cluster;
-use zabra_api::names::{DATA_VOLUME, Group};
+use zabra_api::names::{AUTOSCALED_ANNOTATION, Group};
 
-use super::pod_template;
-use super::selectors::matching;
-use crate::observed::ClaimTemplate;
+use super::selectors::{annotate, matching};
+use super::{claim_template, pod_template};
+use crate::observed::{ClaimTemplate, Observed, PodDefaults};
 use crate::record::Record;
 
+/// All that a StatefulSet takes from an observation.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetFacts {
+    replicas: u16,
+    claim_templates: Vec<ClaimTemplate>,
+    pod_defaults: PodDefaults,
+}
+
+impl SetFacts {
+    pub fn of(cluster: &Cluster, record: &Record, observed: &Observed, group: Group) -> Self {
+        let live = observed.stateful_sets.get(&group);
+        let replicas = match group {
+            _ if cluster.spec.stopped => 0,
+            Group::Voters => record.membership.pods(cluster.wanted_voters),
+            Group::Observers => observed.wanted_observers(cluster),
+        };
+        // The live claim templates are kept. Kubernetes refuses to change them, so the claims themselves are grown
+        // instead. A restore may also have mapped a template to another storage class than the spec's.
+        let claim_templates = live.map_or_else(|| claim_template::all(cluster), |set| set.claim_templates.clone());
+        let pod_defaults = PodDefaults {
+            // Pods that have been admitted with the image's ids keep them, and so keep owning their files.
+            has_fixed_ids: !observed.installation.assigns_user_ids
+                || live.is_some_and(|set| set.pod_defaults.has_fixed_ids),
+            bypasses_mesh: live.is_none_or(|set| set.pod_defaults.bypasses_mesh),
+        };
+        Self { replicas, claim_templates, pod_defaults }
+    }
+}
+
 pub fn build(
-    metadata: ObjectMeta,
+    mut metadata: ObjectMeta,
     cluster: &Cluster,
     record: &Record,
     group: Group,
-    claims: ClaimTemplate,
+    facts: &SetFacts,
 ) -> StatefulSet {
-    let replicas = match group {
-        Group::Voters => record.membership.pods(cluster.wanted_voters),
-        Group::Observers => cluster.observers,
-    };
+    // The size is written even if an autoscaler owns it. The write is conditional on the size that was read, whereas
+    // leaving the field out would reset it to 1. A stop takes the size back, so that the next start has one to go by.
+    if group == Group::Observers && cluster.spec.observers.autoscaled && !cluster.spec.stopped {
+        annotate(&mut metadata, [(AUTOSCALED_ANNOTATION.into(), "true".into())]);
+    }
+    let claims: Vec<_> = facts.claim_templates.iter().cloned().map(claim_template::build).collect();
     let spec = StatefulSetSpec {
-        replicas: Some(replicas.into()),
+        replicas: Some(facts.replicas.into()),
         selector: matching(cluster.names.group_labels(group)),
         // No voter is ready before a majority runs, so a start in order would never get past the first pod.
         pod_management_policy: Some("Parallel".into()),
         // Kubernetes does not know who leads or who has caught up, so the operator alone restarts pods.
         update_strategy: Some(StatefulSetUpdateStrategy { type_: Some("OnDelete".into()), rolling_update: None }),
-        template: pod_template::build(cluster, record, group),
-        volume_claim_templates: Some(vec![claim(claims)]),
+        template: pod_template::build(cluster, record, group, facts.pod_defaults),
+        volume_claim_templates: (!claims.is_empty()).then_some(claims),
         ..Default::default()
     };
     StatefulSet { metadata, spec: Some(spec), status: None }
-}
-
-fn claim(template: ClaimTemplate) -> PersistentVolumeClaim {
-    let requests = [("storage".into(), template.size)];
-    PersistentVolumeClaim {
-        metadata: ObjectMeta { name: Some(DATA_VOLUME.into()), ..Default::default() },
-        spec: Some(PersistentVolumeClaimSpec {
-            access_modes: Some(vec!["ReadWriteOnce".into()]),
-            storage_class_name: template.class_name,
-            resources: Some(VolumeResourceRequirements { requests: Some(requests.into()), limits: None }),
-            ..Default::default()
-        }),
-        status: None,
-    }
 }

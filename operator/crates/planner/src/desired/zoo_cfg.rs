@@ -1,18 +1,37 @@
 //! The text of a server's zoo.cfg.
 
+use anyhow::Result;
 use zabra_api::names::{ADMIN_PORT, CLIENT_PORT, Group, TLS_CLIENT_PORT};
-use zabra_api::{ClientCertificates, Cluster};
+use zabra_api::{ClientCertificates, Cluster, Layout};
 
 use crate::record::Record;
-use crate::secrets::mounts::{ADMIN, CLIENT_TLS, JAAS_FILE, PEER_TLS, SASL, directory};
+use crate::secrets::mounts::{self, ADMIN, CLIENT_TLS, JAAS_FILE, PEER_TLS, SASL, directory};
 use crate::secrets::peer_secret::{CHAIN, KEY, TRUSTED};
 use crate::secrets::record_secret::ADMIN_TOKEN;
 
-/// Where the container sees its claim.
+/// Where the container sees its volumes.
 pub const DATA_MOUNT: &str = "/var/lib/zabra";
+pub const LOG_MOUNT: &str = "/var/lib/zabra-log";
+const ALLOWED_WORDS_KEY: &str = "4lw.commands.whitelist";
+/// The server's own default, and `conf`, which Solr's status page asks and which shows no secret.
+const ALLOWED_WORDS: &str = "ruok,mntr,isro,conf";
 
 /// The lines that the spec chooses and that a server reads only when it starts. A change to one needs a restart.
 pub fn startup_settings(cluster: &Cluster) -> Vec<String> {
+    let mut lines = tuning(cluster);
+    lines.extend(client_security(cluster));
+    lines
+}
+
+/// Reads `spec.config` as a server would. Fails if a server would not start, and else returns the keys it would ignore.
+pub fn rehearse(cluster: &Cluster) -> Result<Vec<String>> {
+    if cluster.spec.config.is_empty() {
+        return Ok(Vec::new());
+    }
+    zabra_config::rehearse("config", &tuning(cluster).join("\n"))
+}
+
+fn tuning(cluster: &Cluster) -> Vec<String> {
     let spec = &cluster.spec;
     let typed = [
         format!("tickTime={}", cluster.timing.tick_ms),
@@ -25,7 +44,6 @@ pub fn startup_settings(cluster: &Cluster) -> Vec<String> {
     ];
     let mut lines: Vec<_> = spec.config.iter().map(|(key, value)| format!("{key}={value}")).collect();
     lines.extend(typed);
-    lines.extend(client_security(cluster));
     lines
 }
 
@@ -46,8 +64,8 @@ fn client_security(cluster: &Cluster) -> Vec<String> {
             format!("ssl.keyStore.location={files}/{CHAIN}"),
             format!("zabra.ssl.privateKey.location={files}/{KEY}"),
         ]);
-        if clients.may_show_certificates() {
-            lines.push(format!("ssl.trustStore.location={files}/{TRUSTED}"));
+        if let Some(volume) = mounts::client_trust_volume(cluster) {
+            lines.push(format!("ssl.trustStore.location={}/{TRUSTED}", directory(volume)));
         }
     }
     if clients.sasl.is_some() {
@@ -86,6 +104,12 @@ pub fn build(cluster: &Cluster, record: &Record, group: Group) -> String {
         format!("zabra.ssl.quorum.privateKey.location={peer_files}/{KEY}"),
         format!("ssl.quorum.trustStore.location={peer_files}/{TRUSTED}"),
     ]);
+    if record.layout == Layout::SeparateLog {
+        lines.push(format!("dataLogDir={LOG_MOUNT}/log"));
+    }
+    if !cluster.spec.config.contains_key(ALLOWED_WORDS_KEY) {
+        lines.push(format!("{ALLOWED_WORDS_KEY}={ALLOWED_WORDS}"));
+    }
     if group == Group::Observers {
         lines.push("peerType=observer".into());
     }

@@ -7,11 +7,15 @@ use kube::core::DynamicObject;
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use zabra_api::names::AUTOSCALED_ANNOTATION;
 
 use super::key::ObjectKey;
 
 /// Holds a hash of all that the operator last wrote to an object.
 pub const HASH_ANNOTATION: &str = "zabra.dev/hash";
+
+/// The API server respells quantities (0.5 as 500m), so these fields cannot be compared as text.
+const QUANTITY_FIELDS: [&str; 4] = ["resources", "sizeLimit", "divisor", "overhead"];
 
 /// The body of a server-side apply.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +29,7 @@ impl DesiredObject {
     pub fn new(key: ObjectKey, typed: impl Serialize) -> Self {
         let mut body = json!(typed);
         body.sort_all_objects();
-        body["metadata"]["annotations"][HASH_ANNOTATION] = short_hash(&body.to_string()).into();
+        body["metadata"]["annotations"][HASH_ANNOTATION] = hash_of(&body).into();
         Self { key, body: body.into() }
     }
 
@@ -47,6 +51,16 @@ impl DesiredObject {
     }
 }
 
+/// The size that an autoscaler has chosen is written back as it is, and is no reason for a write.
+fn hash_of(body: &Value) -> String {
+    if body["metadata"]["annotations"][AUTOSCALED_ANNOTATION].is_null() {
+        return short_hash(&body.to_string());
+    }
+    let mut without_size = body.clone();
+    without_size["spec"]["replicas"] = Value::Null;
+    short_hash(&without_size.to_string())
+}
+
 /// The first 64 bits of the text's SHA-256, in hexadecimal.
 pub fn short_hash(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..8])
@@ -55,13 +69,14 @@ pub fn short_hash(text: &str) -> String {
 /// Whether `live` has every field and every list item of `ours`.
 fn is_within(ours: &Value, live: &Value) -> bool {
     match (ours, live) {
-        // The API server respells quantities (0.5 as 500m), so `resources` cannot be compared as text.
-        (Value::Object(ours), _) => ours.iter().all(|(key, ours)| key == "resources" || is_within(ours, &live[key])),
+        (Value::Object(ours), _) => {
+            ours.iter().all(|(key, ours)| QUANTITY_FIELDS.contains(&key.as_str()) || is_within(ours, &live[key]))
+        }
         (Value::Array(ours), Value::Array(live)) => {
             ours.iter().all(|ours| live.iter().any(|live| is_within(ours, live)))
         }
         // The API server drops most values that are empty.
-        (_, Value::Null) => [Value::Null, json!(""), json!([]), json!(false)].contains(ours),
+        (_, Value::Null) => [Value::Null, json!(""), json!([]), json!(false), json!(0)].contains(ours),
         _ => ours == live,
     }
 }

@@ -3,17 +3,19 @@
 use std::fmt;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Secret, Service};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::core::{ApiResource, ObjectMeta};
+use zabra_api::Cluster;
 use zabra_api::names::{Group, Names};
 
-/// The kinds of object that a resource controls.
+/// The kinds of object that the operator writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     ConfigMap,
     NetworkPolicy,
+    PersistentVolumeClaim,
     PodDisruptionBudget,
     Secret,
     Service,
@@ -26,6 +28,7 @@ impl Kind {
             Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
             Self::PodDisruptionBudget => ApiResource::erase::<PodDisruptionBudget>(&()),
             Self::NetworkPolicy => ApiResource::erase::<NetworkPolicy>(&()),
+            Self::PersistentVolumeClaim => ApiResource::erase::<PersistentVolumeClaim>(&()),
             Self::Secret => ApiResource::erase::<Secret>(&()),
             Self::Service => ApiResource::erase::<Service>(&()),
             Self::StatefulSet => ApiResource::erase::<StatefulSet>(&()),
@@ -81,6 +84,7 @@ pub enum OwnedObject {
     NetworkPolicy,
     DisruptionBudget,
     StatefulSet(Group),
+    OutsideService { ordinal: u16 },
 }
 
 impl OwnedObject {
@@ -90,9 +94,10 @@ impl OwnedObject {
     ///
     /// The Services of former voters are not listed, and so are never deleted. Some clients refuse a connection string
     /// in which one name does not resolve.
-    pub fn all(voter_pods: u16) -> impl Iterator<Item = Self> {
+    pub fn all(cluster: &Cluster, voter_pods: u16) -> impl Iterator<Item = Self> + use<> {
         let voter_services = (0..voter_pods).map(|ordinal| Self::VoterService { ordinal });
-        voter_services.chain([
+        let outside = (0..Self::outside_services(cluster, voter_pods)).map(|ordinal| Self::OutsideService { ordinal });
+        let single = [
             Self::ClientService,
             Self::ObserverService,
             Self::ConfigMap,
@@ -100,13 +105,20 @@ impl OwnedObject {
             Self::DisruptionBudget,
             Self::StatefulSet(Group::Voters),
             Self::StatefulSet(Group::Observers),
-        ])
+        ];
+        voter_services.chain(single).chain(outside)
+    }
+
+    /// How many Services for outside clients there should be.
+    pub fn outside_services(cluster: &Cluster, voter_pods: u16) -> u16 {
+        if cluster.spec.outside.is_some() { voter_pods } else { 0 }
     }
 
     pub fn key(self, names: &Names) -> ObjectKey {
         let key = |kind, name| ObjectKey { kind, name };
         match self {
             Self::VoterService { ordinal } => key(Kind::Service, names.voter_service(ordinal)),
+            Self::OutsideService { ordinal } => key(Kind::Service, names.outside_service(ordinal)),
             Self::ClientService => key(Kind::Service, names.client_service()),
             Self::ObserverService => key(Kind::Service, names.observer_service()),
             Self::ConfigMap => key(Kind::ConfigMap, names.config_map()),

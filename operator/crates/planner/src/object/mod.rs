@@ -1,5 +1,6 @@
 //! What all of a cluster's Kubernetes objects have in common: how they are named, owned, marked and compared.
 
+pub mod common_metadata;
 mod desired_object;
 mod key;
 pub mod orphan;

@@ -6,9 +6,11 @@ use zabra_api::Cluster;
 
 /// The metadata of an object that the resource controls.
 pub fn owned_metadata(cluster: &Cluster, name: &str) -> ObjectMeta {
+    let annotations = &cluster.spec.common_annotations;
     ObjectMeta {
         name: Some(name.to_owned()),
-        labels: Some(cluster.names.labels()),
+        labels: Some(cluster.spec.common_labels.clone().into_iter().chain(cluster.names.labels()).collect()),
+        annotations: (!annotations.is_empty()).then(|| annotations.clone()),
         owner_references: Some(vec![as_controller(cluster)]),
         ..Default::default()
     }

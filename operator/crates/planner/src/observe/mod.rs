@@ -17,6 +17,7 @@
 mod pod;
 mod reader;
 pub(crate) mod secrets;
+mod stalls;
 mod summaries;
 
 use std::collections::BTreeMap;
@@ -24,15 +25,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::future::{join_all, try_join_all};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
 use kube::ResourceExt;
 use kube::core::DynamicObject;
-use zabra_api::names::{ADMIN_PORT, Group, Names, selector};
-use zabra_api::{Cluster, controller_uid};
+use zabra_api::names::{ADMIN_PORT, Group, Names, Volume, selector};
+use zabra_api::{Cluster, MAX_VOTERS, controller_uid};
 
 pub use self::reader::Reader;
-use crate::object::prune_guard::{self, Annotations};
-use crate::object::{ObjectKey, OwnedObject, orphan};
+use crate::object::{Kind, ObjectKey, OwnedObject, common_metadata, orphan, prune_guard};
 use crate::observed::{Claim, Observed, RecordFreshness, Server, ServerState, StoredRecord};
 use crate::record::Record;
 
@@ -45,13 +45,16 @@ pub async fn observe(reader: &impl Reader, cluster: &Cluster) -> Result<Observed
     let selector = selector(&names.labels());
 
     // The order of these reads matters: see the top of this file.
-    let (record, record_missing_guard) = read_record(reader, cluster).await?;
+    let record_secret = reader.secret(&names.record_secret()).await?;
+    let record = read_record(reader, cluster, record_secret.as_deref()).await?;
     let secrets = secrets::read(reader, cluster, now).await?;
     let objects = read_objects(reader, cluster, record.usable()).await?;
     let pods = reader.pods(&selector).await?;
-    let claims = read_claims(reader, names, &selector).await?;
-    let servers = ask_servers(reader, cluster, record.usable(), &objects, &pods).await;
+    let claims = reader.claims(&selector).await?;
+    let mut servers = ask_servers(reader, cluster, record.usable(), &objects, &pods).await;
     let record_freshness = read_record_freshness(reader, names, &record, &objects).await?;
+
+    read_zones(reader, names, &mut servers).await?;
 
     let mut stateful_sets = BTreeMap::new();
     for group in Group::ALL {
@@ -59,46 +62,77 @@ pub async fn observe(reader: &impl Reader, cluster: &Cluster) -> Result<Observed
             stateful_sets.insert(group, summaries::stateful_set(set)?);
         }
     }
-    Ok(Observed {
+    let record_missing_guard = record_secret.as_ref().map(|secret| prune_guard::missing_from(secret.annotations()));
+    let mut observed = Observed {
         now,
-        operator_namespace: reader.operator_namespace().into(),
+        installation: reader.installation(),
         record,
         record_freshness,
-        record_missing_guard,
+        record_missing_guard: record_missing_guard.unwrap_or_default(),
+        record_relabelling: record_secret
+            .and_then(|secret| common_metadata::relabelling(cluster, Kind::Secret, &secret.metadata)),
         secrets,
         objects,
         stateful_sets,
         servers,
-        claims,
-    })
+        claims: claims_by_myid(cluster, Volume::Data, &claims),
+        log_claims: claims_by_myid(cluster, Volume::Log, &claims),
+    };
+    stalls::explain(reader, &pods, &mut observed).await?;
+    Ok(observed)
 }
 
-/// Returns the record, and the annotations against pruning that its Secret lacks.
-async fn read_record(reader: &impl Reader, cluster: &Cluster) -> Result<(StoredRecord, Annotations)> {
-    if let Some(secret) = reader.secret(&cluster.names.record_secret()).await? {
-        return Ok((summaries::record(cluster, &secret), prune_guard::missing_from(secret.annotations())));
+async fn read_record(reader: &impl Reader, cluster: &Cluster, secret: Option<&Secret>) -> Result<StoredRecord> {
+    if let Some(secret) = secret {
+        return Ok(summaries::record(cluster, secret));
     }
     // These claims are found by name and not by label, because a StatefulSet mounts any claim that has the name.
+    let would_be_mounted = |claim: &String| {
+        let volumes = cluster.spec.storage.layout().claimed();
+        volumes.iter().any(|&volume| cluster.names.parse_claim(volume, claim).is_some())
+    };
     let mut claims = reader.claim_names().await?;
-    claims.retain(|claim| cluster.names.parse_claim(claim).is_some());
-    Ok((StoredRecord::Missing { claims }, Annotations::new()))
+    claims.retain(would_be_mounted);
+    Ok(StoredRecord::Missing { claims })
 }
 
 async fn read_objects(reader: &impl Reader, cluster: &Cluster, record: Option<&Record>) -> Result<Objects> {
     let voter_pods = record.map_or(cluster.wanted_voters, |record| record.membership.pods(cluster.wanted_voters));
-    let keys: Vec<_> = OwnedObject::all(voter_pods).map(|object| object.key(&cluster.names)).collect();
+    let keys: Vec<_> = OwnedObject::all(cluster, voter_pods).map(|object| object.key(&cluster.names)).collect();
     let found = try_join_all(keys.iter().map(|key| reader.object(key))).await?;
-    Ok(keys.into_iter().zip(found).filter_map(|(key, object)| Some((key, object?))).collect())
+    let mut objects: Objects = keys.into_iter().zip(found).filter_map(|(key, object)| Some((key, object?))).collect();
+
+    // Surplus Services for outside clients are deleted from the top down, so the first that is missing ends the search.
+    for ordinal in OwnedObject::outside_services(cluster, voter_pods)..MAX_VOTERS {
+        let key = OwnedObject::OutsideService { ordinal }.key(&cluster.names);
+        match reader.object(&key).await? {
+            Some(service) if is_ours(cluster, &key, &service) => objects.insert(key, service),
+            _ => break,
+        };
+    }
+    Ok(objects)
 }
 
-async fn read_claims(reader: &impl Reader, names: &Names, selector: &str) -> Result<BTreeMap<u16, Claim>> {
-    let mut claims = BTreeMap::new();
-    for claim in reader.claims(selector).await? {
-        if let Some((group, ordinal)) = names.parse_claim(&claim.name_any()) {
-            claims.insert(group.myid(ordinal), summaries::claim(group, &claim));
+fn claims_by_myid(cluster: &Cluster, volume: Volume, claims: &[Arc<PersistentVolumeClaim>]) -> BTreeMap<u16, Claim> {
+    let mut by_myid = BTreeMap::new();
+    for claim in claims {
+        if let Some((group, ordinal)) = cluster.names.parse_claim(volume, &claim.name_any()) {
+            by_myid.insert(group.myid(ordinal), summaries::claim(cluster, group, volume, claim));
         }
     }
-    Ok(claims)
+    by_myid
+}
+
+/// Takes each pod's zone from the endpoints of a Service, because reading Nodes would need a right beyond the namespace.
+async fn read_zones(reader: &impl Reader, names: &Names, servers: &mut BTreeMap<u16, Server>) -> Result<()> {
+    let slices = reader.endpoints(&names.client_service()).await?;
+    for endpoint in slices.iter().flat_map(|slice| &slice.endpoints) {
+        let pod_uid = endpoint.target_ref.as_ref().and_then(|pod| pod.uid.as_ref());
+        if let Some(server) = servers.values_mut().find(|server| Some(&server.pod.uid) == pod_uid) {
+            server.zone.clone_from(&endpoint.zone);
+        }
+    }
+    Ok(())
 }
 
 async fn read_record_freshness(
@@ -121,11 +155,15 @@ async fn read_record_freshness(
     }
 }
 
-/// The group's StatefulSet, if the cluster owns it or is about to take it over.
 fn own_stateful_set<'a>(cluster: &Cluster, objects: &'a Objects, group: Group) -> Option<&'a DynamicObject> {
     let key = OwnedObject::StatefulSet(group).key(&cluster.names);
     let set = objects.get(&key)?;
-    (cluster.owns(&set.metadata) || orphan::is_ours(cluster, key.kind, &set.metadata)).then_some(set)
+    is_ours(cluster, &key, set).then_some(set)
+}
+
+/// Whether the cluster owns the object, or is about to take it over.
+fn is_ours(cluster: &Cluster, key: &ObjectKey, object: &DynamicObject) -> bool {
+    cluster.owns(&object.metadata) || orphan::is_ours(cluster, key.kind, &object.metadata)
 }
 
 /// Asks all the servers at once, so that one which is silent delays the pass by a single timeout.

@@ -5,18 +5,18 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use zabra_api::names::Group;
+use zabra_api::names::{Group, SERVER_CONTAINER};
 
 use crate::desired;
 use crate::object::ObjectIdentity;
-use crate::observed::{Server, ServerState};
+use crate::observed::{Server, ServerState, SidecarTrouble};
+use crate::text::quote;
 
-/// The most that a condition quotes of a message from Kubernetes or from a server.
-const MAX_QUOTE_CHARS: usize = 300;
 /// The exit code of a process that SIGKILL has ended.
 const KILLED: i32 = 137;
 /// How long a restart may take before the pod is overdue.
 const GRACE: SignedDuration = SignedDuration::from_secs(30);
+const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(5);
 const OOM_KILL_REPORTED_FOR: SignedDuration = SignedDuration::from_hours(1);
 /// The init container that Velero adds to a pod whose volume it restores file by file.
 const VELERO_WAIT: &str = "restore-wait";
@@ -29,13 +29,17 @@ pub fn summarize(pod: &Pod, group: Group, myid: u16, state: ServerState, now: Ti
         group,
         myid,
         node: spec.and_then(|spec| spec.node_name.clone()),
+        node_address: pod.status.as_ref().and_then(|status| status.host_ip.clone()),
+        zone: None,
         revision: pod.labels().get("controller-revision-hash").cloned(),
         image: spec.and_then(desired::server_image),
         config_key: spec.and_then(desired::config_key),
         client_ports: spec.map(desired::client_ports).unwrap_or_default(),
         is_ready: is_ready(pod),
         is_overdue: is_overdue(pod, now),
+        is_stuck: is_unready_for(pod, STUCK_AFTER, now),
         is_terminating: pod.metadata.deletion_timestamp.is_some(),
+        sidecar_trouble: sidecar_trouble(pod),
         was_oom_killed: was_oom_killed(pod, now),
         awaits_velero: awaits_velero(pod),
         state,
@@ -52,15 +56,18 @@ fn is_overdue(pod: &Pod, now: Timestamp) -> bool {
     if let Some(deadline) = &pod.metadata.deletion_timestamp {
         return now > deadline.0;
     }
-    let changed = condition(pod, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
-    let since = changed.or(pod.metadata.creation_timestamp.as_ref());
-    !is_ready(pod) && since.is_some_and(|since| now.duration_since(since.0) > GRACE)
+    is_unready_for(pod, GRACE, now)
 }
 
-/// Looks at how each container last ended. Once a container runs again, nothing else shows why it restarted.
+fn is_unready_for(pod: &Pod, time: SignedDuration, now: Timestamp) -> bool {
+    let changed = condition(pod, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
+    let since = changed.or(pod.metadata.creation_timestamp.as_ref());
+    !is_ready(pod) && since.is_some_and(|since| now.duration_since(since.0) > time)
+}
+
+/// Looks at how the server's container last ended. Once it runs again, nothing else shows why it restarted.
 fn was_oom_killed(pod: &Pod, now: Timestamp) -> bool {
-    let containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
-    containers.filter_map(|container| container.last_state.as_ref()?.terminated.as_ref()).any(|end| {
+    server_container(pod).and_then(|container| container.last_state.as_ref()?.terminated.as_ref()).is_some_and(|end| {
         let is_recent = end.finished_at.as_ref().is_some_and(|at| now.duration_since(at.0) < OOM_KILL_REPORTED_FOR);
         is_recent && end.reason.as_deref() == Some("OOMKilled")
     })
@@ -86,12 +93,41 @@ pub fn address(pod: &Pod) -> Result<IpAddr, ServerState> {
     if awaits_velero(pod) {
         return Err(waiting("waits for Velero to restore its volume"));
     }
-    let status = pod.status.as_ref();
-    let containers = status.and_then(|status| status.container_statuses.as_deref()).unwrap_or_default();
-    if let Some(why) = containers.iter().find_map(failure) {
+    if let Some(why) = server_container(pod).and_then(failure) {
         return Err(ServerState::Failing(why));
     }
-    status.and_then(|status| status.pod_ip.as_ref()?.parse().ok()).ok_or_else(|| waiting("is starting"))
+    if condition(pod, "Initialized").is_some_and(|initialized| initialized.status == "False") {
+        return Err(match other_containers(pod).find_map(failure_of_other) {
+            Some(why) => ServerState::Failing(why),
+            None => waiting("is starting"),
+        });
+    }
+    pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse().ok()).ok_or_else(|| waiting("is starting"))
+}
+
+fn sidecar_trouble(pod: &Pod) -> Option<SidecarTrouble> {
+    let server = server_container(pod).filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+    // Until the server runs, `address` says what is in its way.
+    server.state.as_ref()?.running.as_ref()?;
+    if let Some(why) = other_containers(pod).find_map(failure_of_other) {
+        return Some(SidecarTrouble::Failing(why));
+    }
+    let unready = other_containers(pod).next()?;
+    Some(SidecarTrouble::Unready(format!("waits for its container {} to be ready", unready.name)))
+}
+
+fn server_container(pod: &Pod) -> Option<&ContainerStatus> {
+    pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|container| container.name == SERVER_CONTAINER)
+}
+
+/// The init containers and sidecars that are not ready. An init container is ready once it has succeeded.
+fn other_containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    let lists = pod.status.iter().flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
+    lists.flatten().flatten().filter(|container| container.name != SERVER_CONTAINER && !container.ready)
+}
+
+fn failure_of_other(container: &ContainerStatus) -> Option<String> {
+    Some(format!("is held back by its container {}, which {}", container.name, failure(container)?))
 }
 
 fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
@@ -119,12 +155,6 @@ fn failure(container: &ContainerStatus) -> Option<String> {
     Some(format!("exited with code {} ({reason}){}", exit.exit_code, quote(exit.message.as_deref())))
 }
 
-/// The last line of a message, to follow a clause.
-fn quote(message: Option<&str>) -> String {
-    let line = message.and_then(|message| message.trim_end().lines().last());
-    line.map(|line| format!(": {:.MAX_QUOTE_CHARS$}", line.trim_end_matches('.'))).unwrap_or_default()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -132,6 +162,7 @@ mod tests {
     use super::*;
 
     fn address_with(mut container: Value) -> Result<IpAddr, ServerState> {
+        container["name"] = "zabra".into();
         container["image"] = "zabra:9".into();
         address(
             &serde_json::from_value(json!({"status": {"podIP": "fd00::7", "containerStatuses": [container]}})).unwrap(),
@@ -169,7 +200,7 @@ mod tests {
     fn an_oom_kill_is_reported_for_an_hour() {
         let is_reported = |reason: &str, second| {
             let end = json!({"exitCode": 137, "reason": reason, "finishedAt": "1970-01-01T00:00:00Z"});
-            let container = json!({"state": {"running": {}}, "lastState": {"terminated": end}});
+            let container = json!({"name": "zabra", "state": {"running": {}}, "lastState": {"terminated": end}});
             let pod = serde_json::from_value(json!({"status": {"containerStatuses": [container]}})).unwrap();
             was_oom_killed(&pod, Timestamp::from_second(second).unwrap())
         };
@@ -177,6 +208,34 @@ mod tests {
             [is_reported("OOMKilled", 3599), is_reported("OOMKilled", 3600), is_reported("Error", 1)],
             [true, false, false]
         );
+    }
+
+    fn crashing(name: &str) -> Value {
+        let exit = json!({"exitCode": 2, "message": "no licence"});
+        json!({"name": name, "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": exit}})
+    }
+
+    #[test]
+    fn a_failing_sidecar_is_named_and_the_server_is_still_asked() {
+        let server = json!({"name": "zabra", "state": {"running": {}}});
+        let done = json!({"name": "setup", "ready": true, "state": {"terminated": {"exitCode": 0}}});
+        let status = json!({"podIP": "fd00::7", "initContainerStatuses": [done], "containerStatuses": [crashing("agent"), server]});
+        let pod = serde_json::from_value(json!({"status": status})).unwrap();
+        assert!(address(&pod).is_ok());
+        let why = "is held back by its container agent, which exited with code 2 (Error): no licence";
+        assert_eq!(sidecar_trouble(&pod), Some(SidecarTrouble::Failing(why.into())));
+    }
+
+    #[test]
+    fn a_failing_init_container_is_named() {
+        let status = json!({
+            "podIP": "fd00::7",
+            "conditions": [{"type": "Initialized", "status": "False"}],
+            "initContainerStatuses": [crashing("setup")],
+            "containerStatuses": [{"name": "zabra", "state": {"waiting": {"reason": "PodInitializing"}}}],
+        });
+        let state = address(&serde_json::from_value(json!({"status": status})).unwrap()).unwrap_err();
+        assert!(matches!(&state, ServerState::Failing(why) if why.contains("container setup")), "{state:?}");
     }
 
     #[test]

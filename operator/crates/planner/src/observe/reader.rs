@@ -4,12 +4,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::jiff::Timestamp;
 use kube::core::DynamicObject;
 use zabra_admin::Status;
 
 use crate::object::ObjectKey;
+use crate::observed::Installation;
 use crate::tls::Credentials;
 
 /// Reads from one cluster's namespace and from its servers. The operator implements this trait with the Kubernetes
@@ -22,8 +24,7 @@ use crate::tls::Credentials;
 pub trait Reader {
     fn now(&self) -> Timestamp;
 
-    /// The namespace from which the operator calls the servers.
-    fn operator_namespace(&self) -> &str;
+    fn installation(&self) -> Installation;
 
     fn secret(&self, name: &str) -> impl Future<Output = Result<Option<Arc<Secret>>>>;
 
@@ -37,6 +38,12 @@ pub trait Reader {
 
     /// The name of every claim in the namespace.
     fn claim_names(&self) -> impl Future<Output = Result<Vec<String>>>;
+
+    /// The Events of type Warning about the object with this UID. Only the status depends on them.
+    fn warnings(&self, uid: &str) -> impl Future<Output = Result<Vec<Event>>>;
+
+    /// The EndpointSlices of a Service. Only the status depends on them.
+    fn endpoints(&self, service: &str) -> impl Future<Output = Result<Vec<EndpointSlice>>>;
 
     /// Asks the server at this address for its report. An error does not fail the pass: the server counts as silent.
     fn report(&self, address: IpAddr) -> impl Future<Output = Result<Status>>;

@@ -9,11 +9,11 @@ use kube::ResourceExt;
 use zabra_api::Cluster;
 
 use super::reader::Reader;
-use crate::object::{Kind, orphan};
+use crate::object::{Kind, common_metadata, orphan};
 use crate::observed::{Secrets, StoredKeyring};
 use crate::secrets::mounts::{self, Mount};
-use crate::secrets::peer_secret;
-use crate::tls::{Credentials, Keyring};
+use crate::secrets::peer_secret::{self, CHAIN, KEY};
+use crate::tls::{Credentials, Keyring, check_key_pair};
 
 const ABSENT: &str = "it does not exist";
 
@@ -24,6 +24,7 @@ pub async fn read(reader: &impl Reader, cluster: &Cluster, now: Timestamp) -> Re
         secrets.lacks_exclusion = peer_secret::lacks_exclusion(&secret);
         if cluster.owns(&secret.metadata) {
             secrets.keyring = stored_keyring(&secret, check);
+            secrets.keyring_relabelling = common_metadata::relabelling(cluster, Kind::Secret, &secret.metadata);
         } else if orphan::is_ours(cluster, Kind::Secret, &secret.metadata) {
             secrets.keyring = stored_keyring(&secret, check);
             secrets.orphaned_keyring = Some(secret.metadata.clone());
@@ -74,6 +75,9 @@ fn check_mountable(secret: Option<Arc<Secret>>, mount: &Mount) -> Result<()> {
     let secret = secret.context(ABSENT)?;
     for key in mount.keys {
         peer_secret::text(&secret, key)?;
+    }
+    if mount.keys.contains(&KEY) {
+        check_key_pair(&peer_secret::text(&secret, CHAIN)?, &peer_secret::text(&secret, KEY)?)?;
     }
     Ok(())
 }

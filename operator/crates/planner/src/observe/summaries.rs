@@ -7,13 +7,14 @@ use kube::ResourceExt;
 use kube::core::{DynamicObject, ObjectMeta};
 use serde::Deserialize;
 use serde_json::Value;
-use zabra_api::names::{Group, MEMBERSHIP_ANNOTATION};
+use zabra_api::names::{AUTOSCALED_ANNOTATION, Group, MEMBERSHIP_ANNOTATION, Volume};
 use zabra_api::{Cluster, quantity};
 
 use crate::desired;
-use crate::object::{ObjectIdentity, prune_guard};
-use crate::observed::{Claim, ClaimTemplate, StatefulSetSummary, StoredRecord};
+use crate::object::{Kind, ObjectIdentity, common_metadata, prune_guard};
+use crate::observed::{Claim, ClaimTemplate, ResizeObstacle, StatefulSetSummary, StoredRecord};
 use crate::secrets::record_secret;
+use crate::text::quote;
 
 pub fn record(cluster: &Cluster, secret: &Secret) -> StoredRecord {
     let owners = secret.owner_references().to_vec();
@@ -35,33 +36,66 @@ pub fn stateful_set(set: &DynamicObject) -> Result<StatefulSetSummary> {
     let status = &set.data["status"];
     // A status of an earlier generation names the revision of an earlier template.
     let is_status_current = status["observedGeneration"].as_i64() == set.metadata.generation;
-    let mut claim_templates = spec["volumeClaimTemplates"].as_array().into_iter().flatten();
+    let claim_templates = spec["volumeClaimTemplates"].as_array().into_iter().flatten();
     Ok(StatefulSetSummary {
+        identity: ObjectIdentity::of(&set.metadata),
         replicas: Option::deserialize(&spec["replicas"])?.unwrap_or_default(),
+        is_autoscaled: set.annotations().contains_key(AUTOSCALED_ANNOTATION),
         revision: if is_status_current { Option::deserialize(&status["updateRevision"])? } else { None },
-        claim_template: claim_templates.find_map(claim_template),
+        claim_templates: claim_templates.filter_map(claim_template).collect(),
         client_ports: desired::template_client_ports(&spec["template"]),
+        pod_defaults: desired::template_defaults(&spec["template"]),
+        refusal: None,
     })
 }
 
 fn claim_template(template: &Value) -> Option<ClaimTemplate> {
+    let metadata = &template["metadata"];
     let spec = &template["spec"];
-    let size = Quantity::deserialize(&spec["resources"]["requests"]["storage"]).ok()?;
-    Some(ClaimTemplate { size, class_name: spec["storageClassName"].as_str().map(Into::into) })
+    Some(ClaimTemplate {
+        volume: Volume::ALL.into_iter().find(|volume| metadata["name"] == volume.name())?,
+        size: Quantity::deserialize(&spec["resources"]["requests"]["storage"]).ok()?,
+        class_name: spec["storageClassName"].as_str().map(Into::into),
+        labels: Option::deserialize(&metadata["labels"]).ok()?,
+        annotations: Option::deserialize(&metadata["annotations"]).ok()?,
+    })
 }
 
-pub fn claim(group: Group, claim: &PersistentVolumeClaim) -> Claim {
+pub fn claim(cluster: &Cluster, group: Group, volume: Volume, claim: &PersistentVolumeClaim) -> Claim {
+    let spec = claim.spec.as_ref();
     let capacity = claim.status.as_ref().and_then(|status| status.capacity.as_ref()?.get("storage"));
     Claim {
         identity: ObjectIdentity::of(&claim.metadata),
         group,
+        volume,
+        class_name: spec.and_then(|spec| spec.storage_class_name.clone()),
         requested_bytes: requested_size(claim).and_then(quantity::bytes).unwrap_or_default(),
         capacity_bytes: capacity.and_then(quantity::bytes),
+        may_have_data: spec.is_some_and(|spec| {
+            spec.volume_name.is_some() || spec.data_source.is_some() || spec.data_source_ref.is_some()
+        }),
+        resize_obstacle: resize_obstacle(claim),
         is_terminating: claim.metadata.deletion_timestamp.is_some(),
         owners: claim.owner_references().to_vec(),
         reserved_for: membership_sequence(&claim.metadata),
         missing_guard: prune_guard::missing_from(claim.annotations()),
+        relabelling: common_metadata::relabelling(cluster, Kind::PersistentVolumeClaim, &claim.metadata),
     }
+}
+
+fn resize_obstacle(claim: &PersistentVolumeClaim) -> Option<ResizeObstacle> {
+    let status = claim.status.as_ref()?;
+    let condition = |ending: &str| {
+        let mut conditions = status.conditions.iter().flatten();
+        conditions.find(|condition| condition.type_.ends_with(ending) && condition.status == "True")
+    };
+    // The controller and the node each have such states, which Kubernetes called Failed before 1.31.
+    let state = status.allocated_resource_statuses.as_ref().and_then(|states| states.get("storage"));
+    if state.is_some_and(|state| state.ends_with("ResizeInfeasible") || state.ends_with("ResizeFailed")) {
+        let message = condition("ResizeError").and_then(|error| error.message.as_deref());
+        return Some(ResizeObstacle::Infeasible(quote(message)));
+    }
+    condition("FileSystemResizePending").map(|_| ResizeObstacle::AwaitsNode)
 }
 
 fn requested_size(claim: &PersistentVolumeClaim) -> Option<&Quantity> {
@@ -94,7 +128,7 @@ mod tests {
         let summary = stateful_set(&set).unwrap();
         assert_eq!(summary.replicas, 5);
         assert_eq!(summary.revision.as_deref(), Some("r7"));
-        assert_eq!(summary.claim_template, Some(desired::claim_template(&cluster)));
+        assert_eq!(summary.claim_templates, desired::claim_template::all(&cluster));
         assert_eq!(summary.client_ports, cluster.client_ports());
 
         set.metadata.generation = Some(8);

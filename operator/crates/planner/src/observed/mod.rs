@@ -2,14 +2,16 @@
 //!
 //! [`crate::observe`] fills in an [`Observed`]. [`Quorum`] and [`SplitBrain`] are conclusions drawn from it.
 
+mod claim;
 mod observation;
 mod quorum;
 mod secrets;
 mod server;
 mod split_brain;
 
-pub use observation::{Claim, ClaimTemplate, Observed, RecordFreshness, StatefulSetSummary, StoredRecord};
+pub use claim::{Claim, ClaimTemplate, ResizeObstacle};
+pub use observation::{Installation, Observed, PodDefaults, RecordFreshness, StatefulSetSummary, StoredRecord};
 pub use quorum::{Quorum, Unhealthy};
 pub use secrets::{Secrets, StoredKeyring};
-pub use server::{Server, ServerState};
+pub use server::{Server, ServerState, SidecarTrouble};
 pub use split_brain::SplitBrain;

@@ -1,16 +1,18 @@
-//! The whole of one observation, with the record, the StatefulSets and the claims.
+//! The whole of one observation, with the record and the StatefulSets.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::core::DynamicObject;
+use zabra_api::Cluster;
 use zabra_api::names::{Group, Port};
 
+use super::claim::{Claim, ClaimTemplate};
 use super::secrets::Secrets;
 use super::server::Server;
+use crate::object::common_metadata::Relabelling;
 use crate::object::prune_guard::Annotations;
 use crate::object::{ObjectIdentity, ObjectKey};
 use crate::record::Record;
@@ -20,13 +22,13 @@ use crate::record::Record;
 pub struct Observed {
     /// When the pass began to read.
     pub now: Timestamp,
-    /// The namespace from which the operator calls the servers.
-    pub operator_namespace: String,
+    pub installation: Installation,
     pub record: StoredRecord,
     /// How the record compares with `objects`.
     pub record_freshness: RecordFreshness,
     /// The annotations against pruning that the record's Secret lacks.
     pub record_missing_guard: Annotations,
+    pub record_relabelling: Option<Relabelling>,
     pub secrets: Secrets,
     /// Whatever exists under the names that the cluster needs, whoever owns it.
     pub objects: BTreeMap<ObjectKey, Arc<DynamicObject>>,
@@ -34,8 +36,21 @@ pub struct Observed {
     pub stateful_sets: BTreeMap<Group, StatefulSetSummary>,
     /// The pods of those StatefulSets, by myid.
     pub servers: BTreeMap<u16, Server>,
-    /// The claims of present and former members, by myid.
+    /// The claims for data of present and former members, by myid.
     pub claims: BTreeMap<u16, Claim>,
+    /// Their claims for the transaction log, if the log has a volume of its own.
+    pub log_claims: BTreeMap<u16, Claim>,
+}
+
+/// What holds for the operator, and so for every cluster that it manages.
+#[derive(Clone, Debug)]
+pub struct Installation {
+    /// The namespace from which the operator calls the servers.
+    pub namespace: String,
+    /// The server image of a new cluster whose spec names none.
+    pub default_image: String,
+    /// Whether the platform gives each namespace its own user and group ids, and refuses others, as OpenShift does.
+    pub assigns_user_ids: bool,
 }
 
 /// What was found under the name of the record's Secret. Each `version` is the Secret's resourceVersion.
@@ -66,35 +81,27 @@ pub enum RecordFreshness {
 /// The fields of a StatefulSet that decisions depend on.
 #[derive(Clone, Debug)]
 pub struct StatefulSetSummary {
+    pub identity: ObjectIdentity,
     pub replicas: u16,
+    /// Whether the operator has left `replicas` to an autoscaler.
+    pub is_autoscaled: bool,
     /// The revision of the current pod template. `None` until Kubernetes has processed the latest write.
     pub revision: Option<String>,
-    pub claim_template: Option<ClaimTemplate>,
+    pub claim_templates: Vec<ClaimTemplate>,
     /// The client ports of the pod template.
     pub client_ports: Vec<Port>,
+    pub pod_defaults: PodDefaults,
+    /// Why Kubernetes does not create a pod that is missing, in the words of an Event.
+    pub refusal: Option<String>,
 }
 
-/// What may differ between the claim templates of two StatefulSets.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ClaimTemplate {
-    pub size: Quantity,
-    pub class_name: Option<String>,
-}
-
-/// The PersistentVolumeClaim of a present or former member.
-#[derive(Clone, Debug)]
-pub struct Claim {
-    pub identity: ObjectIdentity,
-    pub group: Group,
-    pub requested_bytes: u64,
-    /// The size of the volume. `None` until the claim is bound.
-    pub capacity_bytes: Option<u64>,
-    pub is_terminating: bool,
-    pub owners: Vec<OwnerReference>,
-    /// The sequence number of the membership for which the claim was last reserved, or zero.
-    pub reserved_for: u64,
-    /// The annotations against pruning that the claim lacks.
-    pub missing_guard: Annotations,
+/// The defaults that a StatefulSet keeps for life, because a change to its pod template would restart every pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PodDefaults {
+    /// The pods ask for the image's user and group.
+    pub has_fixed_ids: bool,
+    /// The pods keep their admin port out of a service mesh.
+    pub bypasses_mesh: bool,
 }
 
 impl Observed {
@@ -119,9 +126,29 @@ impl Observed {
         self.servers.values().filter(|server| self.is_outdated(server))
     }
 
-    /// Whether the member's claim is being deleted. Such a claim lasts only as long as the pod that mounts it.
+    /// Every claim of present and former members, with its myid.
+    pub fn all_claims(&self) -> impl Iterator<Item = (u16, &Claim)> {
+        self.claims.iter().chain(&self.log_claims).map(|(&myid, claim)| (myid, claim))
+    }
+
+    pub fn claims_of(&self, myid: u16) -> impl Iterator<Item = &Claim> {
+        self.claims.get(&myid).into_iter().chain(self.log_claims.get(&myid))
+    }
+
+    /// Whether a claim of the member is being deleted. Such a claim lasts only as long as the pod that mounts it.
     pub fn is_claim_terminating(&self, myid: u16) -> bool {
-        self.claims.get(&myid).is_some_and(|claim| claim.is_terminating)
+        self.claims_of(myid).any(|claim| claim.is_terminating)
+    }
+
+    /// How many observers there should be, unless the cluster is stopped.
+    pub fn wanted_observers(&self, cluster: &Cluster) -> u16 {
+        let wanted = &cluster.spec.observers;
+        match self.stateful_sets.get(&Group::Observers) {
+            Some(set) if wanted.autoscaled && set.is_autoscaled => set.replicas,
+            // The autoscaler starts from the observers that there are, so that switching it on removes none.
+            Some(set) if wanted.autoscaled => set.replicas.max(wanted.replicas),
+            _ => wanted.replicas,
+        }
     }
 }
 

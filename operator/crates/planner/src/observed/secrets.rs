@@ -2,6 +2,7 @@
 
 use kube::core::ObjectMeta;
 
+use crate::object::common_metadata::Relabelling;
 use crate::tls::{Credentials, Keyring};
 
 /// Every Secret but the record. Each fault is a sentence that names its Secret.
@@ -12,9 +13,10 @@ pub struct Secrets {
     pub orphaned_keyring: Option<ObjectMeta>,
     /// Whether the keyring's Secret has yet to be marked to be left out of backups.
     pub lacks_exclusion: bool,
+    pub keyring_relabelling: Option<Relabelling>,
     /// The certificate that `spec.peers.tls` names, or the fault that makes it unusable.
     pub user_certificate: Option<Result<Credentials, String>>,
-    /// The faults that would keep a new pod from mounting the Secrets that `spec.clients` names.
+    /// The faults that would keep a new pod from mounting or using the Secrets that `spec.clients` names.
     pub unmountable: Vec<String>,
 }
 

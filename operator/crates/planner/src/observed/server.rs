@@ -15,6 +15,8 @@ pub struct Server {
     pub group: Group,
     pub myid: u16,
     pub node: Option<String>,
+    pub node_address: Option<String>,
+    pub zone: Option<String>,
     /// The revision of the template that the pod was made from.
     pub revision: Option<String>,
     pub image: Option<String>,
@@ -25,7 +27,10 @@ pub struct Server {
     pub is_ready: bool,
     /// Whether the pod has been unready, or terminating, for longer than a restart should take.
     pub is_overdue: bool,
+    /// Whether the pod has been unready for longer than even a new volume and a new node should take.
+    pub is_stuck: bool,
     pub is_terminating: bool,
+    pub sidecar_trouble: Option<SidecarTrouble>,
     /// Whether the kernel has ended the server for want of memory within the last hour.
     pub was_oom_killed: bool,
     /// Whether Velero has yet to write the files of the pod's volume. Velero writes them only through this very pod.
@@ -44,6 +49,16 @@ pub enum ServerState {
     Silent(String),
     /// The server answered at this address.
     Reporting { address: IpAddr, report: Box<Status> },
+}
+
+/// A container that runs beside the server keeps the pod from being ready, although the server may well serve. Each
+/// string completes a sentence that starts with the pod's name.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SidecarTrouble {
+    /// The container crashes, or cannot start.
+    Failing(String),
+    /// The container has not passed its probe.
+    Unready(String),
 }
 
 impl ServerState {
@@ -94,8 +109,10 @@ impl Server {
         self.report()?.members.iter().find_map(|member| names.other_namespace_in(&member.address))
     }
 
+    /// Whether any of the pod's containers crashes or cannot start.
     pub fn is_failing(&self) -> bool {
         matches!(self.state, ServerState::Failing(_))
+            || matches!(self.sidecar_trouble, Some(SidecarTrouble::Failing(_)))
     }
 
     /// Whether the server says that it answers clients.
@@ -110,6 +127,9 @@ impl Server {
 
     /// Why the server is not in service, as the rest of a sentence that starts with the pod's name.
     pub fn why_out_of_service(&self) -> Option<&str> {
+        if let Some(SidecarTrouble::Failing(why)) = &self.sidecar_trouble {
+            return Some(why);
+        }
         let report = match &self.state {
             ServerState::Waiting(why) | ServerState::Failing(why) | ServerState::Silent(why) => return Some(why),
             ServerState::Reporting { report, .. } => report,
@@ -123,7 +143,10 @@ impl Server {
             Role::Standby => "has caught up and waits to be added",
             Role::Unknown => "reports a role that this operator does not know",
             Role::Leader | Role::Follower | Role::Observer if self.is_ready => return None,
-            Role::Leader | Role::Follower | Role::Observer => "has yet to pass its readiness probe",
+            Role::Leader | Role::Follower | Role::Observer => match &self.sidecar_trouble {
+                Some(SidecarTrouble::Failing(why) | SidecarTrouble::Unready(why)) => why,
+                None => "has yet to pass its readiness probe",
+            },
         })
     }
 }

@@ -29,6 +29,7 @@ pub enum Topic {
     Membership,
     Certificate,
     Objects,
+    Stop,
     Roll,
     Scaling,
 }

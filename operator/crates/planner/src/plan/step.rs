@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use zabra_admin::{Change, ChangeMembers, HandOver, SessionBounds};
 
+use crate::object::common_metadata::Relabelling;
 use crate::object::prune_guard::Annotations;
 use crate::object::{DesiredObject, Kind, ObjectIdentity, ObjectKey};
 use crate::observed::Quorum;
@@ -24,6 +25,8 @@ pub enum Step {
     CreateRecord { voters: u16 },
     /// Record that the cluster is a copy from another namespace.
     RecordMove { version: String },
+    /// Replace what the record says of images.
+    RecordImages { default_image: String, tls_images: Vec<String>, version: String },
     /// Become the owner of an orphaned object, if its metadata is still as `seen`.
     TakeOver { key: ObjectKey, seen: Box<ObjectMeta> },
     /// Become the owner of a copy of the peers' Secret, and in the same write replace all that the Secret holds.
@@ -36,6 +39,8 @@ pub enum Step {
     Repair(ObjectWrite),
     /// Remove an object that the spec or the membership does not call for.
     Delete(Kind, ObjectIdentity),
+    /// Give a claim or a Secret the spec's common labels and annotations.
+    Relabel(Relabelling),
     /// Store the peers' first certificate, unless its Secret has appeared.
     CreateKeyring,
     /// Keep the peers' Secret out of backups.
@@ -64,9 +69,11 @@ pub enum Step {
     SetSessionBounds(Vec<AdminRequest<SessionBounds>>),
     /// Raise the size that a claim requests.
     GrowClaim { claim: ObjectIdentity, size: Quantity },
+    /// Lower the size that a claim requests, and that its volume has not reached.
+    LowerClaim { claim: ObjectIdentity, size: Quantity },
     /// Annotate a joiner's claim, which voids any request to delete the claim that is still on its way.
     ReserveClaim { claim: ObjectIdentity, sequence: u64 },
-    /// Delete the claim of a former member.
+    /// Delete the claim of a former member, or one that was never bound.
     DeleteClaim(ObjectIdentity),
     /// Add the annotations against pruning to a claim.
     GuardClaim { claim: ObjectIdentity, annotations: Annotations },
@@ -130,6 +137,9 @@ impl Step {
                 "TakeOver"
             }
             Self::GuardClaim { .. } | Self::GuardRecord { .. } => "GuardAgainstPruning",
+            Self::RecordImages { .. } => "RecordImage",
+            Self::Relabel(_) => "Relabel",
+            Self::LowerClaim { .. } => "LowerClaim",
             Self::Apply(_) => "Apply",
             Self::Repair(_) => "Repair",
             Self::Delete(..) => "Delete",
@@ -170,6 +180,8 @@ impl fmt::Display for Step {
             }
             Self::Repair(write) => write!(f, "undo an edit of {}", write.object.key),
             Self::Delete(kind, object) => write!(f, "delete {kind:?} {}", object.name),
+            Self::RecordImages { .. } => write!(f, "record the servers' image"),
+            Self::Relabel(write) => write!(f, "relabel {:?} {}", write.kind, write.name),
             Self::CreateKeyring => write!(f, "store a peer certificate"),
             Self::ExcludeKeyring { .. } => write!(f, "keep the peer certificate out of Velero's backups"),
             Self::RewriteKeyring { .. } => write!(f, "write the peers' ca.crt again"),
@@ -193,6 +205,7 @@ impl fmt::Display for Step {
                 _ => write!(f, "send the session bounds to {} servers", requests.len()),
             },
             Self::GrowClaim { claim, size } => write!(f, "grow claim {} to {}", claim.name, size.0),
+            Self::LowerClaim { claim, size } => write!(f, "lower the request of claim {} to {}", claim.name, size.0),
             Self::ReserveClaim { claim, .. } => write!(f, "reserve claim {}", claim.name),
             Self::DeleteClaim(claim) => write!(f, "delete claim {}", claim.name),
             Self::SetClaimOwners { claim, .. } => write!(f, "apply storage.whenDeleted to claim {}", claim.name),

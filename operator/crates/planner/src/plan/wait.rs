@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use zabra_api::Layout;
 use zabra_api::names::Group;
 
 use crate::object::ObjectKey;
@@ -51,6 +52,12 @@ pub enum WaitReason {
     // The objects.
     /// A new pod could not mount a Secret that `spec.clients` names.
     SecretsUnmountable,
+    /// A new pod would not work with `spec.config` or `spec.pod.overrides`.
+    SpecRefused,
+    /// The claims that are made in place of these would have the same names.
+    UnboundClaimsGoing,
+    /// The spec asks for no pods.
+    Stopped,
     /// A recreated pod would be made from the old objects.
     ObjectsUnwritten,
     /// Kubernetes has not said which revision is current, so the outdated pods are not known.
@@ -65,6 +72,8 @@ pub enum WaitReason {
     // A roll.
     /// This broken pod may recover by itself, and the new template may be worse than the old one.
     MayRecover { pod: String },
+    /// This voter serves, although its pod is not ready, and too few of the others have caught up.
+    UnreadyVoterNeeded { pod: String },
     /// Another pod is trying the new template, so this broken pod is not made to try it too.
     TemplateOnTrial { pod: String },
     /// These servers might not accept the certificate that a restarted pod would show.
@@ -79,6 +88,8 @@ pub enum WaitReason {
     VotersUnhealthy(Vec<UnhealthyServer>),
     /// A restart would be an outage now, and will not be one once the ensemble has grown.
     GrowthFirst { voters: u16 },
+    /// This is the only voter, and its data would end with its pod.
+    OnlyEphemeralVoter { pod: String },
     /// This outdated pod is yet to become a voter.
     OutdatedJoiner { pod: String },
     /// This outdated pod is about to be removed.
@@ -116,6 +127,8 @@ pub enum Blocker {
     RecordMissing { remains: Vec<String> },
     /// The record's Secret is damaged, or belongs to something else.
     RecordUnusable { why: String },
+    /// The ensemble was made with these volumes, and the spec asks for others.
+    LayoutDiffers(Layout),
 }
 
 /// A server that a quorum cannot rely on.
@@ -157,6 +170,9 @@ impl fmt::Display for WaitReason {
             }
 
             Self::SecretsUnmountable => write!(f, "a new pod could not mount a Secret that spec.clients names"),
+            Self::SpecRefused => write!(f, "a new pod would not work with this spec"),
+            Self::UnboundClaimsGoing => write!(f, "waiting for the claims that were never bound to go"),
+            Self::Stopped => write!(f, "spec.stopped is true"),
             Self::ObjectsUnwritten => write!(f, "waiting for the changed objects to be written"),
             Self::RevisionUnknown(group) => {
                 write!(f, "waiting for Kubernetes to process the StatefulSet of the {}s", group.component())
@@ -169,6 +185,9 @@ impl fmt::Display for WaitReason {
 
             Self::MayRecover { pod } => {
                 write!(f, "{pod} is given time to recover, because the new template is not known to work")
+            }
+            Self::UnreadyVoterNeeded { pod } => {
+                write!(f, "{pod} is not ready, and is not replaced while the quorum needs its server")
             }
             Self::TemplateOnTrial { pod } => {
                 write!(f, "{pod} is not replaced until another pod has run with the new template")
@@ -189,6 +208,11 @@ impl fmt::Display for WaitReason {
             Self::GrowthFirst { voters } => {
                 write!(f, "a restart is an outage in an ensemble of size {voters}, so the ensemble grows first")
             }
+            Self::OnlyEphemeralVoter { pod } => write!(
+                f,
+                "{pod} has the only copy of ephemeral data, so it is not restarted: scale to three voters, or delete \
+                 the resource and apply it again"
+            ),
             Self::OutdatedJoiner { pod } => write!(f, "{pod} restarts once it is a voter"),
             Self::OutdatedLeaver { pod } => write!(f, "{pod} is not restarted, because it is to be removed"),
             Self::OutdatedObserverOutOfService { pod } => {
@@ -222,6 +246,7 @@ impl fmt::Display for Blocker {
                 write!(f, "the pods would mount claims that were not made for them: {}", listed(claims, ", "))
             }
             Self::RecordMissing { .. } => write!(f, "the ensemble's Secret is missing"),
+            Self::LayoutDiffers(_) => write!(f, "the ensemble has other volumes than spec.storage asks for"),
             Self::RecordUnusable { why } => write!(f, "the ensemble's Secret cannot be used: {why}"),
         }
     }

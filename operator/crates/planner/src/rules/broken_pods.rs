@@ -8,11 +8,13 @@
 //! may recover by itself, and on a bad template it never will. So the new template is tried on one pod at a time.
 
 use zabra_admin::Role;
+use zabra_api::Layout;
 use zabra_api::names::Group;
 
 use super::inputs::Inputs;
 use crate::observed::{Observed, Server, ServerState};
 use crate::plan::{Decision, Step, WaitReason};
+use crate::record::majority;
 
 /// Replaces the first pod that is outdated and broken, or that is a joiner whose claim is being deleted.
 pub fn replace(inputs: &Inputs) -> Vec<Decision> {
@@ -25,7 +27,8 @@ pub fn replace(inputs: &Inputs) -> Vec<Decision> {
         let why = if is_joiner_losing_its_claim(inputs, server) {
             "it is to become a voter, and its claim is being deleted".into()
         } else if observed.is_outdated(server) && is_broken(inputs, server) {
-            if let Err(reason) = check_template_may_be_tried(observed, server) {
+            if let Err(reason) = check_template_may_be_tried(observed, server).and(check_can_be_spared(inputs, server))
+            {
                 waits.push(Decision::Wait(reason));
                 continue;
             }
@@ -58,6 +61,9 @@ fn is_broken(inputs: &Inputs, server: &Server) -> bool {
         ServerState::Waiting(_) | ServerState::Silent(_) => return server.is_overdue,
         ServerState::Reporting { report, .. } => report,
     };
+    if server.sidecar_trouble.is_some() && (server.is_overdue || server.is_failing()) {
+        return true;
+    }
     if !server.is_overdue || report.role.is_serving() || report.role == Role::Standby {
         return false;
     }
@@ -66,6 +72,27 @@ fn is_broken(inputs: &Inputs, server: &Server) -> bool {
     let voters = inputs.record.membership.voters;
     let others_have_quorum = inputs.confirmed_quorum().is_ok_and(|quorum| quorum.has_healthy_majority_of(voters));
     others_have_quorum || server.former_namespace(&inputs.cluster.names).is_some()
+}
+
+/// A pod that is not ready because of a sidecar still has a server that votes, so the other voters must be a quorum.
+///
+/// Their pods need not be ready, because the same sidecar may fail in all of them. No drain can take one meanwhile,
+/// because the disruption budget already counts this pod as down.
+fn check_can_be_spared(inputs: &Inputs, broken: &Server) -> Result<(), WaitReason> {
+    let voters = inputs.record.membership.voters;
+    let is_only_copy = voters == 1 && inputs.record.layout == Layout::Ephemeral;
+    if broken.myid > voters || !broken.is_serving() {
+        return Ok(());
+    }
+    let pod = broken.name().into();
+    if is_only_copy {
+        return Err(WaitReason::OnlyEphemeralVoter { pod });
+    }
+    let quorum = inputs.confirmed_quorum()?;
+    let others = (1..=voters).filter(|&myid| myid != broken.myid && quorum.check_caught_up(myid).is_ok()).count();
+    // With one or two voters any restart is an outage, and all that can be asked is that the other has the history.
+    let needed = majority(voters).min(usize::from(voters) - 1);
+    if others >= needed { Ok(()) } else { Err(WaitReason::UnreadyVoterNeeded { pod }) }
 }
 
 fn check_template_may_be_tried(observed: &Observed, broken: &Server) -> Result<(), WaitReason> {
@@ -86,13 +113,15 @@ fn check_template_may_be_tried(observed: &Observed, broken: &Server) -> Result<(
 fn is_template_in_doubt(observed: &Observed, group: Group) -> bool {
     let up_to_date = |group| observed.group(group).filter(|server| !observed.is_outdated(server));
     up_to_date(Group::Observers).any(Server::is_failing)
-        || (group == Group::Voters && !up_to_date(Group::Voters).any(Server::is_serving))
+        || (group == Group::Voters
+            && !up_to_date(Group::Voters).any(|voter| voter.is_serving() && voter.sidecar_trouble.is_none()))
 }
 
 /// Whether another pod of the group is trying the new template, and no pod has yet been seen to run with it.
 fn is_template_on_trial(observed: &Observed, broken: &Server) -> bool {
     let group = broken.group;
-    if observed.group(group).any(|server| !observed.is_outdated(server) && server.report().is_some()) {
+    let runs = |server: &Server| server.report().is_some() && server.sidecar_trouble.is_none();
+    if observed.group(group).any(|server| !observed.is_outdated(server) && runs(server)) {
         return false;
     }
     let replicas = observed.stateful_sets.get(&group).map_or(0, |set| set.replicas);

@@ -5,6 +5,7 @@
 
 mod bootstrap;
 mod broken_pods;
+mod images;
 mod inputs;
 mod membership;
 pub(crate) mod object_work;
@@ -17,6 +18,7 @@ mod session_bounds;
 pub(crate) mod takeover;
 #[cfg(test)]
 mod tests;
+mod unbound_claims;
 mod volumes;
 
 use zabra_api::Cluster;
@@ -32,6 +34,7 @@ const PRECONDITIONS: &[Rule<WithoutRecord>] = &[
     Rule::new("respect-pause",           Topic::Preconditions, preconditions::respect_pause,      Then::Stop),
     Rule::new("leave-foreign-objects",   Topic::Preconditions, preconditions::leave_foreign,      Then::Stop),
     Rule::new("require-record",          Topic::Preconditions, preconditions::require_record,     Then::Stop),
+    Rule::new("require-same-volumes",    Topic::Preconditions, preconditions::require_layout,     Then::Stop),
 ];
 
 /// What is done even for a cluster that a precondition blocks.
@@ -49,7 +52,7 @@ const RULES: &[Rule<WithRecord>] = &[
 
     // These rules need no quorum, and do not depend on the record's membership being current.
     Rule::new("protect-data",            Topic::Volumes,       volumes::protect_data,             Then::Continue),
-    Rule::new("grow-claims",             Topic::Volumes,       volumes::grow_claims,              Then::Continue),
+    Rule::new("resize-claims",           Topic::Volumes,       volumes::resize_claims,            Then::Continue),
     Rule::new("choose-founders",         Topic::Bootstrap,     bootstrap::choose_founders,        Then::Continue),
     Rule::new("bootstrap-founders",      Topic::Bootstrap,     bootstrap::call_founders,          Then::Continue),
     Rule::new("send-session-bounds",     Topic::SessionBounds, session_bounds::send,              Then::Continue),
@@ -62,10 +65,14 @@ const RULES: &[Rule<WithRecord>] = &[
 
     // Write what the spec and the record call for, and touch no pod until Kubernetes has all of it.
     Rule::new("maintain-certificate",    Topic::Certificate,   renewal::maintain_keyring,         Then::Continue),
+    Rule::new("replace-unbound-claims",  Topic::Objects,       unbound_claims::replace,           Then::Stop),
     Rule::new("undo-edits",              Topic::Objects,       objects::undo_edits,               Then::Continue),
     Rule::new("apply-objects",           Topic::Objects,       objects::apply,                    Then::Continue),
     Rule::new("delete-unwanted-objects", Topic::Objects,       objects::delete_unwanted,          Then::Continue),
+    Rule::new("relabel",                 Topic::Objects,       objects::relabel,                  Then::Continue),
     Rule::new("await-objects",           Topic::Objects,       objects::await_written,            Then::Stop),
+    Rule::new("stay-stopped",            Topic::Stop,          objects::stay_stopped,             Then::Stop),
+    Rule::new("record-images",           Topic::Objects,       images::record,                    Then::Continue),
 
     // Remove what does not belong to the ensemble.
     Rule::new("stop-copied-pods",        Topic::Takeover,      takeover::stop_copied_pods,        Then::Stop),

@@ -1,6 +1,9 @@
 //! Brings the cluster's Services, ConfigMap, policies and StatefulSets in line with the spec and the record.
 
+use zabra_api::MAX_VOTERS;
+
 use super::inputs::Inputs;
+use crate::desired;
 use crate::object::{DesiredObject, Kind, ObjectIdentity, OwnedObject};
 use crate::plan::{Decision, ObjectWrite, Step, WaitReason};
 
@@ -21,14 +24,14 @@ pub fn undo_edits(inputs: &Inputs) -> Vec<Decision> {
 
 /// Writes the objects that are missing, or that the spec or the record has changed.
 ///
-/// While a Secret that the spec names cannot be mounted, the StatefulSets and the ConfigMap are left as they are. Any
-/// pod that Kubernetes recreated would hang on the new template, and a pod on the old template needs its old zoo.cfg.
+/// While a new pod is known not to work, the StatefulSets and the ConfigMap are left as they are. Any pod that
+/// Kubernetes recreated would fail on the new template, and a pod on the old template needs its old zoo.cfg.
 pub fn apply(inputs: &Inputs) -> Vec<Decision> {
-    let can_mount = inputs.observed.secrets.unmountable.is_empty();
+    let new_pod_would_work = check_new_pod(inputs).is_ok();
     let mut writes = Vec::new();
     for object in unwritten(inputs) {
         let shapes_pods = matches!(object.key.kind, Kind::StatefulSet | Kind::ConfigMap);
-        if can_mount || !shapes_pods {
+        if new_pod_would_work || !shapes_pods {
             writes.push(write_of(inputs, object));
         }
     }
@@ -38,11 +41,11 @@ pub fn apply(inputs: &Inputs) -> Vec<Decision> {
     vec![Decision::act(Step::Apply(writes), "Kubernetes does not have what the spec and the membership call for")]
 }
 
-/// Deletes the disruption budget and the network policy when they are not called for.
+/// Deletes the disruption budget, the network policy and the Services for outside clients when they are not called for.
 pub fn delete_unwanted(inputs: &Inputs) -> Vec<Decision> {
     let delete = |object: OwnedObject, why: &str| {
         let key = object.key(&inputs.cluster.names);
-        let live = inputs.observed.objects.get(&key)?;
+        let live = inputs.observed.objects.get(&key).filter(|live| live.metadata.deletion_timestamp.is_none())?;
         Some(Decision::act(Step::Delete(key.kind, ObjectIdentity::of(&live.metadata)), why))
     };
     let mut decisions = Vec::new();
@@ -52,7 +55,28 @@ pub fn delete_unwanted(inputs: &Inputs) -> Vec<Decision> {
     if inputs.cluster.spec.network_policy.is_none() {
         decisions.extend(delete(OwnedObject::NetworkPolicy, "the spec asks for none"));
     }
+    // Only the highest goes, because an observation looks no further than the first that is missing.
+    let voter_pods = inputs.record.membership.pods(inputs.cluster.wanted_voters);
+    let mut surplus = (OwnedObject::outside_services(inputs.cluster, voter_pods)..MAX_VOTERS).rev();
+    decisions.extend(surplus.find_map(|ordinal| delete(OwnedObject::OutsideService { ordinal }, "no voter needs it")));
     decisions
+}
+
+/// Brings the labels and annotations of the claims and the Secrets in line with the spec.
+pub fn relabel(inputs: &Inputs) -> Vec<Decision> {
+    let observed = inputs.observed;
+    let claims = observed.all_claims().map(|(_, claim)| &claim.relabelling);
+    let due = claims.chain([&observed.record_relabelling, &observed.secrets.keyring_relabelling]).flatten();
+    due.map(|write| Decision::act(Step::Relabel(write.clone()), "the spec's common labels or annotations differ"))
+        .collect()
+}
+
+/// Ends the pass over a stopped cluster, whose StatefulSets have been written with no pods.
+///
+/// The pods all stop at once, which is as safe as a power cut: every acknowledged write is on a majority's volumes. The
+/// record stays as it is, so a change of members that was under way goes on after the next start.
+pub fn stay_stopped(inputs: &Inputs) -> Vec<Decision> {
+    if inputs.cluster.spec.stopped { vec![Decision::Wait(WaitReason::Stopped)] } else { Vec::new() }
 }
 
 /// Stops the pass until Kubernetes has every object, and has worked out the revision of each pod template.
@@ -62,8 +86,8 @@ pub fn delete_unwanted(inputs: &Inputs) -> Vec<Decision> {
 /// before they ask the leader for that change.
 pub fn await_written(inputs: &Inputs) -> Vec<Decision> {
     let observed = inputs.observed;
-    let reason = if !observed.secrets.unmountable.is_empty() {
-        WaitReason::SecretsUnmountable
+    let reason = if let Err(reason) = check_new_pod(inputs) {
+        reason
     } else if unwritten(inputs).next().is_some() {
         WaitReason::ObjectsUnwritten
     } else if let Some((&group, _)) = observed.stateful_sets.iter().find(|(_, set)| set.revision.is_none()) {
@@ -72,6 +96,16 @@ pub fn await_written(inputs: &Inputs) -> Vec<Decision> {
         return Vec::new();
     };
     vec![Decision::Wait(reason)]
+}
+
+fn check_new_pod(inputs: &Inputs) -> Result<(), WaitReason> {
+    if !inputs.observed.secrets.unmountable.is_empty() {
+        return Err(WaitReason::SecretsUnmountable);
+    }
+    if !desired::refusals(inputs.cluster, inputs.record).is_empty() {
+        return Err(WaitReason::SpecRefused);
+    }
+    Ok(())
 }
 
 /// The desired objects that are not what the operator last wrote.

@@ -39,7 +39,7 @@ pub fn require_record(cluster: &Cluster, observed: &Observed) -> Vec<Decision> {
         StoredRecord::Missing { claims } => claims,
     };
 
-    let has_our_labels = |name: &String| observed.claims.values().any(|claim| claim.identity.name == *name);
+    let has_our_labels = |name: &String| observed.all_claims().any(|(_, claim)| claim.identity.name == *name);
     let foreign: Vec<_> = claims.iter().filter(|name| !has_our_labels(name)).cloned().collect();
     if !foreign.is_empty() {
         return blocked(Blocker::ClaimsTaken(foreign));
@@ -53,6 +53,19 @@ pub fn require_record(cluster: &Cluster, observed: &Observed) -> Vec<Decision> {
         return blocked(Blocker::RecordMissing { remains });
     }
     vec![Decision::act(Step::CreateRecord { voters: cluster.wanted_voters }, "the cluster is new")]
+}
+
+/// Changes nothing while the spec asks for other volumes than the ensemble has.
+///
+/// The API server refuses such an edit, but a resource can be deleted and applied again over the claims that it left.
+/// Its servers would then start without their logs, or without any of their data.
+pub fn require_layout(cluster: &Cluster, observed: &Observed) -> Vec<Decision> {
+    match observed.record() {
+        Some(record) if record.layout != cluster.spec.storage.layout() => {
+            blocked(Blocker::LayoutDiffers(record.layout))
+        }
+        _ => Vec::new(),
+    }
 }
 
 fn blocked(blocker: Blocker) -> Vec<Decision> {

@@ -11,6 +11,7 @@
 //! **A bad template stops at its first pod.** A pod that does not come back is not healthy, so no other voter follows
 //! it. The observers go first, so that where there are any, a bad template costs no vote at all.
 
+use zabra_api::Layout;
 use zabra_api::names::Group;
 
 use super::inputs::Inputs;
@@ -105,6 +106,9 @@ fn restart_voter(inputs: &Inputs) -> Result<Option<Decision>, WaitReason> {
     if voters < MIN_REDUNDANT_VOTERS && inputs.cluster.wanted_voters >= MIN_REDUNDANT_VOTERS {
         return Err(WaitReason::GrowthFirst { voters });
     }
+    if voters == 1 && inputs.record.layout == Layout::Ephemeral {
+        return Err(WaitReason::OnlyEphemeralVoter { pod: quorum.leader.name().into() });
+    }
 
     if let Some(follower) = outdated.iter().find(|voter| voter.myid != quorum.leader.myid) {
         return Ok(Some(evict(inputs, follower)));
@@ -121,7 +125,7 @@ fn why_passed_over(inputs: &Inputs, server: &Server) -> WaitReason {
     let pod = server.name().into();
     let wanted = match server.group {
         Group::Voters => inputs.cluster.wanted_voters,
-        Group::Observers => inputs.cluster.observers,
+        Group::Observers => inputs.observed.wanted_observers(inputs.cluster),
     };
     if server.myid >= server.group.myid(wanted) {
         return WaitReason::OutdatedLeaver { pod };

@@ -66,9 +66,7 @@ fn finish(inputs: &Inputs, quorum: Quorum, next: u16) -> Decision {
         return Decision::act(Step::ChangeMembers(request(remove)), why_scaling(inputs));
     }
     let sequence = membership.sequence();
-    if let Some(claim) = inputs.observed.claims.get(&next)
-        && claim.reserved_for < sequence
-    {
+    if let Some(claim) = inputs.observed.claims_of(next).find(|claim| claim.reserved_for < sequence) {
         let why = format!("{} is about to become a voter", inputs.cluster.names.voter(next));
         return Decision::act(Step::ReserveClaim { claim: claim.identity.clone(), sequence }, why);
     }

@@ -5,7 +5,7 @@
 //! that protect data come first, because growth may fail for ever.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use zabra_api::names::Group;
+use zabra_api::names::{Group, Volume};
 use zabra_api::{Cluster, Retention};
 
 use super::inputs::Inputs;
@@ -22,23 +22,32 @@ pub fn protect_data(inputs: &Inputs) -> Vec<Decision> {
 /// A person who switches to `Retain` and then deletes the resource must not lose the data because the cluster was
 /// paused or its record was damaged. The opposite switch can only put data at risk, so that switch waits.
 pub fn protect_retained_data(cluster: &Cluster, observed: &Observed) -> Vec<Decision> {
-    match cluster.spec.storage.when_deleted {
+    match cluster.when_deleted() {
         Retention::Retain => owners_and_guards(cluster, observed),
         Retention::Delete => Vec::new(),
     }
 }
 
-/// Grows each claim in use to `storage.size`. It needs no quorum, because a full disk may be why there is none.
-pub fn grow_claims(inputs: &Inputs) -> Vec<Decision> {
+/// Has each claim in use request the spec's size. It needs no quorum, because a full disk may be why there is none.
+pub fn resize_claims(inputs: &Inputs) -> Vec<Decision> {
     let Inputs { cluster, observed, .. } = inputs;
     let mut decisions = Vec::new();
-    for (myid, claim) in &observed.claims {
+    for (myid, claim) in observed.all_claims() {
         // Only a bound claim can be resized, and a claim that no pod uses would cost more for nothing.
-        let can_grow = claim.capacity_bytes.is_some() && observed.servers.contains_key(myid);
-        let is_protected = has_its_owners(cluster, claim) && claim.missing_guard.is_empty();
-        if is_protected && can_grow && claim.requested_bytes < cluster.volume_bytes {
-            let step = Step::GrowClaim { claim: claim.identity.clone(), size: cluster.spec.storage.size.clone() };
-            decisions.push(Decision::act(step, "it is smaller than storage.size"));
+        let Some(capacity) = claim.capacity_bytes.filter(|_| observed.servers.contains_key(&myid)) else { continue };
+        if !has_its_owners(cluster, claim) || !claim.missing_guard.is_empty() {
+            continue;
+        }
+        let wanted = cluster.volume_bytes(claim.volume);
+        let size = cluster.spec.storage.size_of(claim.volume).clone();
+        let field = claim.volume.field();
+        if claim.requested_bytes < wanted {
+            let step = Step::GrowClaim { claim: claim.identity.clone(), size };
+            decisions.push(Decision::act(step, format!("it is smaller than {field}.size")));
+        } else if claim.requested_bytes > wanted && wanted > capacity {
+            // Kubernetes lets a request be lowered only to more than the volume has.
+            let step = Step::LowerClaim { claim: claim.identity.clone(), size };
+            decisions.push(Decision::act(step, format!("{field}.size was lowered before the volume had grown")));
         }
     }
     decisions
@@ -56,7 +65,7 @@ pub fn delete_leftover_claims(inputs: &Inputs) -> Vec<Decision> {
         return Vec::new();
     }
     let mut decisions = Vec::new();
-    for (&myid, claim) in &inputs.observed.claims {
+    for (myid, claim) in inputs.observed.all_claims() {
         if !is_left_over(inputs, myid, claim) {
             continue;
         }
@@ -75,12 +84,16 @@ fn is_left_over(inputs: &Inputs, myid: u16, claim: &Claim) -> bool {
     // Anyone can scale a StatefulSet down, so its size alone does not show that a member has left.
     let needed = match claim.group {
         Group::Voters => record.membership.most_voters().max(cluster.wanted_voters),
-        Group::Observers => cluster.observers,
+        Group::Observers => observed.wanted_observers(cluster),
     };
     let first_unused_myid = claim.group.myid(set.replicas.max(needed));
     // Another operator, with a later record than this pass has read, may have reserved the claim for a joiner.
     let is_reserved = claim.reserved_for > record.membership.sequence();
-    myid >= first_unused_myid && !observed.servers.contains_key(&myid) && !is_reserved && !claim.is_terminating
+    // The log goes first. A server that comes back to its data without a log copies from the leader, whereas one that
+    // finds a log without its data refuses to start.
+    let awaits_log = claim.volume == Volume::Data && observed.log_claims.contains_key(&myid);
+    let is_unused = myid >= first_unused_myid && !observed.servers.contains_key(&myid);
+    is_unused && !is_reserved && !awaits_log && !claim.is_terminating
 }
 
 fn owners_and_guards(cluster: &Cluster, observed: &Observed) -> Vec<Decision> {
@@ -93,7 +106,7 @@ fn owners_and_guards(cluster: &Cluster, observed: &Observed) -> Vec<Decision> {
 /// policy needs neither a finalizer nor a running operator.
 fn set_owners(cluster: &Cluster, observed: &Observed) -> Vec<Decision> {
     let mut steps = Vec::new();
-    for claim in observed.claims.values() {
+    for (_, claim) in observed.all_claims() {
         if !claim.is_terminating
             && let Some(owners) = corrected_owners(cluster, &claim.owners)
         {
@@ -106,7 +119,7 @@ fn set_owners(cluster: &Cluster, observed: &Observed) -> Vec<Decision> {
     {
         steps.push(Step::SetRecordOwners { owners, version: version.clone() });
     }
-    let why = match cluster.spec.storage.when_deleted {
+    let why = match cluster.when_deleted() {
         Retention::Retain => "the data is to outlive the resource",
         Retention::Delete => "the data is to be deleted with the resource",
     };
@@ -115,7 +128,7 @@ fn set_owners(cluster: &Cluster, observed: &Observed) -> Vec<Decision> {
 
 fn guard_against_pruning(cluster: &Cluster, observed: &Observed) -> Vec<Decision> {
     let mut steps = Vec::new();
-    for claim in observed.claims.values() {
+    for (_, claim) in observed.all_claims() {
         if has_its_owners(cluster, claim) && !claim.missing_guard.is_empty() {
             steps.push(Step::GuardClaim { claim: claim.identity.clone(), annotations: claim.missing_guard.clone() });
         }
@@ -138,7 +151,7 @@ fn has_its_owners(cluster: &Cluster, claim: &Claim) -> bool {
 fn corrected_owners(cluster: &Cluster, owners: &[OwnerReference]) -> Option<Vec<OwnerReference>> {
     let is_owned = owners.iter().any(|owner| owner.uid == cluster.uid);
     let mut corrected = owners.to_vec();
-    match cluster.spec.storage.when_deleted {
+    match cluster.when_deleted() {
         Retention::Delete if !is_owned => corrected.push(cluster.as_owner()),
         Retention::Retain if is_owned => corrected.retain(|owner| owner.uid != cluster.uid),
         Retention::Delete | Retention::Retain => return None,

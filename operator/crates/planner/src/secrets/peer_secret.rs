@@ -10,7 +10,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use zabra_api::Cluster;
 
-use crate::object::owned_metadata;
+use crate::object::{common_metadata, owned_metadata};
 use crate::tls::{Credentials, Keyring, Renewal};
 
 pub const CHAIN: &str = "tls.crt";
@@ -33,6 +33,7 @@ pub fn build(cluster: &Cluster, keyring: &Keyring) -> Secret {
     let data = entries(keyring).into_iter().filter_map(|(key, value)| Some((key, value?)));
     let mut metadata = owned_metadata(cluster, &cluster.names.peer_secret());
     metadata.labels.get_or_insert_default().insert(EXCLUSION_LABEL.into(), "true".into());
+    common_metadata::add_to(&mut metadata, cluster);
     Secret { metadata, data: Some(data.collect()), ..Default::default() }
 }
 

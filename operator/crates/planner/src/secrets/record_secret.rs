@@ -1,15 +1,14 @@
 //! The Secret that stores a [`Record`]. By default the Secret has no owner, so it outlives the resource as volumes do.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::ObjectMeta;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use zabra_api::MAX_VOTERS;
-use zabra_api::names::Names;
+use zabra_api::{Cluster, Layout, MAX_VOTERS};
 
-use crate::object::prune_guard;
+use crate::object::{common_metadata, prune_guard};
 use crate::record::{Founders, Membership, Record};
 
 /// Marks the Secret as a record, so that an unrelated Secret of the same name is never read as a record.
@@ -22,26 +21,42 @@ const DEFAULT_IMAGE: &str = "defaultImage";
 pub const ADMIN_TOKEN: &str = "adminToken";
 const FOUNDERS: &str = "founders";
 const MOVED_TO: &str = "movedTo";
+const TLS_IMAGES: &str = "tlsImages";
+/// Absent for [`Layout::OneClaim`].
+const STORAGE: &str = "storage";
+const SEPARATE_LOG: &str = "log";
+const EPHEMERAL: &str = "ephemeral";
 
 /// The Secret of an ensemble that is yet to be bootstrapped.
-pub fn build(names: &Names, record: &Record) -> Secret {
-    let data = [
+pub fn build(cluster: &Cluster, record: &Record) -> Secret {
+    let mut data = vec![
         entry(ENSEMBLE_ID, &record.ensemble_id),
         entry(VOTERS, &record.membership.voters.to_string()),
         entry(DEFAULT_IMAGE, &record.default_image),
         entry(ADMIN_TOKEN, record.admin_token.expose_secret()),
     ];
-    Secret {
-        metadata: ObjectMeta {
-            name: Some(names.record_secret()),
-            labels: Some(names.labels()),
-            annotations: Some(prune_guard::missing_from(&Default::default())),
-            ..Default::default()
-        },
-        type_: Some(TYPE.into()),
-        data: Some(data.into()),
-        ..Default::default()
+    match record.layout {
+        Layout::OneClaim => {}
+        Layout::SeparateLog => data.push(entry(STORAGE, SEPARATE_LOG)),
+        Layout::Ephemeral => data.push(entry(STORAGE, EPHEMERAL)),
     }
+    let mut metadata = ObjectMeta {
+        name: Some(cluster.names.record_secret()),
+        labels: Some(cluster.names.labels()),
+        annotations: Some(prune_guard::missing_from(&Default::default())),
+        ..Default::default()
+    };
+    common_metadata::add_to(&mut metadata, cluster);
+    Secret { metadata, type_: Some(TYPE.into()), data: Some(data.into_iter().collect()), ..Default::default() }
+}
+
+/// A merge patch that replaces what is known of images, and fails unless the Secret is still at `version`.
+pub fn images_patch(default_image: &str, tls_images: &[String], version: &str) -> Value {
+    let data = json!({
+        DEFAULT_IMAGE: ByteString(default_image.into()),
+        TLS_IMAGES: ByteString(tls_images.join(" ").into()),
+    });
+    json!({"metadata": {"resourceVersion": version}, "data": data})
 }
 
 /// A merge patch that adds the founders, and fails unless the Secret is still at `version`.
@@ -100,9 +115,17 @@ pub fn parse(secret: &Secret) -> Result<Record> {
     let membership = Membership { voters, version, next };
     // Blank founders are an error. Taking them for absent would let the ensemble be bootstrapped a second time.
     let founders = bytes(FOUNDERS).map(serde_json::from_slice).transpose().ok();
+    let layout = match optional_text(STORAGE) {
+        None => Layout::OneClaim,
+        Some(SEPARATE_LOG) => Layout::SeparateLog,
+        Some(EPHEMERAL) => Layout::Ephemeral,
+        Some(_) => bail!("{STORAGE} is neither {SEPARATE_LOG} nor {EPHEMERAL}"),
+    };
     Ok(Record {
         ensemble_id,
         membership,
+        layout,
+        tls_images: optional_text(TLS_IMAGES).unwrap_or_default().split_whitespace().map(Into::into).collect(),
         default_image: text(DEFAULT_IMAGE)?.to_owned(),
         admin_token: text(ADMIN_TOKEN)?.into(),
         founders: founders.with_context(|| format!("{FOUNDERS} is not a JSON object of volume ids by myid"))?,
@@ -120,7 +143,7 @@ mod tests {
     use crate::fixtures::cluster;
 
     fn secret_with(entries: impl IntoIterator<Item = (String, ByteString)>) -> Secret {
-        let mut secret = build(&cluster(json!({})).names, &Record::generate(3, "zabra:1"));
+        let mut secret = build(&cluster(json!({})), &Record::generate(3, Layout::OneClaim, "zabra:1"));
         secret.data.as_mut().unwrap().extend(entries);
         secret
     }
@@ -146,6 +169,7 @@ mod tests {
             (ENSEMBLE_ID, "x\nskipACL=yes"),
             (VOTERS, "12"),
             (MOVED_TO, "a/b"),
+            (STORAGE, "tape"),
             (ADMIN_TOKEN, "\n"),
             (FOUNDERS, "\"hunter2\""),
         ] {

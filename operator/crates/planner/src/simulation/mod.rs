@@ -3,7 +3,8 @@
 //! Two operators work at once. Anything may happen between any two of their reads and writes, either may crash at any
 //! point, and a request may arrive late or twice. Meanwhile the spec is edited, pods fail, nodes are drained and
 //! StatefulSets are scaled by hand. Then the trouble ends, and the cluster must reach its spec. Last, a person puts
-//! back an older record and edits the spec while there is no leader, and the cluster must reach its spec again.
+//! back an older record and edits the spec while there is no leader, and the cluster must reach its spec again. Some
+//! runs end with a stop and a start.
 //!
 //! | Checked | Where |
 //! | --- | --- |
@@ -37,7 +38,7 @@ use self::run::Run;
 
 const DEFAULT_SEEDS: Range<u64> = 0..500;
 /// What the default runs must reach between them. Otherwise the checks could pass for want of anything to check.
-const MUST_HAPPEN: [&str; 11] = [
+const MUST_HAPPEN: [&str; 12] = [
     "ChangeMembers",
     "CancelChange",
     "HandOver",
@@ -49,6 +50,7 @@ const MUST_HAPPEN: [&str; 11] = [
     operator::SAW_SUPERSEDED_RECORD,
     operator::SAW_SET_BACK_RECORD,
     run::SET_BACK_DURING_CHANGE,
+    world::STOPPED_DURING_CHANGE,
 ];
 
 fn seeds() -> Range<u64> {

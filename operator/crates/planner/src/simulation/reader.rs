@@ -10,9 +10,10 @@ use std::task::Poll;
 
 use anyhow::{Context as _, Result};
 use k8s_openapi::api::core::v1::{
-    self as core, ContainerState, ContainerStateTerminated, ContainerStatus, PersistentVolumeClaim, PodCondition,
-    PodStatus, Secret,
+    self as core, ContainerState, ContainerStateTerminated, ContainerStatus, Event, PersistentVolumeClaim,
+    PersistentVolumeClaimSpec, PodCondition, PodStatus, Secret,
 };
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::core::{DynamicObject, ObjectMeta};
@@ -20,13 +21,14 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 use zabra_admin::{Certificates, Status};
-use zabra_api::names::{DATA_VOLUME, MEMBERSHIP_ANNOTATION};
+use zabra_api::names::{MEMBERSHIP_ANNOTATION, SERVER_CONTAINER, Volume};
 
 use super::kubernetes::{Claim, Kubernetes, Phase, Pod, Stored, group_of};
 use super::world::World;
-use crate::fixtures::{NOW, cluster, credentials};
+use crate::fixtures::{NOW, cluster, credentials, installation};
 use crate::object::{ObjectKey, prune_guard};
 use crate::observe::Reader;
+use crate::observed::Installation;
 use crate::secrets::peer_secret;
 use crate::tls::{Credentials, Keyring, fingerprints};
 
@@ -74,8 +76,8 @@ impl Reader for ModelReader<'_> {
         time_of(self.world.borrow().now).0
     }
 
-    fn operator_namespace(&self) -> &str {
-        "operators"
+    fn installation(&self) -> Installation {
+        installation()
     }
 
     async fn secret(&self, name: &str) -> Result<Option<Arc<Secret>>> {
@@ -117,6 +119,14 @@ impl Reader for ModelReader<'_> {
         Ok(read.await)
     }
 
+    async fn warnings(&self, _: &str) -> Result<Vec<Event>> {
+        Ok(Vec::new())
+    }
+
+    async fn endpoints(&self, _: &str) -> Result<Vec<EndpointSlice>> {
+        Ok(Vec::new())
+    }
+
     async fn report(&self, address: IpAddr) -> Result<Status> {
         let read = self.read(3, |World { kubernetes, ensemble, .. }| {
             let (&myid, _) = kubernetes.pods.iter().find(|(_, pod)| address_of(pod) == address && pod.value.is_up())?;
@@ -140,7 +150,7 @@ fn address_of(pod: &Stored<Pod>) -> IpAddr {
 }
 
 fn claim_name(kubernetes: &Kubernetes, myid: u16) -> String {
-    format!("{DATA_VOLUME}-{}", kubernetes.pod_name(myid))
+    Volume::Data.claim(&kubernetes.pod_name(myid))
 }
 
 fn show_pod(world: &World, myid: u16, stored: &Stored<Pod>) -> Arc<core::Pod> {
@@ -184,7 +194,8 @@ fn pod_status(stored: &Stored<Pod>) -> PodStatus {
         Phase::Crashed => {
             let exit = ContainerStateTerminated { exit_code: 1, ..Default::default() };
             let state = ContainerState { terminated: Some(exit), ..Default::default() };
-            status.container_statuses = Some(vec![ContainerStatus { state: Some(state), ..Default::default() }]);
+            status.container_statuses =
+                Some(vec![ContainerStatus { name: SERVER_CONTAINER.into(), state: Some(state), ..Default::default() }]);
         }
     }
     status
@@ -195,7 +206,7 @@ fn show_claim(world: &World, myid: u16, stored: &Stored<Claim>) -> Arc<Persisten
     world.caches.answers.claims.get(stored, deletion, |shown| *shown = build_claim(world, myid, stored, deletion))
 }
 
-/// A claim is shown as guarded against pruning and not yet bound, so that no rule wants to annotate it or to grow it.
+/// A claim is shown as guarded against pruning and without a capacity, so that no rule wants to annotate it or to grow it.
 fn build_claim(world: &World, myid: u16, stored: &Stored<Claim>, deletion: Option<u64>) -> PersistentVolumeClaim {
     let mut annotations = prune_guard::missing_from(&Default::default());
     annotations.insert(MEMBERSHIP_ANNOTATION.into(), stored.value.reserved_for.to_string());
@@ -203,5 +214,6 @@ fn build_claim(world: &World, myid: u16, stored: &Stored<Claim>, deletion: Optio
     let mut metadata = ObjectMeta { name: Some(name), annotations: Some(annotations), ..Default::default() };
     stored.identify(&mut metadata);
     metadata.deletion_timestamp = deletion.map(time_of);
-    PersistentVolumeClaim { metadata, ..Default::default() }
+    let spec = PersistentVolumeClaimSpec { volume_name: Some(stored.uid.to_string()), ..Default::default() };
+    PersistentVolumeClaim { metadata, spec: Some(spec), status: None }
 }

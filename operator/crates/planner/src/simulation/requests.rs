@@ -9,7 +9,7 @@ use zabra_api::names::Group;
 
 use super::ensemble::Ensemble;
 use super::kubernetes::{Claim, Kubernetes};
-use crate::fixtures::record;
+use crate::fixtures::{cluster, record};
 use crate::object::{ObjectIdentity, ObjectKey, OwnedObject};
 use crate::plan::{ObjectWrite, Step};
 use crate::secrets::record_secret;
@@ -20,7 +20,7 @@ pub fn carry_out(step: &Step, kubernetes: &mut Kubernetes, ensemble: &mut Ensemb
             if kubernetes.record.is_some() {
                 return false;
             }
-            kubernetes.record = Some(kubernetes.create(record_secret::build(&kubernetes.names, &record(*voters))));
+            kubernetes.record = Some(kubernetes.create(record_secret::build(&cluster(json!({})), &record(*voters))));
             true
         }
         Step::RecordFounders { founders, version } => {
@@ -28,6 +28,9 @@ pub fn carry_out(step: &Step, kubernetes: &mut Kubernetes, ensemble: &mut Ensemb
         }
         Step::RecordMembership { membership, version } => {
             patch_record(kubernetes, &record_secret::membership_patch(*membership, version))
+        }
+        Step::RecordImages { default_image, tls_images, version } => {
+            patch_record(kubernetes, &record_secret::images_patch(default_image, tls_images, version))
         }
         Step::Apply(writes) => {
             let [write] = &writes[..] else { panic!("each write is a request of its own") };
@@ -91,6 +94,8 @@ pub fn carry_out(step: &Step, kubernetes: &mut Kubernetes, ensemble: &mut Ensemb
         | Step::GuardClaim { .. }
         | Step::GuardRecord { .. }
         | Step::GrowClaim { .. }
+        | Step::LowerClaim { .. }
+        | Step::Relabel(_)
         | Step::SetClaimOwners { .. }
         | Step::SetRecordOwners { .. } => panic!("nothing in the model calls for '{step}'"),
     }

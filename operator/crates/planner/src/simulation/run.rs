@@ -93,6 +93,10 @@ impl Run {
         self.converge();
         let held = mem::take(&mut self.held);
         self.deliver_to_settled_cluster(held);
+
+        if self.rng.random_bool(0.2) {
+            self.stop_and_start();
+        }
         mem::take(&mut self.world.borrow_mut().counts)
     }
 
@@ -119,6 +123,18 @@ impl Run {
             self.tick(&Trouble::default());
         }
         self.edit_spec(GOOD_IMAGES);
+    }
+
+    /// A person stops the cluster in the middle of a change, and starts it again with another spec.
+    fn stop_and_start(&mut self) {
+        self.edit_spec(GOOD_IMAGES);
+        for _ in 0..self.rng.random_range(0..MAX_TICKS_TO_CHANGE) {
+            self.tick(&Trouble::default());
+        }
+        self.world.borrow_mut().stop();
+        self.converge();
+        self.edit_spec(GOOD_IMAGES);
+        self.converge();
     }
 
     fn hold_up_next_change(&mut self) {

@@ -19,6 +19,8 @@ use super::requests;
 use crate::plan::Step;
 use crate::record::{Budget, MIN_REDUNDANT_VOTERS};
 
+pub const STOPPED_DURING_CHANGE: &str = "a stop during a change of members";
+
 #[derive(Debug)]
 pub struct World {
     /// The current tick.
@@ -36,6 +38,7 @@ pub struct World {
     /// When the partitions ended, if there were any to end.
     healed_at: Option<u64>,
     was_drained: bool,
+    was_stopped: bool,
 }
 
 /// Saves work, and has no effect on the course of a run.
@@ -66,6 +69,7 @@ impl World {
             last_fault: None,
             healed_at: None,
             was_drained: false,
+            was_stopped: false,
         }
     }
 
@@ -103,7 +107,10 @@ impl World {
         let members = self.ensemble.most_voters();
         // The voters' StatefulSet is first written just after the zoo.cfg that lists them.
         if let Some(pods) = self.kubernetes.applied_replicas(Group::Voters) {
-            assert!(pods >= members, "'{step}' left a voter without a pod: {self:#?}");
+            assert!(
+                pods >= members || (self.was_stopped && pods == 0),
+                "'{step}' left a voter without a pod: {self:#?}"
+            );
         }
         let loses_claim = self.kubernetes.claims.range(..=members).any(|(_, claim)| claim.value.is_terminating);
         assert!(!loses_claim, "'{step}' left a voter with a deleted claim: {self:#?}");
@@ -115,6 +122,7 @@ impl World {
         let since_planning = |tick: Option<u64>| tick.is_some_and(|tick| tick >= planned_at);
         match step {
             _ if since_planning(self.last_fault) => true,
+            Step::Apply(_) => self.was_stopped,
             Step::Replace(_) => since_planning(self.healed_at) || self.lacks_redundancy(),
             Step::Evict(_) => self.lacks_redundancy(),
             _ => false,
@@ -165,6 +173,14 @@ impl World {
         self.last_fault = Some(self.now);
     }
 
+    pub fn stop(&mut self) {
+        Rc::make_mut(&mut self.cluster).spec.stopped = true;
+        self.was_stopped = true;
+        if self.kubernetes.budget().is_some_and(|budget| budget.min_available == budget.voters) {
+            self.count(STOPPED_DURING_CHANGE);
+        }
+    }
+
     pub fn resume(&mut self) {
         Rc::make_mut(&mut self.cluster).spec.paused = false;
     }
@@ -196,8 +212,12 @@ impl World {
     /// Judges by the model alone, and not by what the planner thinks.
     pub fn has_reached_spec(&self) -> bool {
         let Self { cluster, kubernetes, ensemble, .. } = self;
+        if cluster.spec.stopped {
+            return kubernetes.pods.is_empty();
+        }
         let voters = cluster.wanted_voters;
-        let myids = || (1..=voters).chain((0..cluster.observers).map(|ordinal| Group::Observers.myid(ordinal)));
+        let myids =
+            || (1..=voters).chain((0..cluster.spec.observers.replicas).map(|ordinal| Group::Observers.myid(ordinal)));
         let budget = (voters >= MIN_REDUNDANT_VOTERS).then_some(Budget { voters, min_available: voters - 1 });
         let is_as_wanted = |pod: &Pod| {
             pod.is_ready()

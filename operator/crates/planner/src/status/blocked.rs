@@ -1,5 +1,6 @@
 //! Says why the operator does not manage a cluster at all, and what a person can do about it.
 
+use zabra_api::Layout;
 use zabra_api::names::{Names, selector};
 
 use super::cause::Cause;
@@ -37,6 +38,18 @@ pub fn cause(names: &Names, blocker: &Blocker) -> Cause {
                 selector(&names.labels())
             ),
         ),
+        Blocker::LayoutDiffers(layout) => {
+            let storage = match layout {
+                Layout::OneClaim => "neither storage.log nor storage.ephemeral",
+                Layout::SeparateLog => "storage.log",
+                Layout::Ephemeral => "storage.ephemeral",
+            };
+            let message = format!(
+                "Secret {secret} records an ensemble that was made with {storage}, and the spec differs. Delete this \
+                 resource and apply it as the ensemble was made, or give the cluster another name or namespace"
+            );
+            Cause::fault("StorageDiffers", message)
+        }
         Blocker::RecordUnusable { why } => Cause::fault(
             "RecordUnusable",
             format!(

@@ -4,7 +4,7 @@
 
 use zabra_admin::{Status, Usage, UsageState};
 use zabra_api::Cluster;
-use zabra_api::names::Group;
+use zabra_api::names::{Group, Volume};
 
 use super::members::ExpectedMembers;
 use crate::observed::Server;
@@ -66,6 +66,7 @@ fn is_filling(usage: Option<Usage>) -> bool {
 
 fn has_little_free(cluster: &Cluster, report: &Status) -> bool {
     // A volume may be a directory on a far larger disk, whose size the server then reports.
-    let volume_bytes = report.disk_total_bytes.min(cluster.volume_bytes);
+    let volume_bytes =
+        Volume::ALL.map(|volume| cluster.volume_bytes(volume)).into_iter().fold(report.disk_total_bytes, u64::min);
     report.disk_free_bytes < volume_bytes / 5
 }

@@ -4,7 +4,7 @@ use zabra_api::Cluster;
 
 use super::cause::Cause;
 use super::members::ExpectedMembers;
-use super::{blocked, certificate, faults, obstacles, progress};
+use super::{addresses, blocked, certificate, faults, obstacles, progress, volumes};
 use crate::observed::Observed;
 use crate::plan::{Outcome, Plan};
 use crate::text::listed;
@@ -36,9 +36,21 @@ pub fn all(
         // What copied pods report is about the original, or is about to change.
         return present([failed, certificate::faults(observed), Some(taking_over)]);
     }
+    if cluster.spec.stopped {
+        return present([
+            failed,
+            faults::refused_spec(cluster, observed),
+            certificate::faults(observed),
+            progress::stopping(observed),
+            certificate::ageing(observed),
+            progress::applying(observed, members, plan),
+            postponed_steps(plan, outcomes),
+        ]);
+    }
 
     let mut causes = present([
         failed,
+        faults::refused_spec(cluster, observed),
         obstacles::history_conflict(names, observed),
         certificate::faults(observed),
         obstacles::former_names(names, observed),
@@ -48,6 +60,7 @@ pub fn all(
         obstacles::unconfirmed_leader(observed),
         obstacles::kept_out(names, observed),
         faults::unknown_membership(observed, members, plan),
+        faults::pods_refused(names, observed),
     ]);
 
     // A member that is out because of a planned change is mentioned after that change, and a lost member before it.
@@ -63,7 +76,8 @@ pub fn all(
         certificate::ageing(observed),
         progress::applying(observed, members, plan),
         certificate::renewing(observed, plan),
-        progress::resizing(cluster, observed),
+        volumes::resizing(cluster, observed),
+        addresses::awaiting_load_balancers(cluster, observed, members.voters),
         postponed_steps(plan, outcomes),
     ]));
     causes

@@ -2,16 +2,17 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
-use zabra_api::names::Group;
 use zabra_api::{Cluster, ConditionType, ZookeeperClusterStatus};
 
 use self::ConditionStatus::{False, True, Unknown};
 use super::capacity;
 use super::cause::Cause;
+use super::cautions;
 use super::members::ExpectedMembers;
-use crate::record::{MIN_REDUNDANT_VOTERS, majority};
+use crate::record::majority;
 
 const IN_FORCE: &str = "The spec is fully in force.";
+const STOPPED: &str = "There are no pods while spec.stopped is true.";
 
 /// What a status needs besides the pass itself.
 pub struct StatusContext<'a> {
@@ -52,20 +53,28 @@ pub fn all(
     available: ConditionValue,
     causes: &[Cause],
     health: ConditionValue,
+    is_stopped: bool,
     context: &StatusContext,
 ) -> Vec<Condition> {
     let fault = causes.iter().find(|cause| cause.is_fault());
     let degraded = fault.map_or(health, |fault| ConditionValue::citing(True, fault));
     vec![
         dated(ConditionType::Available, available, context),
-        dated(ConditionType::Ready, ready(causes), context),
+        dated(ConditionType::Ready, ready(causes, is_stopped), context),
         dated(ConditionType::Progressing, progressing(causes), context),
         dated(ConditionType::Degraded, degraded, context),
     ]
 }
 
-fn ready(causes: &[Cause]) -> ConditionValue {
-    let Some(first) = causes.first() else { return ConditionValue::new(True, "Ready", IN_FORCE) };
+/// A cluster that has stopped as asked is Ready, because Flux and Helm would otherwise wait for it for ever.
+fn ready(causes: &[Cause], is_stopped: bool) -> ConditionValue {
+    let Some(first) = causes.first() else {
+        return if is_stopped {
+            ConditionValue::new(True, "Stopped", STOPPED)
+        } else {
+            ConditionValue::new(True, "Ready", IN_FORCE)
+        };
+    };
     let messages: Vec<_> = causes.iter().map(|cause| format!("{}.", cause.message)).collect();
     ConditionValue::new(False, first.reason, messages.join(" "))
 }
@@ -79,9 +88,10 @@ fn progressing(causes: &[Cause]) -> ConditionValue {
 }
 
 /// The value of Available.
-pub fn availability(members: &ExpectedMembers) -> ConditionValue {
+pub fn availability(members: &ExpectedMembers, is_stopped: bool) -> ConditionValue {
     match members.leader() {
         Some(leader) => ConditionValue::new(True, "QuorumServing", format!("{} leads a quorum.", leader.name())),
+        None if is_stopped => ConditionValue::new(False, "Stopped", STOPPED),
         None => {
             let message = format!("No leader is backed by {} of {} voters.", majority(members.voters), members.voters);
             ConditionValue::new(False, "NoQuorum", message)
@@ -91,23 +101,15 @@ pub fn availability(members: &ExpectedMembers) -> ConditionValue {
 
 /// The value of Degraded when no cause is a fault.
 ///
-/// The user should still know if a lack of memory or disk, one restart or one lost node would stop the ensemble.
+/// The user should still know if a lack of memory or disk, one restart or one lost node or zone would stop the ensemble.
 pub fn health(cluster: &Cluster, members: &ExpectedMembers) -> ConditionValue {
     if let Some(shortage) = capacity::shortage(cluster, members) {
         return ConditionValue::new(True, shortage.reason, shortage.message);
     }
-    if members.voters < MIN_REDUNDANT_VOTERS {
-        let message = "With fewer than three voters any restart is an outage, and there is no disruption budget.";
-        return ConditionValue::new(False, "NoRedundancy", message);
-    }
-    let nodes: Vec<_> = members.servers(Group::Voters).filter_map(|voter| voter.node.as_ref()).collect();
-    for node in &nodes {
-        let voters_on_node = nodes.iter().filter(|other| *other == node).count();
-        if voters_on_node > members.spare_voters() {
-            return ConditionValue::new(False, "VotersShareNode", format!("Losing node {node} would lose the quorum."));
-        }
-    }
-    ConditionValue::new(False, "NoFault", "Nothing is broken.")
+    let cautions = cautions::all(cluster, members);
+    let Some(first) = cautions.first() else { return ConditionValue::new(False, "NoFault", "Nothing is broken.") };
+    let messages: Vec<_> = cautions.iter().map(|caution| caution.message.as_str()).collect();
+    ConditionValue::new(False, first.reason, messages.join(" "))
 }
 
 fn dated(kind: ConditionType, value: ConditionValue, context: &StatusContext) -> Condition {

@@ -2,13 +2,33 @@
 
 use zabra_admin::Role;
 use zabra_api::names::{Group, Names};
+use zabra_api::{Cluster, Layout};
 
 use super::cause::Cause;
 use super::members::{ExpectedMember, ExpectedMembers};
 use super::progress::quoting;
+use crate::desired;
 use crate::observed::{Observed, Server};
 use crate::plan::{Decision, Plan, Topic};
 use crate::text::listed;
+
+/// Reports what in the spec would keep a new pod from working.
+pub fn refused_spec(cluster: &Cluster, observed: &Observed) -> Option<Cause> {
+    let refusals = desired::refusals(cluster, observed.record()?);
+    if refusals.is_empty() {
+        return None;
+    }
+    let message = format!("No pod is changed until the spec is mended: {}", refusals.join("; "));
+    Some(Cause::fault("InvalidSpec", message))
+}
+
+/// Reports that Kubernetes does not create a pod, as when a quota or an admission policy forbids it.
+pub fn pods_refused(names: &Names, observed: &Observed) -> Option<Cause> {
+    let (group, refusal) =
+        observed.stateful_sets.iter().find_map(|(&group, set)| Some((group, set.refusal.as_ref()?)))?;
+    let message = format!("StatefulSet {} cannot create its pods{refusal}", names.stateful_set(group));
+    Some(Cause::transient_fault("PodsRefused", message))
+}
 
 /// Reports that so many voters are empty that the rest can never elect a leader to copy from.
 pub fn data_lost(names: &Names, observed: &Observed, members: &ExpectedMembers) -> Option<Cause> {
@@ -23,12 +43,17 @@ pub fn data_lost(names: &Names, observed: &Observed, members: &ExpectedMembers) 
     if wiped.len() <= tolerated {
         return None;
     }
+    let afresh = match record.layout {
+        Layout::Ephemeral => "delete this resource and apply it again".into(),
+        Layout::OneClaim | Layout::SeparateLog => {
+            format!("delete this resource, its claims and Secret {}", names.record_secret())
+        }
+    };
     let message = format!(
         "Too few voters have data to form a quorum (empty: {}), and an ensemble is founded only once. {}. To start \
-         afresh, delete this resource, its claims and Secret {}",
+         afresh, {afresh}",
         listed(&wiped, ", "),
         recovery_advice(observed),
-        names.record_secret()
     );
     Some(Cause::fault("DataLost", message))
 }
@@ -120,7 +145,9 @@ pub fn members_out(observed: &Observed, members: &ExpectedMembers, plan: &Plan) 
         Cause::fault("MemberFailing", message)
     } else if observed.record().is_none_or(|record| record.founders.is_none()) {
         let waits = plan.decisions_on(Topic::Bootstrap).filter(|decision| matches!(decision, Decision::Wait(_)));
-        Cause::progress("Founding", quoting(&message, &waits.collect::<Vec<_>>()))
+        let message = quoting(&message, &waits.collect::<Vec<_>>());
+        let is_stuck = observed.servers.values().any(|server| server.is_stuck && server.report().is_none());
+        if is_stuck { Cause::transient_fault("Founding", message) } else { Cause::progress("Founding", message) }
     } else if members.leader().is_none() {
         Cause::transient_fault("NoQuorum", message)
     } else if members.group(Group::Voters).any(|voter| is_lost(observed, voter)) {

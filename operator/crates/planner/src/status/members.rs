@@ -39,7 +39,7 @@ impl<'a> ExpectedMembers<'a> {
             ExpectedMember { pod: cluster.names.pod(group, ordinal), group, myid, server: observed.servers.get(&myid) }
         };
         let mut all: Vec<_> = (0..voter_pods).map(|ordinal| member(Group::Voters, ordinal)).collect();
-        all.extend((0..cluster.observers).map(|ordinal| member(Group::Observers, ordinal)));
+        all.extend((0..observed.wanted_observers(cluster)).map(|ordinal| member(Group::Observers, ordinal)));
         let rival_leader = Quorum::rival(observed).map(|rival| rival.leader.myid);
         Self { voters, all, quorum: Quorum::of(observed), rival_leader }
     }

@@ -3,10 +3,12 @@
 //! The same observation always gives the same status, so a settled cluster causes no writes. Nothing but the times of
 //! the conditions is carried over from the previous status, so no condition can get stuck.
 
+mod addresses;
 mod blocked;
 mod capacity;
 mod cause;
 mod causes;
+mod cautions;
 mod certificate;
 mod conditions;
 mod faults;
@@ -15,10 +17,11 @@ mod obstacles;
 mod progress;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 use std::time::Duration;
 
-use zabra_api::names::{Group, Port, selector};
+use zabra_api::names::{Group, selector};
 use zabra_api::{Cluster, MemberRole, MemberStatus, SessionBoundsStatus, ZookeeperClusterStatus};
 
 use self::cause::Cause;
@@ -40,16 +43,28 @@ pub fn of(
     let members = ExpectedMembers::new(cluster, observed);
     let causes = causes::all(cluster, observed, &members, plan, outcomes);
     let health = conditions::health(cluster, &members);
+    let image = observed.record().map(|record| desired::image(cluster, record).to_owned());
+    let default_image = &observed.installation.default_image;
+    let is_stopped = cluster.spec.stopped && plan.blocker().is_none();
     ZookeeperClusterStatus {
         observed_generation: context.generation,
-        conditions: conditions::all(conditions::availability(&members), &causes, health, context),
+        conditions: conditions::all(
+            conditions::availability(&members, is_stopped),
+            &causes,
+            health,
+            is_stopped,
+            context,
+        ),
         replicas: members.voters,
         selector: selector(&cluster.names.group_labels(Group::Voters)),
         ready_voters: members.in_service(Group::Voters),
         ready_observers: members.in_service(Group::Observers),
         leader: members.leader().map(|leader| leader.name().into()),
-        connection_string: connection_string(cluster, observed, members.voters),
-        image: observed.record().map(|record| desired::image(cluster, record).to_owned()),
+        connection_string: addresses::inside(cluster, observed, members.voters),
+        outside_connection_string: addresses::outside(cluster, observed, members.voters),
+        available_image: image.as_ref().is_some_and(|image| image != default_image).then(|| default_image.clone()),
+        image,
+        bound_sizes: volumes::bound_sizes(observed),
         session_timeout: bounds_in_force(observed),
         peer_certificate: certificate::of(observed, plan),
         members: member_statuses(&members),
@@ -62,7 +77,8 @@ pub fn of_invalid_spec(error: &str, context: &StatusContext) -> ZookeeperCluster
     let unknown = ConditionValue::new(ConditionStatus::Unknown, cause.reason, "The members were not asked.");
     ZookeeperClusterStatus {
         observed_generation: context.generation,
-        conditions: conditions::all(unknown.clone(), &[cause], unknown, context),
+        conditions: conditions::all(unknown.clone(), &[cause], unknown, false, context),
+        bound_sizes: context.previous.bound_sizes.clone(),
         connection_string: context.previous.connection_string.clone(),
         ..Default::default()
     }
@@ -81,20 +97,6 @@ fn member_statuses(members: &ExpectedMembers) -> Vec<MemberStatus> {
         lag: members.quorum.and_then(|quorum| quorum.lag(member.myid)),
     });
     statuses.collect()
-}
-
-fn connection_string(cluster: &Cluster, observed: &Observed, voters: u16) -> String {
-    let domain = cluster.spec.cluster_domain.as_ref().map(|domain| format!(".{domain}")).unwrap_or_default();
-    let port = client_port(cluster, observed).number;
-    let addresses = (0..voters).map(|ordinal| format!("{}{domain}:{port}", cluster.names.voter_host(ordinal)));
-    addresses.collect::<Vec<_>>().join(",")
-}
-
-/// A port that every voter has. In the middle of a roll from one port to the other there is none, and the spec's port
-/// is named.
-fn client_port(cluster: &Cluster, observed: &Observed) -> Port {
-    let is_common = |port: &Port| observed.group(Group::Voters).all(|voter| voter.client_ports.contains(port));
-    desired::published_ports(cluster, observed).into_iter().find(is_common).unwrap_or(cluster.client_ports()[0])
 }
 
 /// The bounds on session timeouts, if all the servers that report agree on them.

@@ -1,7 +1,7 @@
 //! The members that stay out of the ensemble for a reason of their own, and what a person can do about each.
 
 use zabra_admin::{Obstacle, ObstacleReason, Role};
-use zabra_api::names::{DATA_VOLUME, Names};
+use zabra_api::names::Names;
 
 use super::cause::Cause;
 use crate::observed::{Observed, Quorum, Server, SplitBrain};
@@ -26,16 +26,16 @@ pub fn history_conflict(names: &Names, observed: &Observed) -> Option<Cause> {
     }
     let pod = diverged_pods.first()?;
     let choice = if Quorum::of(observed).is_some() {
-        advice_to_give_up(names, pod)
+        advice_to_give_up(names, observed, pod)
     } else if let Some(split) = split {
         // The other voters have no leader, so the restore or the rebuild may well have been meant.
         format!(
             "To keep that of {pod}, give up the other on each voter that has it. {}. To keep the other, get a majority \
              of its voters running",
-            advice_to_give_up(names, split.ensemble_voter.name())
+            advice_to_give_up(names, observed, split.ensemble_voter.name())
         )
     } else if Quorum::rival(observed).is_some() {
-        advice_to_give_up(names, pod)
+        advice_to_give_up(names, observed, pod)
     } else {
         // With no leader both sides report the conflict, and an emptied member would have nobody to copy from.
         "First get every voter's pod running. If that gives no quorum, save each history with `zabra backup \
@@ -47,12 +47,12 @@ pub fn history_conflict(names: &Names, observed: &Observed) -> Option<Cause> {
     Some(Cause::fault("HistoryConflict", message))
 }
 
-fn advice_to_give_up(names: &Names, pod: &str) -> String {
+fn advice_to_give_up(names: &Names, observed: &Observed, pod: &str) -> String {
     format!(
         "To give up that of {pod}, save it with `kubectl -n {} exec {pod} -- zabra backup --offline \
          >{pod}.snapshot`, then run `{}`",
         names.namespace,
-        wipe_command(names, pod)
+        wipe_command(names, observed, pod)
     )
 }
 
@@ -76,7 +76,7 @@ pub fn unconfirmed_leader(observed: &Observed) -> Option<Cause> {
 pub fn kept_out(names: &Names, observed: &Observed) -> Option<Cause> {
     let clause = |server: &Server| {
         let obstacle = server.obstacle().filter(|obstacle| needs_a_person(server, obstacle.reason))?;
-        Some(format!("{}. {}", stays_out(server, obstacle), remedy(names, server.name(), obstacle)))
+        Some(format!("{}. {}", stays_out(server, obstacle), remedy(names, observed, server.name(), obstacle)))
     };
     let clauses: Vec<_> = observed.servers.values().filter_map(clause).collect();
     if clauses.is_empty() { None } else { Some(Cause::fault("MemberKeptOut", listed(&clauses, ". "))) }
@@ -119,7 +119,7 @@ fn stays_out(server: &Server, obstacle: &Obstacle) -> String {
 
 /// What a person can do in Kubernetes. The server's own remedy assumes a shell and a zoo.cfg to edit, and a pod has
 /// neither.
-fn remedy(names: &Names, pod: &str, obstacle: &Obstacle) -> String {
+fn remedy(names: &Names, observed: &Observed, pod: &str, obstacle: &Obstacle) -> String {
     match obstacle.reason {
         ObstacleReason::Unconfirmed => {
             "Get all the voters' pods running. Give one whose volume is lost for good an empty volume".into()
@@ -138,7 +138,10 @@ fn remedy(names: &Names, pod: &str, obstacle: &Obstacle) -> String {
             format!("See that the leader's pod can reach Service {pod} on ports 2888 and 3888, past any network policy")
         }
         ObstacleReason::TreeDiffers => {
-            format!("If it lasts while the others serve, `{}` makes it copy from the leader", wipe_command(names, pod))
+            format!(
+                "If it lasts while the others serve, `{}` makes it copy from the leader",
+                wipe_command(names, observed, pod)
+            )
         }
         ObstacleReason::HistoryConflict | ObstacleReason::Other => obstacle.remedy.trim_end_matches('.').into(),
     }
@@ -146,6 +149,8 @@ fn remedy(names: &Names, pod: &str, obstacle: &Obstacle) -> String {
 
 /// The command that gives a pod an empty volume. It names the namespace, because a copy of a cluster has the same pod
 /// names as its original, and the command may be pasted where either is the default.
-fn wipe_command(names: &Names, pod: &str) -> String {
-    format!("kubectl -n {} delete pvc/{DATA_VOLUME}-{pod} pod/{pod}", names.namespace)
+fn wipe_command(names: &Names, observed: &Observed, pod: &str) -> String {
+    let volumes = observed.record().map(|record| record.layout.claimed()).unwrap_or_default();
+    let claims: String = volumes.iter().map(|volume| format!("pvc/{} ", volume.claim(pod))).collect();
+    format!("kubectl -n {} delete {claims}pod/{pod}", names.namespace)
 }

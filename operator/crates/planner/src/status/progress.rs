@@ -104,13 +104,11 @@ fn holds_up_ready(step: &Step) -> bool {
     !matches!(step, Step::Repair(_) | Step::Renew { .. } | Step::RewriteKeyring { .. })
 }
 
-pub fn resizing(cluster: &Cluster, observed: &Observed) -> Option<Cause> {
-    let in_use = observed.servers.keys().filter_map(|myid| observed.claims.get(myid));
-    let small = in_use.filter(|claim| claim.capacity_bytes.is_some_and(|bytes| bytes < cluster.volume_bytes));
-    let small: Vec<_> = small.map(|claim| &claim.identity.name).collect();
-    if small.is_empty() {
-        return None;
+pub fn stopping(observed: &Observed) -> Option<Cause> {
+    let pods: Vec<_> = observed.servers.values().map(Server::name).collect();
+    if pods.is_empty() {
+        None
+    } else {
+        Some(Cause::progress("Stopping", format!("Yet to stop: {}", listed(&pods, ", "))))
     }
-    let size = &cluster.spec.storage.size.0;
-    Some(Cause::progress("Resizing", format!("The storage driver has yet to grow {} to {size}", listed(&small, ", "))))
 }

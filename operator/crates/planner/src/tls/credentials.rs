@@ -10,10 +10,10 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, RootCertStore};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
@@ -133,8 +133,7 @@ impl Credentials {
     /// Checks that servers on these hosts would accept one another. Errors end up in conditions, so they quote nothing
     /// from the Secret.
     pub fn check(&self, hosts: &[String], now: Timestamp) -> Result<()> {
-        #[expect(deprecated, reason = "it lacks post-quantum key exchange, and only checks signatures here")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = provider();
         let chain = certificates(&self.chain).context("tls.crt holds no PEM certificate")?;
         let mut roots = RootCertStore::empty();
         for authority in certificates(&self.authorities).context("ca.crt holds no PEM certificate")? {
@@ -147,12 +146,7 @@ impl Credentials {
             }
         }
         ensure!(!roots.is_empty(), "ca.crt holds no authority: none of its certificates has CA:TRUE");
-        let key = PrivateKeyDer::from_pem_slice(self.key.expose_secret().as_bytes());
-        let key = key.ok().context("tls.key holds no unencrypted PEM key")?;
-        ensure!(
-            CertifiedKey::from_der(chain.clone(), key, &provider).is_ok(),
-            "tls.key is not a usable key of tls.crt"
-        );
+        check_key_pair(&self.chain, self.key.expose_secret())?;
 
         let now = UnixTime::since_unix_epoch(now.as_duration().unsigned_abs());
         let leaf = ParsedCertificate::try_from(&chain[0])?;
@@ -165,6 +159,25 @@ impl Credentials {
         }
         Ok(())
     }
+}
+
+/// Checks that a server could show the chain, and sign with the key. Errors quote neither.
+pub fn check_key_pair(chain: &str, key: &str) -> Result<()> {
+    let chain = certificates(chain).context("tls.crt holds no PEM certificate")?;
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok().context("tls.key holds no unencrypted PEM key")?;
+    let key = provider().key_provider.load_private_key(key).ok();
+    let key = key.context("tls.key must be RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519")?;
+    let (_, leaf) = parse_x509_certificate(&chain[0]).ok().context("tls.crt holds a malformed certificate")?;
+    ensure!(
+        key.public_key().is_none_or(|own| *own == *leaf.public_key().raw),
+        "tls.key is not a usable key of tls.crt"
+    );
+    Ok(())
+}
+
+#[expect(deprecated, reason = "it lacks post-quantum key exchange, and only checks keys and signatures here")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// The SHA-256 of each certificate, in the form in which servers report it.

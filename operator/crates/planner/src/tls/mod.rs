@@ -6,5 +6,5 @@
 mod credentials;
 mod keyring;
 
-pub use credentials::{Credentials, fingerprints};
+pub use credentials::{Credentials, check_key_pair, fingerprints};
 pub use keyring::{Keyring, Renewal, RenewalStage};

@@ -10,6 +10,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 use serde_json::json;
 use zabra_admin::BOOTSTRAP_PATH;
+use zabra_api::Layout;
 use zabra_planner::object::{DesiredObject, Kind, ObjectIdentity, ObjectKey};
 use zabra_planner::plan::{Founder, ObjectWrite, Outcome, Step};
 use zabra_planner::record::{Membership, Record};
@@ -24,8 +25,8 @@ const EVICTION: &str = "/api/v1/namespaces/apps/pods/demo-0/eviction";
 /// A cluster whose record has the admin token `token`.
 fn with_record() -> Mock {
     let mock = Mock::new(json!({}));
-    let record = Record { admin_token: "token".into(), ..Record::generate(3, "zabra:1") };
-    mock.put(RECORD, json!(record_secret::build(&mock.cluster().names, &record)));
+    let record = Record { admin_token: "token".into(), ..Record::generate(3, Layout::OneClaim, "zabra:1") };
+    mock.put(RECORD, json!(record_secret::build(&mock.cluster(), &record)));
     mock
 }
 
@@ -163,4 +164,19 @@ async fn a_call_that_gets_no_answer_is_postponed() {
     let mut mock = with_record();
     mock.serve_admin_api(Router::new().route(BOOTSTRAP_PATH, post(std::future::pending::<()>))).await;
     assert_eq!(attempt(&mock, bootstrap()).await, Outcome::Postponed("timed out".into()));
+}
+
+#[tokio::test]
+async fn a_stop_is_not_written_once_the_spec_has_moved_on() {
+    let mock = with_record();
+    let mut stale = mock.cluster();
+    stale.spec.stopped = true;
+    let observed = observe(&mock.context, &stale).await.unwrap();
+    let stop = Step::Apply(Vec::new());
+    assert_eq!(act(&mock.context, &stale, &observed, &stop).await, Outcome::Done);
+
+    let mut resource = mock.get(RESOURCE);
+    resource["metadata"]["generation"] = 2.into();
+    mock.put(RESOURCE, resource);
+    assert_eq!(act(&mock.context, &stale, &observed, &stop).await, Outcome::Overtaken);
 }

@@ -56,6 +56,7 @@ impl Mock {
             identity: "operator-0".into(),
             namespaces: Vec::new(),
             metrics: Arc::new(Metrics::new()),
+            is_open_shift: false.into(),
         };
         let mock = Self { context, api };
         let metadata = json!({"name": "demo", "namespace": "apps", "uid": "demo-uid", "generation": 1});
@@ -120,7 +121,10 @@ async fn answer(
 
 impl ApiServer {
     fn read(&self, path: &str) -> (StatusCode, Json<Value>) {
-        if path.ends_with("/pods") || path.ends_with("/persistentvolumeclaims") {
+        if ["/pods", "/persistentvolumeclaims", "/endpointslices", "/v1/namespaces/apps/events"]
+            .iter()
+            .any(|list| path.ends_with(list))
+        {
             let items = self.objects.iter().filter(|(key, _)| key.starts_with(path)).map(|(_, object)| object);
             return (StatusCode::OK, Json(json!({"metadata": {}, "items": items.collect::<Vec<_>>()})));
         }

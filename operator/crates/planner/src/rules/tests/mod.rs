@@ -3,10 +3,14 @@
 mod bootstrap;
 mod changes;
 mod histories;
+mod lifecycle;
 mod objects;
+mod outside;
 mod reasons;
 mod renewal;
 mod set_back;
+mod sidecars;
+mod storage;
 mod takeover;
 mod volumes;
 mod waits;

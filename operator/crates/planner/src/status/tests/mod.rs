@@ -1,5 +1,6 @@
 //! The conditions, reasons and messages that a user sees.
 
+mod platforms;
 mod quotes;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;

@@ -1,11 +1,15 @@
 //! What the desired objects hold, and which changes of the spec alter them.
 
+mod overrides;
+mod platforms;
+
 use serde_json::{Value, json};
 use zabra_admin::Role::Leader;
 
 use super::*;
 use crate::fixtures::{bootstrapped, cluster, desired_objects, nothing, record};
 use crate::object::{DesiredObject, Kind, ObjectKey};
+use crate::observed::PodDefaults;
 use crate::record::Membership;
 
 fn body(objects: &[DesiredObject], kind: Kind, name: &str) -> Value {
@@ -51,7 +55,7 @@ fn each_field_either_restarts_the_voters_or_leaves_them_alone() {
         json!({"tickTime": "1s"}),
         json!({"initLimit": 20}),
         json!({"syncLimit": 20}),
-        json!({"limits": {"connectionsPerAddress": 0}}),
+        json!({"limits": {"connectionsPerAddress": 60}}),
         json!({"limits": {"connections": 9}}),
         json!({"limits": {"requestBytes": 4096}}),
         json!({"snapshotsRetained": 9}),
@@ -70,6 +74,9 @@ fn each_field_either_restarts_the_voters_or_leaves_them_alone() {
         json!({"placement": {"priorityClassName": "high"}}),
         json!({"pod": {"labels": {"team": "a"}}}),
         json!({"pod": {"annotations": {"team": "a"}}}),
+        json!({"commonLabels": {"team": "a"}}),
+        json!({"commonAnnotations": {"team": "a"}}),
+        json!({"pod": {"overrides": {"spec": {"serviceAccountName": "zookeeper"}}}}),
         json!({"pod": {"securityContext": {"runAsUser": 7}}}),
     ] {
         assert!(restarts(&spec), "{spec}");
@@ -81,6 +88,10 @@ fn each_field_either_restarts_the_voters_or_leaves_them_alone() {
         json!({"storage": {"size": "20Gi", "whenScaled": "Delete", "whenDeleted": "Delete"}}),
         json!({"service": {"type": "NodePort"}}),
         json!({"peers": {"tls": {"secretName": "tls"}}}),
+        json!({"outside": {"service": {"type": "NodePort"}}}),
+        json!({"observers": {"autoscaled": true}}),
+        json!({"clients": {"hideAddresses": true}}),
+        json!({"stopped": true}),
         json!({"networkPolicy": {}}),
         json!({"clusterDomain": "example.org"}),
         json!({"pod": {"labels": {"app.kubernetes.io/component": "observer"}}}),
@@ -168,7 +179,8 @@ fn a_client_port_is_published_until_no_pod_or_template_has_it() {
 fn client_ports_are_read_back_from_a_pod() {
     for tls in [json!(null), json!({"secretName": "tls"}), json!({"secretName": "tls", "allowPlaintext": true})] {
         let cluster = cluster(json!({"clients": {"tls": tls}}));
-        let pod = pod_template::build(&cluster, &record(3), Group::Voters).spec.unwrap();
+        let defaults = PodDefaults { has_fixed_ids: true, bypasses_mesh: true };
+        let pod = pod_template::build(&cluster, &record(3), Group::Voters, defaults).spec.unwrap();
         assert_eq!(client_ports(&pod), cluster.client_ports());
     }
 }
