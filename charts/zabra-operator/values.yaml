@@ -20,13 +20,15 @@ logLevel: info
 # text or json.
 logFormat: text
 
-# Objects for the Prometheus Operator, whose CRDs must be installed.
+# Objects for Prometheus and Grafana. The first two need the Prometheus Operator's CRDs.
 monitoring:
   # A PodMonitor for the operator, and another that selects every server.
   podMonitors: false
   # The rules in alerts.yaml.
   alerts: false
-  # Labels by which your Prometheus selects them.
+  # A ConfigMap that holds dashboard.json, with the label that Grafana's sidecar looks for.
+  dashboard: false
+  # Labels by which your Prometheus, or your Grafana, selects them.
   labels: {}
 
 # The rest applies to the operator's own pod.

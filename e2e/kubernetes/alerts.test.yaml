@@ -28,6 +28,11 @@ tests:
         values: 100x70
       - series: 'zabra_full{job="zabra", namespace="apps", name="demo", pod="demo-0", resource="memory"}'
         values: 0x70
+      # Refusals of long ago, which a restart forgets.
+      - series: 'zabra_refused_connections_total{job="zabra", namespace="apps", name="demo", pod="demo-0", cause="address_limit"}'
+        values: 60x30 0x39
+      - series: 'zabra_operator_condition{job="zabra-operator", namespace="apps", name="demo", condition="Ready"}'
+        values: 1x30 0x3 1x35
       - series: 'digest_mismatches_count{job="zabra", namespace="apps", name="demo", pod="demo-0"}'
         values: 0x70
       - series: 'zabra_operator_condition{job="zabra-operator", namespace="apps", name="demo", condition="Available"}'
@@ -71,6 +76,15 @@ tests:
         values: 100x70
       - series: 'zabra_full{job="zabra", namespace="apps", name="demo", pod="demo-0", resource="memory"}'
         values: 1x70
+      - series: 'zabra_refused_connections_total{job="zabra", namespace="apps", name="demo", pod="demo-0", cause="address_limit"}'
+        values: 0x30 60x39
+      - series: 'zabra_operator_condition{job="zabra-operator", namespace="apps", name="demo", condition="Ready"}'
+        values: 0x70
+      # A stopped neighbour must silence nothing but itself.
+      - series: 'zabra_operator_condition{job="zabra-operator", namespace="apps", name="other", condition="Ready"}'
+        values: 1x70
+      - series: 'zabra_operator_condition{job="zabra-operator", namespace="apps", name="other", condition="Available"}'
+        values: 0x70
       - series: 'digest_mismatches_count{job="zabra", namespace="apps", name="demo", pod="demo-0"}'
         values: 1x70
       - series: 'zabra_operator_condition{job="zabra-operator", namespace="apps", name="demo", condition="Available"}'
@@ -95,9 +109,31 @@ tests:
           - {labels: '{alertname="ZabraDiskAlmostFull"}', value: 1}
           - {labels: '{alertname="ZabraTreeFilling"}', value: 1}
           - {labels: '{alertname="ZabraFull"}', value: 1}
+          - {labels: '{alertname="ZabraRefusingConnections"}', value: 1}
           - {labels: '{alertname="ZabraDataDiffers"}', value: 1}
           - {labels: '{alertname="ZabraUnavailable"}', value: 1}
           - {labels: '{alertname="ZabraDegraded"}', value: 1}
           - {labels: '{alertname="ZabraChangeStuck"}', value: 1}
           - {labels: '{alertname="ZabraOperatorAbsent"}', value: 1}
           - {labels: '{alertname="ZabraOperatorFailing"}', value: 1}
+  - name: a stopped cluster raises nothing, even from the last samples of its pods
+    interval: 1m
+    input_series:
+      - series: 'zabra_operator_condition{job="zabra-operator", namespace="apps", name="demo", condition="Ready"}'
+        values: 0x7 1x62
+      - series: 'zabra_operator_condition{job="zabra-operator", namespace="apps", name="demo", condition="Available"}'
+        values: 1x6 0x63
+      - series: 'zabra_operator_leading{job="zabra-operator"}'
+        values: 1x70
+      - series: 'zabra_has_leader{job="zabra", namespace="apps", name="demo", pod="demo-0"}'
+        values: 1x6 0
+      - series: 'zabra_epoch{job="zabra", namespace="apps", name="demo", pod="demo-0"}'
+        values: 1+1x7
+      - series: 'zabra_refused_connections_total{job="zabra", namespace="apps", name="demo", pod="demo-0", cause="address_limit"}'
+        values: 0x6 60
+      - series: 'zabra_full{job="zabra", namespace="apps", name="demo", pod="demo-0", resource="memory"}'
+        values: 1x7
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertstate="firing"}[62m]))
+        eval_time: 70m
+        exp_samples: []

@@ -1,4 +1,4 @@
-"""The chart's PodMonitors and alert rules, with a real Prometheus."""
+"""The chart's PodMonitors, alert rules and dashboard, with a real Prometheus."""
 
 import json
 import re
@@ -27,9 +27,9 @@ def tools():
 
 @pytest.fixture(scope="module")
 def rendered(operator):
-    values = "--set=monitoring.podMonitors=true,monitoring.alerts=true"
+    values = "--set=monitoring.podMonitors=true,monitoring.alerts=true,monitoring.dashboard=true"
     text = cluster("run", "helm", "template", "zabra-operator", CHART, "--namespace", operator.namespace.name, values)
-    return [item for item in yaml.safe_load_all(text) if item and "monitoring.coreos.com" in item["apiVersion"]]
+    return [item for item in yaml.safe_load_all(text) if item]
 
 
 def scrape_config(monitor, namespace):
@@ -82,18 +82,70 @@ def prometheus(tools, directory, config):
             server.kill()
 
 
+def selectors_in(expressions):
+    """Every series that the PromQL names, with the labels that it asks for."""
+    selector = r"[\w:]+\{.*?\}"
+    outside = re.sub(rf"{selector}|\b(by|on) \(.*?\)|\[.*?\]|\w+ ?\(", "", expressions)
+    assert set(re.findall(r"\b[a-z]\w*", outside)) <= {"max", "sum", "or", "unless", "bool"}, "give every series a job"
+    selectors = set(re.findall(selector, expressions))
+    assert selectors
+    return selectors
+
+
+def check_dashboard(call, dashboard, namespace, name):
+    """Asks Prometheus all that Grafana would, with this cluster chosen."""
+
+    def filled_in(query):
+        return query.replace("$namespace", namespace).replace("$name", name).replace("$__rate_interval", "1m")
+
+    def series(query):
+        # A query that Prometheus rejects has no result either.
+        return [found["metric"] for found in call("query", query=filled_in(query)).get("result", [])]
+
+    targets = [target for panel in dashboard["panels"] for target in panel.get("targets", [])]
+    eventually(lambda: series(f'rate(up{{namespace="{namespace}", job="zabra"}}[1m])'), what="a second scrape")
+    assert [it for it in selectors_in(" ".join(target["expr"] for target in targets)) if not series(it)] == []
+    for target in targets:
+        found = eventually(lambda target=target: series(target["expr"]), 30, what=target["expr"])
+        legend = re.findall(r"\{\{(\w+)\}\}", target["legendFormat"])
+        lines = {tuple(labels[label] for label in legend) for labels in found}
+        assert len(lines) == len(found), f"the legend does not tell the lines apart: {target}"
+
+    choices = {}
+    for variable in dashboard["templating"]["list"]:
+        if variable["type"] == "query":
+            selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+            choices[variable["name"]] = {labels[label] for labels in series(selector)}
+    assert namespace in choices["namespace"] and name in choices["name"]
+
+
 def test_the_rules_fire_when_they_should(tools):
     run(f"{tools}/promtool", "check", "rules", "--lint-fatal", CHART / "alerts.yaml")
     run(f"{tools}/promtool", "test", "rules", E2E / "kubernetes/alerts.test.yaml")
 
 
-def test_prometheus_finds_every_series_that_the_rules_use(running, rendered, tools, tmp_path):
+def test_no_trouble_raises_an_alert_for_a_stopped_cluster(tools, tmp_path):
+    """Takes the case in which every alert fires, and makes its cluster Ready while it is not Available."""
+    # The usual loader would take promtool's `0x70`, which repeats a zero, for a hexadecimal number.
+    cases = yaml.load((E2E / "kubernetes/alerts.test.yaml").read_text(), yaml.BaseLoader)["tests"]
+    [case] = [case for case in cases if case["name"] == "each trouble raises its alert"]
+    [ready] = [it for it in case["input_series"] if 'name="demo", condition="Ready"' in it["series"]]
+    ready["values"] = "1x70"
+    [check] = case["promql_expr_test"]
+    check["exp_samples"] = [it | {"value": 1} for it in check["exp_samples"] if "ZabraOperator" in it["labels"]]
+    (tmp_path / "stopped.yaml").write_text(json.dumps({"rule_files": [str(CHART / "alerts.yaml")], "tests": [case]}))
+    run(f"{tools}/promtool", "test", "rules", tmp_path / "stopped.yaml")
+
+
+def test_prometheus_finds_every_series_that_the_rules_and_the_dashboard_use(running, rendered, tools, tmp_path):
     [rules] = [item["spec"] for item in rendered if item["kind"] == "PrometheusRule"]
     (tmp_path / "rules.yml").write_text(json.dumps(rules))
     expressions = " ".join(rule["expr"] for group in rules["groups"] for rule in group["rules"])
-    selectors = set(re.findall(r"\w+\{.*?\}", expressions))
-    outside = re.sub(r"\w+\{.*?\}|\b(by|on) \(.*?\)|\[.*?\]|\w+ ?\(", "", expressions)
-    assert selectors and set(re.findall(r"\b[a-z]\w*", outside)) <= {"max", "or"}, "give every series a job"
+    selectors = selectors_in(expressions)
+
+    [config_map] = [item for item in rendered if item["metadata"].get("labels", {}).get("grafana_dashboard") == "1"]
+    dashboard = json.loads(config_map["data"]["zabra.json"])
+    assert config_map["kind"] == "ConfigMap" and dashboard == json.loads((CHART / "dashboard.json").read_text())
 
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -110,7 +162,9 @@ def test_prometheus_finds_every_series_that_the_rules_use(running, rendered, too
             lambda: {it["pod"] for it in series(f"up{{{ours}}} == 1")} == set(running.pods()), what="every server"
         )
         eventually(lambda: len(series(f"zabra_operator_condition{{{ours}}}")) == 4, what="the conditions")
+        eventually(lambda: series(f"zabra:cluster_stopped{{{ours}}} == 0"), what="the recording rule")
         assert [selector for selector in selectors if not series(selector)] == []
+        check_dashboard(call, dashboard, running.namespace.name, "demo")
 
         def evaluations():
             return {group["lastEvaluation"] for group in call("rules")["groups"]}

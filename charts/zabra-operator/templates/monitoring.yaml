@@ -57,3 +57,18 @@ metadata:
   {{- include "zabra.monitoringMetadata" . | nindent 2 }}
 spec: {{- .Files.Get "alerts.yaml" | nindent 2 }}
 {{- end }}
+
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "zabra.name" . }}-dashboard
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "zabra.labels" . | nindent 4 }}
+    {{- /* Grafana's sidecar looks for this label, unless it has been told to look for another one. */}}
+    {{- merge (dict) .Values.monitoring.labels (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+data:
+  zabra.json: | {{- .Files.Get "dashboard.json" | nindent 4 }}
+{{- end }}
