@@ -127,7 +127,7 @@ class Namespace:
 
 @contextmanager
 def new_namespace() -> Iterator[Namespace]:
-    namespace = Namespace(f"scenario-{next(namespace_numbers)}")
+    namespace = Namespace(f"scenario-{os.getpid()}-{next(namespace_numbers)}")
     namespace.create()
     yield namespace
     if not os.environ.get("ZABRA_KEEP_CLUSTER"):
