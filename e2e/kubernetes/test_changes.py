@@ -75,6 +75,7 @@ def test_a_paused_cluster_is_only_reported_on(running):
     assert running.uids() == before
 
 
+@pytest.mark.lab("kind's storage class cannot expand a volume")
 def test_claims_grow_and_nothing_restarts(running):
     before = running.uids()
     running.patch(storage={"size": "20Gi"})

@@ -66,7 +66,7 @@ def test_it_can_be_limited_to_some_namespaces(ensemble, operator):
             for each in served:
                 each.await_ready()
             assert (ignored.status(), elsewhere.names("secrets")) == ({}, [])
-            assert not [role for role in second.names("clusterroles") if "zabra" in role]
+            assert not [binding for binding in second.names("clusterrolebindings") if "zabra" in binding]
         finally:
             operator.install()
 

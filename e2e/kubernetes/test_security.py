@@ -169,6 +169,7 @@ def test_a_users_certificate_serves_from_the_first_start(ensemble, tmp_path):
 
 # kazoo hands the refusal to the caller, and its own thread also dies of that exception.
 @pytest.mark.filterwarnings("ignore:(?s).*SessionClosedRequireSaslError:pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.lab("kind enforces the NetworkPolicy, which shuts out the test's client")
 def test_clients_need_tls_and_a_password_or_a_certificate(ensemble, operator, tmp_path):
     namespace = ensemble.namespace
     authority = self_signed(tmp_path, "ca")

@@ -62,6 +62,7 @@ def test_every_member_takes_writes_and_sees_the_others(running):
             assert sorted(client.get_children("/members")) == list(MYIDS)[:count]
 
 
+@pytest.mark.apache
 def test_zkcli_reads_writes_and_watches_through_the_service(running):
     class_path = run(FETCH / "apache-zookeeper", timeout=None)
     command = ["java", "-cp", class_path, "org.apache.zookeeper.ZooKeeperMain", "-server", running.client_address()]

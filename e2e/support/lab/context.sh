@@ -1,8 +1,20 @@
 # shellcheck shell=bash
 # The backend for a cluster that the user already has. It is never created, replaced or removed.
 
+missing() {
+  [[ -n ${ZABRA_REGISTRY:-} ]] || echo "ZABRA_REGISTRY, set to a registry that $ZABRA_KUBE_CONTEXT can pull from"
+}
+
+# An image for another architecture fails only after it has been built and pushed, with "exec format error".
 prepare() {
-  [[ -n ${ZABRA_REGISTRY:-} ]] || fail "set ZABRA_REGISTRY to a registry that $ZABRA_KUBE_CONTEXT can pull from"
+  local built architectures architecture
+  built=$(image_architecture)
+  architectures=$(run kubectl get nodes --output 'jsonpath={range .items[*]}{.status.nodeInfo.architecture}{"\n"}{end}')
+  sort -u <<<"$architectures" | while read -r architecture; do
+    [[ -z $architecture || $architecture == "$built" ]] ||
+      warn "the images are built for $built, and will not run on the $architecture nodes of $ZABRA_KUBE_CONTEXT." \
+        "To build for those, use Docker and set DOCKER_DEFAULT_PLATFORM=linux/$architecture."
+  done
 }
 
 up() {

@@ -3,18 +3,40 @@
 
 export KUBECONFIG=$cache/kind.kubeconfig
 
-prepare() {
-  have kind || fail "missing: kind"
-  docker_works || fail "missing: a running Docker engine"
-  # kind's default node image decides the version of Kubernetes, and the chart needs 1.33.
+missing() {
   local major minor
-  IFS=. read -r major minor _ <<<"$(kind version --quiet)"
-  ((major > 0 || minor >= 28)) || fail "missing: kind 0.28 or later"
+  if ! have docker; then
+    echo "Docker"
+  elif ! docker_works; then
+    echo "a running Docker engine that this user may use (see what 'docker info' says)"
+  fi
+  IFS=. read -r major minor _ <<<"$(kind version --quiet 2>/dev/null || echo 0.0)"
+  ((major > 0 || minor >= 28)) || echo "kind 0.28 or later"
+}
+
+prepare() {
+  local instances engine
+  instances=$(cat /proc/sys/fs/inotify/max_user_instances 2>/dev/null || true)
+  if [[ -n $instances ]] && ((instances < 512)); then
+    warn "kind's four nodes may run out of inotify instances. If pods fail with 'too many open files', run:" \
+      "sudo sysctl fs.inotify.max_user_instances=512 fs.inotify.max_user_watches=524288"
+  fi
+  engine=$(DOCKER_DEFAULT_PLATFORM='' image_architecture)
+  [[ $(image_architecture) == "$engine" ]] ||
+    warn "kind needs images for $engine. Unset DOCKER_DEFAULT_PLATFORM, which is ${DOCKER_DEFAULT_PLATFORM:-}."
+}
+
+# Left to itself, each release of kind would choose another version of Kubernetes.
+node_image() {
+  case $kubernetes_version in
+    1.34.3) echo kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48 ;;
+    *) echo "kindest/node:v$kubernetes_version" ;;
+  esac
 }
 
 up() {
   down
-  kind create cluster --name zabra --wait 3m --config - <<EOF
+  kind create cluster --name zabra --image "$(node_image)" --wait 3m --config - <<EOF
 apiVersion: kind.x-k8s.io/v1alpha4
 kind: Cluster
 nodes:

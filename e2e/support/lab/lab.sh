@@ -11,17 +11,18 @@ debian_packages=(buildah busybox-static conntrack containerd containernetworking
   nftables openssl procps runc)
 volumes_per_node=80
 
-prepare() {
-  local missing=()
-  ((EUID == 0)) || missing+=(root)
-  have apt-get || missing+=(Debian)
-  [[ -d /sys/fs/cgroup/memory ]] || missing+=("cgroup v1")
-  [[ -x $servers/bin/kubelet ]] || have micromamba || missing+=(micromamba)
-  ((${#missing[@]} == 0)) ||
-    fail "no way to run a cluster. Install kind and start Docker, or set ZABRA_KUBE_CONTEXT," \
-      "or give the built-in lab what it is missing:$(printf ' [%s]' "${missing[@]}")"
+missing() {
+  local lacks=()
+  ((EUID == 0)) || lacks+=(root)
+  have apt-get || lacks+=(Debian)
+  [[ -d /sys/fs/cgroup/memory ]] || lacks+=("cgroup v1")
+  [[ -x $servers/bin/kubelet ]] || have micromamba || lacks+=(micromamba)
+  ((${#lacks[@]} == 0)) ||
+    echo "Docker with kind, or else what the built-in lab lacks:$(printf ' [%s]' "${lacks[@]}")"
+}
 
-  [[ -x $servers/bin/kubelet ]] || conda_install "$servers" kubernetes-{server,node}="$kubernetes_version" coredns=1.8.4
+prepare() {
+  "$e2e/support/fetch/kubernetes" "$kubernetes_version" >/dev/null
   apt_install "${debian_packages[@]}"
 }
 
