@@ -5,7 +5,6 @@ use std::io::{self, IoSlice, Read, Write};
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 use rustls::Connection;
-use socket2::SockRef;
 
 use crate::tls::Certificate;
 
@@ -37,7 +36,9 @@ impl Stream {
         if let Some(tls) = &mut self.tls {
             tls.set_buffer_limit(Some(16 << 10));
         }
-        SockRef::from(&self.socket).set_tcp_notsent_lowat(32 << 10)
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&self.socket).set_tcp_notsent_lowat(32 << 10)?;
+        Ok(())
     }
 
     /// A stream with TLS may hold decrypted bytes that `epoll` does not know of.

@@ -1,11 +1,10 @@
 //! How much memory the process may have and has, and giving back what it has freed.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use procfs::process::Process;
-use procfs::{Current, Meminfo};
+use super::proc;
 
 /// Stands for the machine's memory where `/proc` is not mounted.
 const UNKNOWN_MACHINE_MEMORY: u64 = 1 << 60;
@@ -21,8 +20,8 @@ pub struct SystemLimit {
 impl SystemLimit {
     pub fn find() -> Self {
         Self {
-            machine_memory: Meminfo::current().map_or(UNKNOWN_MACHINE_MEMORY, |memory| memory.mem_total),
-            cgroup_files: cgroup_limit_files().unwrap_or_default(),
+            machine_memory: proc::machine_memory().unwrap_or(UNKNOWN_MACHINE_MEMORY),
+            cgroup_files: proc::cgroup_limit_files().unwrap_or_default(),
         }
     }
 
@@ -34,31 +33,9 @@ impl SystemLimit {
     }
 }
 
-/// Looks in both versions of control groups.
-fn cgroup_limit_files() -> procfs::ProcResult<Vec<PathBuf>> {
-    let process = Process::myself()?;
-    let groups = process.cgroups()?.0;
-    let mut files = Vec::new();
-    for mount in process.mountinfo()? {
-        let (group, file_name) = match &*mount.fs_type {
-            "cgroup2" => (groups.iter().find(|group| group.hierarchy == 0), "memory.max"),
-            "cgroup" if mount.super_options.contains_key("memory") => {
-                (groups.iter().find(|group| group.controllers.contains(&"memory".into())), "memory.limit_in_bytes")
-            }
-            _ => continue,
-        };
-        // A container often has its own group mounted as the root of the hierarchy.
-        let below_mount = group.and_then(|group| Path::new(&group.pathname).strip_prefix(&mount.root).ok());
-        for directory in below_mount.unwrap_or(Path::new("")).ancestors() {
-            files.push(mount.mount_point.join(directory).join(file_name));
-        }
-    }
-    Ok(files)
-}
-
 /// The process's resident memory in bytes, or zero where `/proc` is not mounted.
 pub fn resident() -> u64 {
-    Process::myself().and_then(|process| process.statm()).map_or(0, |pages| pages.resident * procfs::page_size())
+    proc::resident_memory().unwrap_or(0)
 }
 
 /// Whether the process is close to its memory limit.

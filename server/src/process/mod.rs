@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod logs;
 pub mod memory;
+mod proc;
 mod rate_limited_log;
 pub mod restart;
 
