@@ -85,6 +85,10 @@ impl AdminPort {
         Ok(std::iter::from_fn(move || RUNTIME.block_on(download.next_chunk()).map_err(io::Error::other).transpose()))
     }
 
+    pub fn hand_over(&self, call: &zabra_admin::HandOver) -> Result<()> {
+        self.call_with_token(self.client.hand_over(call))
+    }
+
     pub fn restore(&self, backup: impl Read + Send + 'static, after: Epoch) -> Result<()> {
         self.call_with_token(self.client.restore(chunks_of(backup), NewEpoch { after_epoch: after.0 }))
     }

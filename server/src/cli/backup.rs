@@ -32,28 +32,13 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self) -> Result<()> {
-        let file = self.file.as_deref().filter(|path| *path != "-");
-        if file.is_none() && io::stdout().is_terminal() {
-            return Err(Exit::Usage.because(DAMAGED_BY_TERMINAL));
-        }
-        if let Some(path) = file
-            && holds_something_else(path)
-        {
-            return Err(Exit::Conflict.because(format!("{} exists and is not a backup", path.display())));
-        }
-        let progress = Progress::start("backing up", "bytes");
-        let source: Box<dyn Read> = if self.offline {
-            Box::new(self.read_directory()?)
-        } else {
-            Box::new(ChunkReader::new(self.target.port()?.backup()?))
-        };
-        let source = progress.counting(source);
-        let BackupSummary { zxid, bytes, .. } = match file {
-            Some(path) => save(source, path).with_context(|| format!("cannot back up to {}", path.display()))?,
-            None => copy_backup(source, io::stdout().lock()).context("the backup did not finish")?,
-        };
-        output::note(format_args!("Backed up zxid {zxid}: {bytes} bytes."));
-        Ok(())
+        write_backup(self.file.as_deref(), || -> Result<Box<dyn Read>> {
+            if self.offline {
+                Ok(Box::new(self.read_directory()?))
+            } else {
+                Ok(Box::new(ChunkReader::new(self.target.port()?.backup()?)))
+            }
+        })
     }
 
     fn read_directory(&self) -> Result<impl Read + use<>> {
@@ -65,6 +50,27 @@ impl Backup {
         }
         Ok(ChunkReader::new(snapshot_of(&tree).into_chunks().map(Ok)))
     }
+}
+
+/// Verifies the backup that `open_source` gives, as it copies it to `file` or else to standard output.
+pub fn write_backup<R: Read>(file: Option<&Path>, open_source: impl FnOnce() -> Result<R>) -> Result<()> {
+    let file = file.filter(|path| *path != "-");
+    if file.is_none() && io::stdout().is_terminal() {
+        return Err(Exit::Usage.because(DAMAGED_BY_TERMINAL));
+    }
+    if let Some(path) = file
+        && holds_something_else(path)
+    {
+        return Err(Exit::Conflict.because(format!("{} exists and is not a backup", path.display())));
+    }
+    let progress = Progress::start("backing up", "bytes");
+    let source = progress.counting(open_source()?);
+    let BackupSummary { zxid, bytes, .. } = match file {
+        Some(path) => save(source, path).with_context(|| format!("cannot back up to {}", path.display()))?,
+        None => copy_backup(source, io::stdout().lock()).context("the backup did not finish")?,
+    };
+    output::note(format_args!("Backed up zxid {zxid}: {bytes} bytes."));
+    Ok(())
 }
 
 /// Whether `path` is a file that a backup must not replace. `zabra serve` takes zoo.cfg where this command takes its
@@ -102,13 +108,13 @@ fn is_device_or_pipe(path: &Path) -> bool {
 }
 
 /// Reads a sequence of chunks as one stream of bytes.
-struct ChunkReader<I, C> {
+pub struct ChunkReader<I, C> {
     chunks: I,
     current: Cursor<C>,
 }
 
 impl<I, C: Default> ChunkReader<I, C> {
-    fn new(chunks: I) -> Self {
+    pub fn new(chunks: I) -> Self {
         Self { chunks, current: Cursor::default() }
     }
 }

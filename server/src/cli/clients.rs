@@ -8,7 +8,7 @@ use serde_json::json;
 use zabra_admin::{ClientOrder, ClientsQuery, Connection};
 
 use super::output::{self, FormatArgs};
-use super::scope::ScopeArgs;
+use super::scope::{Answers, ScopeArgs};
 
 #[derive(Args)]
 pub struct Clients {
@@ -39,7 +39,12 @@ struct Row<'a> {
 
 impl Clients {
     pub fn run(self) -> Result<()> {
-        let answers = self.scope.ask(|port| port.clients(ClientsQuery { sort: self.sort, limit: self.limit }))?;
+        self.run_with(|query| self.scope.ask(|port| port.clients(query)))
+    }
+
+    /// Runs the command for a program that has its own way of asking the servers.
+    pub fn run_with(&self, ask: impl Fn(ClientsQuery) -> Result<Answers<zabra_admin::Clients>>) -> Result<()> {
+        let answers = ask(ClientsQuery { sort: self.sort, limit: self.limit })?;
         let mut count = 0_u64;
         let mut rows = Vec::new();
         for (&server, clients) in &answers.by_server {

@@ -9,6 +9,7 @@ use clap::Args;
 use serde_json::json;
 use zabra_storage::copy_backup;
 use zabra_tree::Tree;
+use zabra_wire::Zxid;
 
 use super::exit::{Exit, mark_damage};
 use super::output::{Fields, FormatArgs};
@@ -39,7 +40,7 @@ impl Inspect {
     fn describe(&self) -> Result<Fields> {
         let progress = Progress::start("reading", "bytes");
         match &self.path {
-            Some(path) if path.is_file() => describe_backup(path, &progress),
+            Some(path) if path.is_file() => Ok(describe_tree(&tree_of_backup(path, &progress)?)),
             Some(path) => describe_directory(path, self.logs.as_ref().unwrap_or(path)),
             None => {
                 let config = self.local.load()?;
@@ -49,10 +50,16 @@ impl Inspect {
     }
 }
 
-fn describe_backup(path: &Path, progress: &Progress) -> Result<Fields> {
+/// Makes every check of a backup that a restore would make, and returns the backup's zxid.
+pub fn check_backup(path: &Path) -> Result<Zxid> {
+    let progress = Progress::start("checking the backup", "bytes");
+    Ok(tree_of_backup(path, &progress).map_err(mark_damage)?.zxid())
+}
+
+fn tree_of_backup(path: &Path, progress: &Progress) -> Result<Tree> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let summary = copy_backup(progress.counting(file), io::sink())?;
-    Ok(describe_tree(&read_backup(path, summary)?))
+    read_backup(path, summary)
 }
 
 fn describe_directory(data_dir: &Path, log_dir: &Path) -> Result<Fields> {

@@ -24,10 +24,11 @@ mod admin_port;
 mod backup;
 mod clients;
 mod exit;
+mod handover;
 mod inspect;
 mod members;
 mod new_ensemble;
-mod output;
+pub mod output;
 mod own_port;
 mod progress;
 mod quota;
@@ -47,7 +48,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-pub use self::exit::{Exit, report};
+pub use self::backup::{ChunkReader, write_backup};
+pub use self::exit::{Exit, HELP as EXIT_CODES, report};
+pub use self::inspect::check_backup;
+pub use self::scope::Answers;
+pub use self::target::{AdminArgs, SessionArgs};
 use crate::process::logs;
 
 /// A ZooKeeper server, and the tools to run it.
@@ -97,6 +102,8 @@ pub enum Tool {
     /// Read, set or remove quotas
     #[command(subcommand)]
     Quota(quota::Quota),
+    /// Pass leadership to another voter, and wait until that voter leads
+    Handover(handover::Handover),
     /// Check and describe a data directory or a backup, without changing it
     Inspect(inspect::Inspect),
     /// Save all nodes, exactly as they were at one zxid
@@ -123,6 +130,7 @@ impl Tool {
             Self::Watch(command) => command.run(),
             Self::Acl(command) => command.run(),
             Self::Quota(command) => command.run(),
+            Self::Handover(command) => command.run(),
             Self::Inspect(command) => command.run(),
             Self::Backup(command) => command.run(),
             Self::Restore(command) => command.run(),

@@ -83,6 +83,11 @@ impl ScopeArgs {
 }
 
 impl<T> Answers<T> {
+    /// The answers of a caller that has asked every server there is.
+    pub fn of_all(by_server: BTreeMap<u64, T>, failures: BTreeMap<u64, anyhow::Error>) -> Self {
+        Self { by_server, left_out: failures.keys().copied().collect(), failures, listed: BTreeSet::new() }
+    }
+
     /// Only the leader knows of the observers that no membership lists.
     fn add(&mut self, status: &Status, answer: T) {
         self.by_server.insert(status.id, answer);

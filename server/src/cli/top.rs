@@ -67,10 +67,15 @@ struct SessionRow {
 
 impl Top {
     pub fn run(self) -> Result<()> {
+        self.run_with(|query| self.scope.ask(|port| port.top(query)))
+    }
+
+    /// Runs the command for a program that has its own way of asking the servers.
+    pub fn run_with(&self, ask: impl Fn(TopQuery) -> Result<Answers<Report>>) -> Result<()> {
         let query = TopQuery { seconds: self.interval, sort: self.sort, depth: self.depth.unwrap_or(0) };
         let mut outcome = Ok(());
         for number in 0..self.count {
-            let answers = self.scope.ask(|port| port.top(query))?;
+            let answers = ask(query)?;
             let round = self.merge(&answers);
             if self.format.json {
                 output::json(&json!(round))?;

@@ -11,7 +11,7 @@
 mod access;
 mod admin;
 mod dynamic_file;
-mod jaas;
+pub mod jaas;
 mod members;
 mod namespace;
 mod ports;
