@@ -9,6 +9,7 @@ import pytest
 
 from support.commands import require_file
 from support.paths import E2E
+from support.servers import curator
 from support.servers.ensemble import java
 
 pytestmark = pytest.mark.apache
@@ -32,16 +33,11 @@ def across_a_leader_change(ensemble, command, before="", after="\n"):
 
 
 def test_curator_recipes(make):
-    require_file("/usr/share/java/curator-recipes.jar", package="libcurator-recipes-java")
     settings = {"extendedTypesEnabled": "true", "znode.container.checkIntervalMs": "100"}
     ensemble = make("zabra", "zabra", "zabra", **settings)
     leader = ensemble.start()
-    *options, class_path = java()
-    jars = [
-        f"/usr/share/java/{name}.jar" for name in ("curator-recipes", "curator-framework", "curator-client", "guava")
-    ]
     # Curator is told only of the server that will die, and must learn of the others from /zookeeper/config.
-    command = [*options, ":".join([class_path, *jars]), PROGRAMS / "Recipes.java", leader.address]
+    command = curator.command("Recipes.java", leader.address)
     assert across_a_leader_change(ensemble, command).split() == ["done"]
 
 

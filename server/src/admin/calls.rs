@@ -11,6 +11,7 @@ use zabra_admin::{Bootstrap, Change, ChangeMembers, HandOver, SessionBounds};
 use zabra_wire::client::Reconfig;
 use zabra_wire::{Epoch, ErrorCode, Member, ServerId, Zxid};
 
+use super::client_addresses;
 use super::handle::ServerHandle;
 use super::refusal::{Outcome, Refusal};
 
@@ -23,6 +24,7 @@ pub async fn bootstrap(State(server): State<Arc<ServerHandle>>, Json(call): Json
 }
 
 pub async fn change_members(State(server): State<Arc<ServerHandle>>, Json(call): Json<ChangeMembers>) -> Outcome {
+    let from_version = Zxid(call.from_version);
     let mut joining = String::new();
     let mut leaving = String::new();
     match &call.change {
@@ -31,8 +33,16 @@ pub async fn change_members(State(server): State<Arc<ServerHandle>>, Json(call):
             joining = format!("server.{id}={member}");
         }
         Change::Remove { id } => leaving = id.to_string(),
+        Change::SetClientAddresses { voters } => {
+            // The writer compares the version again, so it applies the lines to the membership that they are checked
+            // against here.
+            let current = server.consensus().ok_or_else(Refusal::loading)?.membership;
+            if current.version != from_version {
+                return Err(Refusal::conflict(explain_reconfig_error(ErrorCode::BAD_VERSION)));
+            }
+            joining = client_addresses::lines_for(voters, &current, server.config.replica.zab.is_managed)?;
+        }
     }
-    let from_version = Zxid(call.from_version);
     let proposal = server.call_writer(move |writer| {
         writer.reconfigure(&Reconfig { joining: &joining, leaving: &leaving, members: "", from_version })
     });

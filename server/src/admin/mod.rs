@@ -7,6 +7,7 @@
 
 mod backup;
 mod calls;
+mod client_addresses;
 mod clients;
 mod commands;
 mod four_letter_words;

@@ -67,6 +67,7 @@ fn status_while_loading(server: &ServerHandle) -> Status {
         max_session_timeout_ms: bounds.max_ms as u64,
         peer_certificates: server.transports.peer_ports.tls().map(|tls| tls.current().fingerprints.clone()),
         admin_tls: server.transports.admin_port.tls().is_some(),
+        sets_client_addresses: true,
         ..Status::default()
     }
 }

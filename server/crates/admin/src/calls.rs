@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Member;
 #[cfg(doc)]
 use crate::{Role, Status};
 
@@ -36,7 +37,8 @@ pub struct NewEpoch {
     pub after_epoch: u32,
 }
 
-/// Adds or removes one voter. The change commits only if a majority of the new voters is in step with the leader.
+/// Changes the membership by one transaction, which commits only if a majority of the new voters is in step with the
+/// leader.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ChangeMembers {
@@ -53,6 +55,9 @@ pub enum Change {
     Add { id: u64, address: String },
     /// Removes a server. A leader that removes itself then hands over.
     Remove { id: u64 },
+    /// Gives every voter the client address in its line, or none. `voters` must name each voter once, with a line that
+    /// differs from [`Status::members`] in nothing else. Needs [`Status::sets_client_addresses`].
+    SetClientAddresses { voters: Vec<Member> },
 }
 
 /// Passes leadership on. Writes pause for up to a second, and the leader stays if no successor catches up.

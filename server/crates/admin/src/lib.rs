@@ -39,7 +39,8 @@ pub const CLIENTS_PATH: &str = "/clients";
 /// `POST` a [`Bootstrap`] with the bearer token: 204 once the volume is a member's, 409 if the server has another
 /// volume.
 pub const BOOTSTRAP_PATH: &str = "/found";
-/// `POST` a [`ChangeMembers`] to the leader with the bearer token: 204 once proposed, or else 409 with the reason.
+/// `POST` a [`ChangeMembers`] to the leader with the bearer token: 204 once proposed, 400 for a change that does not
+/// fit the membership of that version, or else 409 with the reason.
 pub const MEMBERS_PATH: &str = "/members";
 /// `POST` a [`HandOver`] to the leader with the bearer token: 204 once begun, or else 409 with the reason.
 pub const HANDOVER_PATH: &str = "/handover";

@@ -73,6 +73,9 @@ pub struct Status {
     /// The admin port accepts TLS, with the certificate that the server shows to other servers.
     #[serde(default)]
     pub admin_tls: bool,
+    /// The server, when it leads, takes [`Change::SetClientAddresses`](crate::Change::SetClientAddresses).
+    #[serde(default)]
+    pub sets_client_addresses: bool,
     /// Why this server takes no part in the ensemble, if something other than a lack of peers keeps it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<Obstacle>,

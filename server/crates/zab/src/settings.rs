@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use zabra_wire::{Dialect, Membership, ServerId};
+use zabra_wire::{Dialect, Member, Membership, ServerId};
 
 /// Beyond this many links to one port, only listed members are taken.
 pub(crate) const MAX_PEERS: usize = 256;
@@ -48,6 +48,26 @@ impl Settings {
     /// How often a Zabra leader pings a Zabra learner.
     pub(crate) fn heartbeat(&self) -> Duration {
         self.failure_timeout / 8
+    }
+
+    /// Whether two lists are the same, as far as edits go.
+    ///
+    /// The operator's lists may differ in their client addresses. It rewrites zoo.cfg after it has changed them by a
+    /// reconfig, and the new file reaches each server at another time. That is no edit, and it is safe to overlook:
+    ///
+    /// - A quorum depends only on ids and roles, and servers call each other only at the quorum and election ports. So
+    ///   two such lists have the same quorums, and an election needs no majority for one of them. Each learner takes
+    ///   the leader's list when it follows.
+    /// - At a start, only a list that is new may leave the previous voters behind, on a new branch. Any other list
+    ///   needs their majority, which is the stricter rule. If a client address made a list new, a server could leave
+    ///   them although nobody had edited the voters.
+    pub(crate) fn is_same_list(&self, one: &Membership, other: &Membership) -> bool {
+        let for_peers = |(id, member): (&ServerId, &Member)| (*id, Member { client: None, ..member.clone() });
+        if self.is_managed {
+            one.version == other.version && one.members.iter().map(for_peers).eq(other.members.iter().map(for_peers))
+        } else {
+            one == other
+        }
     }
 
     /// A membership with the addresses that apply here. The copy of a managed cluster must never call the servers of

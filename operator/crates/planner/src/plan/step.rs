@@ -195,6 +195,7 @@ impl fmt::Display for Step {
             Self::ChangeMembers(request) => match request.body.change {
                 Change::Add { id, .. } => write!(f, "ask {} to add voter {id}", request.pod),
                 Change::Remove { id } => write!(f, "ask {} to remove voter {id}", request.pod),
+                Change::SetClientAddresses { .. } => write!(f, "ask {} to change the client addresses", request.pod),
             },
             Self::CancelChange(request) => write!(f, "ask {} to keep its voters", request.pod),
             Self::HandOver { request, successor } => write!(f, "hand leadership from {} to {successor}", request.pod),

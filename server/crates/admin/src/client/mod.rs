@@ -122,7 +122,7 @@ impl Client {
         self.post(BOOTSTRAP_PATH, call).await
     }
 
-    /// Asks the leader to add or remove a voter. See [`MEMBERS_PATH`].
+    /// Asks the leader to change the membership. See [`MEMBERS_PATH`].
     pub async fn change_members(&self, call: &ChangeMembers) -> Result<(), Error> {
         self.post(MEMBERS_PATH, call).await
     }

@@ -34,7 +34,9 @@ impl Members {
 
     /// The list in a vote, if it has the same version as ours. If the two differ, one of them is an edit.
     pub fn list_of_same_version(&self, theirs: &Notification) -> Option<Membership> {
-        self.read(theirs.membership.as_ref()).filter(|named| named.version == self.committed().version)
+        let ours = self.committed();
+        let named = self.read(theirs.membership.as_ref()).filter(|named| named.version == ours.version)?;
+        Some(if self.settings.is_same_list(&named, ours) { ours.clone() } else { named })
     }
 
     /// Makes every quorum need a majority of `previous` too.

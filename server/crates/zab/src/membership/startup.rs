@@ -44,7 +44,7 @@ impl Startup {
         let stored = recorded.membership.into_iter().chain(&info.membership).max_by_key(|stored| stored.version);
         let stored = stored.map(|stored| settings.relocate(stored.clone()));
         let committed_by = who_committed(settings, recorded, &info, stored.as_ref());
-        let is_list_new = info.seed.as_ref() != Some(&settings.seed);
+        let is_list_new = info.seed.as_ref().is_none_or(|seen| !settings.is_same_list(seen, &settings.seed));
         // The list on record in another server's directory says nothing about whether our zoo.cfg has been edited.
         if info.is_another_servers(settings) {
             info.seed = None;

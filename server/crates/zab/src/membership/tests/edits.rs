@@ -68,3 +68,16 @@ fn a_first_leader_records_its_voters_unless_some_are_on_record() {
         assert_eq!(members.info.committed_by, after);
     }
 }
+
+#[test]
+fn under_the_operator_a_list_with_other_client_addresses_is_no_edit() {
+    let ours = list(&[1, 2], FIRST);
+    let theirs = Membership { version: FIRST, .."server.1=host1:1:2;2181\nserver.2=host2:1:2".parse().unwrap() };
+    let longer = list(&[1, 2, 3], FIRST);
+    for (is_managed, named, counts_as) in [(true, &theirs, &ours), (true, &longer, &longer), (false, &theirs, &theirs)]
+    {
+        let (members, _) = members_with(Settings { reconfig: true, is_managed, ..Settings::of_server_1(ours.clone()) });
+        let vote = notification(PeerState::Looking, named, &[]);
+        assert_eq!(members.list_of_same_version(&vote).as_ref(), Some(counts_as));
+    }
+}

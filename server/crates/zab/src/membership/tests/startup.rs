@@ -83,3 +83,14 @@ fn transactions_of_epoch_zero_are_those_of_a_standalone_apache_server() {
         assert_eq!(Startup::decide(&listing(&[1, 2, 3]), &Recorded { last, ..directory() }).was_alone, was_alone);
     }
 }
+
+#[test]
+fn under_the_operator_a_list_with_other_client_addresses_begins_no_branch() {
+    let seen = "server.1=host1:1:2;2181".parse().unwrap();
+    let ledger = EnsembleInfo { seed: Some(seen), ..committed_by(&[1, 2, 3]) };
+    for is_managed in [true, false] {
+        let settings = Settings { is_managed, ..listing(&[1]) };
+        let startup = Startup::decide(&settings, &Recorded { info: Some(&ledger), ..directory() });
+        assert_eq!(startup.info.branch == Branch::default(), is_managed);
+    }
+}
