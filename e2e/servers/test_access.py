@@ -9,7 +9,7 @@ from kazoo.exceptions import NoAuthError
 from kazoo.security import make_acl
 
 from support.servers import raw
-from support.servers.cli import files
+from support.servers.cli import files, zabra
 from support.servers.ensemble import TOKEN
 from support.servers.raw import RawClient, apache_password
 from support.waiting import eventually
@@ -39,6 +39,41 @@ def test_sasl_users_are_identities_on_every_server(make, jaas):
     assert admin.set("/mine", b"admin's").version == 2
     with pytest.raises(NoAuthError):
         other.set("/mine", b"")
+
+
+def test_a_changed_jaas_file_holds_for_new_logins_and_a_broken_one_changes_nothing(make, tmp_path):
+    def mount(version, text):
+        """Replaces the file as the kubelet does, by swapping a link to its directory."""
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "jaas.conf").write_text(text)
+        (tmp_path / "..draft").symlink_to(version)
+        (tmp_path / "..draft").rename(tmp_path / "..data")
+
+    def assert_logins(**codes):
+        for login, code in codes.items():
+            zabra(server, "ls", "--server", server.address, "--sasl", login.replace("_", ":"), code=code)
+
+    mount("first", 'Server { DigestLoginModule required user_app="old" user_gone="old"; };')
+    (tmp_path / "jaas.conf").symlink_to("..data/jaas.conf")
+    settings = {"java.security.auth.login.config": tmp_path / "jaas.conf"}
+    ensemble = make("zabra", **settings, **{"SASLAuthenticationProvider.superPassword": "kept"})
+    server = ensemble.start()
+    early = ensemble.client(sasl_options={"mechanism": "DIGEST-MD5", "username": "app", "password": "old"})
+    early.create("/mine", b"", [make_acl("sasl", "app", all=True)])
+
+    mount("second", 'Server { DigestLoginModule required user_app="new"; };')
+    server.await_message("new logins use the changed SASL users")
+    assert_logins(app_new=0, super_kept=0, app_old=4, gone_old=4)
+    early.set("/mine", b"still mine")
+
+    for version, text, cause in [
+        ("cut", 'Server { M required user_app="hush', "has no end"),
+        ("empty", "", "no section"),
+    ]:
+        mount(version, text)
+        server.await_message(cause)
+        assert_logins(app_new=0, app_hush=4)
+    assert "hush" not in server.log.read_text() and server.log.read_text().count("changed SASL users") == 1
 
 
 @pytest.mark.parametrize(("required", "error"), [("false", AUTH_FAILED), ("true", AUTH_REQUIRED)])

@@ -118,7 +118,7 @@ impl SessionArgs {
             None => Session::open(&self.server)?,
         };
         if let Some(SaslLogin { user, password }) = sasl {
-            session.add_sasl(user, password)?;
+            session.add_sasl(user, &password)?;
         }
         if let Some(auth) = &self.auth {
             session.add_digest(auth)?;
@@ -129,16 +129,16 @@ impl SessionArgs {
 
 struct SaslLogin<'a> {
     user: &'a str,
-    password: &'a str,
+    password: String,
 }
 
 impl<'a> SaslLogin<'a> {
-    fn parse(given: &'a str, config: Option<&'a Config>) -> Result<Self> {
+    fn parse(given: &'a str, config: Option<&Config>) -> Result<Self> {
         if let Some((user, password)) = given.split_once(':') {
-            return Ok(Self { user, password });
+            return Ok(Self { user, password: password.into() });
         }
-        let users = config.and_then(|config| config.replica.access.sasl_users.as_ref());
-        match users.and_then(|users| users.0.get(given)) {
+        let users = config.and_then(|config| config.replica.access.sasl_users.current());
+        match users.and_then(|users| users.0.get(given).cloned()) {
             Some(password) => Ok(Self { user: given, password }),
             None => Err(Exit::Usage.because("--sasl takes USER:PASSWORD, or a user of zoo.cfg's own server")),
         }

@@ -14,8 +14,8 @@ use zabra_storage::{OsDirectory, Store};
 use zabra_wire::Address;
 use zabra_zab::Port;
 
-use super::dynamic_file;
 use super::threads::Threads;
+use super::{dynamic_file, sasl_users};
 use crate::admin::{self, Running, ServerHandle};
 use crate::data::new_ensemble;
 use crate::net::{self, Dialler, Transport};
@@ -43,6 +43,9 @@ pub async fn start(
     serve_http(server).await?;
     for tls in server.transports.all_tls() {
         tokio::spawn(tls.clone().reload_on_change());
+    }
+    if let Some(file) = &config.jaas_file {
+        tokio::spawn(sasl_users::reload_on_change(file.clone(), config.replica.access.sasl_users.clone()));
     }
     let quorum_listener = match &config.peer_addresses {
         Some(addresses) => Some(net::bind(&addresses.quorum).await?),

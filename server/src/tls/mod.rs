@@ -4,17 +4,15 @@ mod credentials;
 mod stores;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use tracing::{info, warn};
+use tracing::info;
 use zabra_config::TlsSettings;
 pub use zabra_trust::Certificate;
 
 use self::credentials::{Credentials, StoreFiles};
-
-const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+use crate::process::reload;
 
 /// The TLS of one group of zoo.cfg's keys: either the clients' or the servers'.
 pub struct Tls {
@@ -38,24 +36,9 @@ impl Tls {
         self.settings.verifies_hostnames
     }
 
-    /// Watches the stores for as long as the server runs.
-    ///
-    /// Files that cannot be used change nothing. That is normal for a moment, as when a certificate has been replaced
-    /// and its key has not, so each error is logged once and the next round tries again.
+    /// Watches the stores for as long as the server runs. Files that cannot be used change nothing.
     pub async fn reload_on_change(self: Arc<Self>) {
-        let mut last_error = None;
-        loop {
-            tokio::time::sleep(RELOAD_INTERVAL).await;
-            let this = self.clone();
-            let outcome = tokio::task::spawn_blocking(move || this.reload()).await.unwrap_or(Ok(()));
-            let error = outcome.err().map(|error| format!("{error:#}"));
-            if error != last_error
-                && let Some(error) = &error
-            {
-                warn!("keeping the certificates that are in use: {error}");
-            }
-            last_error = error;
-        }
+        reload::periodically("certificates", move || self.reload()).await;
     }
 
     fn reload(&self) -> Result<()> {

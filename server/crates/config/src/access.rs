@@ -1,9 +1,9 @@
 //! The keys that say which clients get in: super users, SASL, and required authentication.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use zabra_replica::{Access, SaslUsers, SessionPasswords};
+use zabra_replica::{Access, SaslUsers, SessionPasswords, SharedSaslUsers};
 use zabra_tree::auth::{DIGEST, SASL, X509};
 use zabra_wire::Identity;
 
@@ -14,11 +14,51 @@ const JAAS_FILE_KEY: &str = "java.security.auth.login.config";
 /// Apache's authentication providers whose schemes are always on in Zabra.
 const BUILT_IN_PROVIDERS: [&str; 4] = ["Digest", "IP", "SASL", "X509"];
 
-pub fn read(properties: &mut Properties) -> Result<Access> {
+/// Where the SASL users come from. It holds a password, so it has no `Debug`.
+#[derive(Clone)]
+pub struct JaasFile {
+    pub path: PathBuf,
+    /// `sasl.serverconfig`.
+    pub section: String,
+    /// The password of the user `super`, which zoo.cfg gives.
+    super_password: Option<String>,
+}
+
+impl JaasFile {
+    /// Returns `None` if zoo.cfg names no such file.
+    pub(crate) fn named_in(properties: &mut Properties) -> Option<Self> {
+        let path = properties.text(JAAS_FILE_KEY)?;
+        Some(Self {
+            // A second `=` after the key tells Java to use no other file.
+            path: path.trim_start_matches('=').into(),
+            section: properties.text("sasl.serverconfig").unwrap_or("Server".into()),
+            super_password: properties.text("SASLAuthenticationProvider.superPassword"),
+        })
+    }
+
+    /// Reads the file as it is now. Returns `None` if the file lacks the section.
+    pub fn read_users(&self) -> Result<Option<SaslUsers>> {
+        let text = read_text(&self.path)?;
+        let mut users = jaas::users(&text, &self.section).with_context(|| self.path.display().to_string())?;
+        if let Some(users) = &mut users
+            && let Some(password) = &self.super_password
+        {
+            users.0.insert("super".into(), password.clone());
+        }
+        Ok(users)
+    }
+}
+
+pub fn read(properties: &mut Properties, jaas_file: Option<&JaasFile>) -> Result<Access> {
     check_providers(properties)?;
-    let sasl_users = read_sasl_users(properties)?;
+    let sasl_users = SharedSaslUsers::default();
+    if let Some(file) = jaas_file
+        && let Some(users) = file.read_users().map_err(|cause| properties.error(JAAS_FILE_KEY, format!("{cause:#}")))?
+    {
+        sasl_users.replace(users);
+    }
     let required_schemes = read_required_schemes(properties)?;
-    if sasl_users.is_none() && required_schemes == [SASL] {
+    if sasl_users.current().is_none() && required_schemes == [SASL] {
         return Err(properties.error(JAAS_FILE_KEY, "names no users, and SASL is required"));
     }
     Ok(Access {
@@ -59,27 +99,6 @@ fn read_super_users(properties: &mut Properties) -> Vec<Identity> {
         super_users.push(Identity::new(X509, id));
     }
     super_users
-}
-
-/// Returns `None` if SASL is off.
-fn read_sasl_users(properties: &mut Properties) -> Result<Option<SaslUsers>> {
-    let Some(path) = properties.text(JAAS_FILE_KEY) else { return Ok(None) };
-    let section = properties.text("sasl.serverconfig").unwrap_or("Server".into());
-    // A second `=` after the key tells Java to use no other file.
-    let path = Path::new(path.trim_start_matches('='));
-    let mut users =
-        read_jaas_file(path, &section).map_err(|cause| properties.error(JAAS_FILE_KEY, format!("{cause:#}")))?;
-    let super_password = properties.text("SASLAuthenticationProvider.superPassword");
-    if let Some(users) = &mut users
-        && let Some(password) = super_password
-    {
-        users.0.insert("super".into(), password);
-    }
-    Ok(users)
-}
-
-fn read_jaas_file(path: &Path, section: &str) -> Result<Option<SaslUsers>> {
-    jaas::users(&read_text(path)?, section).with_context(|| path.display().to_string())
 }
 
 /// Returns the schemes of which a client must use at least one. An empty list requires nothing.

@@ -30,6 +30,7 @@ use bytesize::ByteSize;
 use zabra_replica::Entropy;
 use zabra_wire::Epoch;
 
+pub use self::access::JaasFile;
 pub use self::admin::AdminSettings;
 pub use self::dynamic_file::record_membership;
 pub use self::members::read_myid;
@@ -84,6 +85,7 @@ pub struct Config {
     /// Where the server listens for other servers. `None` for a standalone server, and for an unlisted observer.
     pub peer_addresses: Option<PeerAddresses>,
     pub peer_tls: Option<PeerTls>,
+    pub jaas_file: Option<JaasFile>,
     pub admin: AdminSettings,
     /// `zabra.memoryLimit`, in bytes.
     pub memory_limit: Option<u64>,
@@ -133,7 +135,8 @@ fn read(properties: &mut Properties, path: Option<&Path>, text: String, host: Ho
     let memory_limit = read_memory_limit(properties)?;
     let host = Host { memory: memory_limit.map_or(host.memory, |limit| limit.min(host.memory)), ..host };
 
-    let replica = replica::read(properties, &members, ensemble_id.as_deref(), host)?;
+    let jaas_file = JaasFile::named_in(properties);
+    let replica = replica::read(properties, &members, ensemble_id.as_deref(), jaas_file.as_ref(), host)?;
     let retained_snapshots = properties.number("autopurge.snapRetainCount", 0, i32::MAX as usize)?.unwrap_or(0);
     let purge_interval_hours = properties.number("autopurge.purgeInterval", i32::MIN, i32::MAX)?;
     let peer_tls = tls::read_for_peers(properties)?;
@@ -152,6 +155,7 @@ fn read(properties: &mut Properties, path: Option<&Path>, text: String, host: Ho
         peer_addresses: ports::read_peer_addresses(properties, &replica.zab)?,
         admin: admin::read(properties, &replica.features, peer_tls.as_ref())?,
         peer_tls,
+        jaas_file,
         memory_limit,
         retained_snapshots: retained_snapshots.max(MIN_RETAINED_SNAPSHOTS),
         autopurge: purge_interval_hours.map(|hours| hours > 0),

@@ -8,6 +8,7 @@ use zabra_tree::Rules;
 use zabra_wire::{Dialect, ServerId};
 use zabra_zab::Bootstrap;
 
+use crate::access::JaasFile;
 use crate::members::Members;
 use crate::properties::Properties;
 use crate::{Host, access};
@@ -18,14 +19,20 @@ const MAX_SHARDS: usize = 16;
 const DEFAULT_MAX_REQUEST: usize = 0xf_ffff;
 
 /// An `ensemble_id` shows that an operator manages the server.
-pub fn read(properties: &mut Properties, members: &Members, ensemble_id: Option<&str>, host: Host) -> Result<Settings> {
+pub fn read(
+    properties: &mut Properties,
+    members: &Members,
+    ensemble_id: Option<&str>,
+    jaas_file: Option<&JaasFile>,
+    host: Host,
+) -> Result<Settings> {
     let zab = read_consensus(properties, members, ensemble_id, host.memory)?;
     Ok(Settings {
         features: read_features(properties, zab.id)?,
         session_bounds: read_session_bounds(properties, zab.tick)?,
         max_request: properties.size("jute.maxbuffer", 1024, 512 << 20)?.unwrap_or(DEFAULT_MAX_REQUEST),
         txn_extra: properties.size("jute.maxbuffer.extrasize", 0, 512 << 20)?,
-        access: access::read(properties)?,
+        access: access::read(properties, jaas_file)?,
         snapshots: match properties.number("snapCount", 2, u64::MAX)? {
             Some(count) => SnapshotPolicy::Count(count),
             None => SnapshotPolicy::Proportional,

@@ -67,7 +67,7 @@ impl Credentials {
         debug!(client = %self.address, "a SASL exchange failed");
         if access.requires(SASL) {
             SaslReply::Refuse(ErrorCode::AUTH_REQUIRED)
-        } else if access.sasl_users.is_some() && !access.keeps_sasl_failures {
+        } else if access.sasl_users.current().is_some() && !access.keeps_sasl_failures {
             SaslReply::Refuse(ErrorCode::AUTH_FAILED)
         } else {
             SaslReply::NoToken

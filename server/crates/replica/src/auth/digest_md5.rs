@@ -65,7 +65,7 @@ impl Mechanism for DigestMd5 {
         if token.is_empty() {
             return SaslStep::Challenge(self.challenge().into());
         }
-        access.sasl_users.as_ref().and_then(|users| self.verify(token, users)).unwrap_or(SaslStep::Failed)
+        access.sasl_users.current().and_then(|users| self.verify(token, &users)).unwrap_or(SaslStep::Failed)
     }
 }
 

@@ -17,7 +17,9 @@ mod sasl;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use zabra_wire::Identity;
 
@@ -32,8 +34,7 @@ pub(crate) use self::sasl::SaslReply;
 pub struct Access {
     /// The identities that pass every ACL.
     pub super_users: Vec<Identity>,
-    /// `None` turns SASL off.
-    pub sasl_users: Option<SaslUsers>,
+    pub sasl_users: SharedSaslUsers,
     /// Whether a client whose SASL exchange fails stays connected, without that identity.
     pub keeps_sasl_failures: bool,
     /// Unless this is empty, a client must prove an identity of one of these schemes before it asks for anything else.
@@ -42,13 +43,29 @@ pub struct Access {
 }
 
 /// Each SASL user's password.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct SaslUsers(pub BTreeMap<String, String>);
 
 /// Keeps the passwords out of logs.
 impl fmt::Debug for SaslUsers {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+/// The SASL users that are in force. All clones share them, so a replacement holds for the next login on every shard.
+#[derive(Clone, Debug, Default)]
+pub struct SharedSaslUsers(Arc<Mutex<Option<Arc<SaslUsers>>>>);
+
+impl SharedSaslUsers {
+    /// `None` while SASL is off.
+    pub fn current(&self) -> Option<Arc<SaslUsers>> {
+        self.0.lock().clone()
+    }
+
+    /// A connection that has logged in keeps its identity.
+    pub fn replace(&self, users: SaslUsers) {
+        *self.0.lock() = Some(Arc::new(users));
     }
 }
 

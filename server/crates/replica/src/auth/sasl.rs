@@ -40,7 +40,7 @@ pub(crate) enum SaslReply {
 
 /// Starts an exchange with the configured mechanism, unless SASL is off.
 pub(super) fn begin(connection: ConnectionId, settings: &Settings) -> Option<Box<dyn Mechanism>> {
-    settings.access.sasl_users.as_ref()?;
+    settings.access.sasl_users.current()?;
     // No two connections share a nonce, so a recorded response is of no use on another connection.
     let nonce = hex::encode(derive_secret(&settings.entropy, "nonce", connection.0));
     Some(Box::new(DigestMd5::new(nonce)))
