@@ -9,7 +9,7 @@ from support.servers import curator, raw
 from support.servers.cli import zabra
 from support.servers.ensemble import HOST, released_binary
 from support.servers.load import writing
-from support.servers.operations import MANAGED, change_members, hand_over
+from support.servers.operations import MANAGED, bootstrap, change_members, hand_over
 from support.waiting import eventually
 
 
@@ -35,16 +35,11 @@ def configure(ensemble, server, listed):
     server.configure([], MANAGED | lines | {"clientPortAddress": HOST})
 
 
-def bootstrap(make, *kinds, listed=(advertised,) * 3):
+def start(make, *kinds, listed=(advertised,) * 3):
     ensemble = make(*(kinds or ["zabra"] * 3), **MANAGED)
     for server, lines in zip(ensemble.servers, listed, strict=True):
         configure(ensemble, server, lines)
-        server.start()
-    for server in ensemble.servers:
-        eventually(lambda server=server: server.role() == "empty")
-    for server in ensemble.servers:
-        server.http("/found", {"volumeId": server.status()["volumeId"]})
-    ensemble.leader()
+    bootstrap(ensemble)
     return ensemble
 
 
@@ -85,7 +80,7 @@ def assert_no_edit_was_seen(ensemble):
 def test_all_addresses_change_in_one_transaction_and_nothing_drops(make, followers):
     if followers == "released" and not released_binary():
         pytest.skip("this clone lacks the released commit")
-    ensemble = bootstrap(make, followers, followers, "zabra")
+    ensemble = start(make, followers, followers, "zabra")
 
     def let_the_third_lead():
         if (leader := ensemble.leader()) is not ensemble[3]:
@@ -128,7 +123,7 @@ def test_all_addresses_change_in_one_transaction_and_nothing_drops(make, followe
 
 
 def test_an_observer_that_no_line_lists_follows_the_change(make):
-    ensemble = bootstrap(make, "zabra", listed=[advertised])
+    ensemble = start(make, "zabra", listed=[advertised])
     voter = ensemble[1]
     observer = ensemble.add()
     observer.configure([], MANAGED | {"server.1": advertised(voter), "peerType": "observer"})
@@ -148,7 +143,7 @@ def test_an_observer_that_no_line_lists_follows_the_change(make):
 
 @pytest.mark.apache
 def test_curator_keeps_its_own_connection_string_until_it_is_shown_an_address(make):
-    ensemble = bootstrap(make)
+    ensemble = start(make)
     set_addresses(ensemble, hidden)
     entrance = ensemble.followers()[0]
     command = ["timeout", "120", *curator.command("ConnectionString.java", entrance.address)]
@@ -173,7 +168,7 @@ def test_curator_keeps_its_own_connection_string_until_it_is_shown_an_address(ma
 
 
 def test_a_call_that_would_change_anything_else_is_refused(make):
-    ensemble = bootstrap(make)
+    ensemble = start(make)
     leader = ensemble.leader()
     version = leader.status()["membershipVersion"]
     first, *others = good = lines_of(ensemble.servers, hidden)
@@ -204,13 +199,13 @@ def test_without_the_operator_a_server_keeps_its_port(make):
 
 
 def test_voters_whose_lists_differ_in_client_addresses_bootstrap_one_ensemble(make):
-    ensemble = bootstrap(make, listed=(hidden, hidden, advertised))
+    ensemble = start(make, listed=(hidden, hidden, advertised))
     assert all(reported_by(each) == reported_by(ensemble.leader()) for each in ensemble.servers)
     assert_no_edit_was_seen(ensemble)
 
 
 def test_status_rebuild_and_restore_need_no_client_address(make):
-    ensemble = bootstrap(make)
+    ensemble = start(make)
     set_addresses(ensemble, hidden)
     ensemble.client().create("/kept")
     leader = ensemble.leader()

@@ -20,6 +20,16 @@ def start_empty_voters(make: Callable[..., Ensemble], voters: int = 3, kind: Kin
     return ensemble
 
 
+def bootstrap(ensemble: Ensemble) -> Server:
+    """Starts empty voters, and bootstraps them as the operator does. Returns the leader."""
+    for server in ensemble.servers:
+        server.start()
+    eventually(lambda: all(server.role() == "empty" for server in ensemble.servers))
+    for server in ensemble.servers:
+        server.http("/found", {"volumeId": server.status()["volumeId"]})
+    return ensemble.leader()
+
+
 def change_members(ensemble: Ensemble, change: dict[str, Any], voters: list[int]) -> None:
     """Asks the leader for the change, again and again, until it has committed a membership with these voters."""
 

@@ -2,6 +2,11 @@
 //!
 //! ZAB trusts whatever a server finds on its disk. So the mistakes that people make with volumes are caught here,
 //! before any history is read: another ensemble's volume, another member's volume, and snapshots without their log.
+//!
+//! A server that finds only one of its two directories exits, since the other disk may simply not be mounted. Under the
+//! operator that cannot be, because a pod does not start without its volumes, and nobody could empty the remaining
+//! volume of a server that exits. So there the half that is left counts as a damaged history: the server does not vote,
+//! and changes no log or snapshot until it has a leader to copy from.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 use zabra_config::{Config, read_myid};
 use zabra_storage::{OsDirectory, Store};
 
@@ -33,6 +39,10 @@ pub struct Label {
     pub ensemble_id: Option<String>,
     /// The directory already held a history when Zabra first saw it.
     pub from_apache: bool,
+    /// The id beside the log, if the log's directory has outlived an earlier data directory. That id is kept, so that
+    /// the earlier directory still fits if it is put back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    log_id: Option<String>,
 }
 
 impl Label {
@@ -56,7 +66,13 @@ impl Label {
             volume_id: format!("{:032x}", rand::random::<u128>()),
             ensemble_id: if from_apache { None } else { config.ensemble_id.clone() },
             from_apache,
+            log_id: if !from_apache && directories.has_logs()? { directories.read_log_id() } else { None },
         })
+    }
+
+    /// The id that the log's directory must have.
+    fn log_id(&self) -> &str {
+        self.log_id.as_ref().unwrap_or(&self.volume_id)
     }
 
     fn check(&self, config: &Config) -> Result<()> {
@@ -111,13 +127,21 @@ impl Volume {
         if config.id_from_ordinal {
             check_or_write_myid(config)?;
         }
-        let log_label = directories.logs.join(LOG_LABEL_FILE);
-        if !fs::read(&log_label).is_ok_and(|id| id == label.volume_id.as_bytes()) {
+        let is_paired = directories.read_log_id().as_deref() == Some(label.log_id());
+        if is_new || !is_paired {
+            let outlives_a_lost_directory = config.replica.zab.is_managed && directories.are_separate;
             if !is_new {
-                directories.check_logs_are_not_missing()?;
+                if outlives_a_lost_directory && directories.has_snapshots()? && !directories.has_logs()? {
+                    directories.note_that_logs_are_lost()?;
+                } else {
+                    directories.check_logs_are_not_missing()?;
+                }
             }
-            directories.check_snapshots_are_not_missing()?;
-            write_file(&log_label, label.volume_id.as_bytes())?;
+            // Recovery takes logs without a snapshot for damage.
+            if !outlives_a_lost_directory {
+                directories.check_snapshots_are_not_missing()?;
+            }
+            write_file(&directories.logs.join(LOG_LABEL_FILE), label.log_id().as_bytes())?;
         }
         // The label comes last, so that a start that is cut short leaves a directory that still counts as new.
         if is_new {
@@ -184,6 +208,17 @@ impl Directories {
 
     fn has_logs(&self) -> io::Result<bool> {
         has_file_starting_with(&self.logs, "log.")
+    }
+
+    fn read_log_id(&self) -> Option<String> {
+        fs::read_to_string(self.logs.join(LOG_LABEL_FILE)).ok()
+    }
+
+    /// This must be durable before the log's directory gets its id, after which nothing else shows that it is new.
+    fn note_that_logs_are_lost(&self) -> Result<()> {
+        warn!("{} is new, so this server's transaction logs are lost", self.logs.display());
+        let store = Store::new(OsDirectory(self.snapshots.clone()), OsDirectory(self.logs.clone()), None);
+        Ok(store.note_that_logs_are_lost()?)
     }
 
     /// Logs without a label were written by Apache, or a person has moved them here.

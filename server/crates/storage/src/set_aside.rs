@@ -17,6 +17,7 @@ use tracing::warn;
 use zabra_wire::Zxid;
 
 use crate::error::WithPath;
+use crate::side_file::SideFile;
 use crate::{Directory, Epochs, Error, Recovered, Store, names};
 
 /// Why a history is set aside. The new names of its files show the reason.
@@ -38,6 +39,17 @@ impl<D: Directory> Store<D> {
         let epochs =
             Epochs { accepted: self.ledger.accepted_epoch, current: self.ledger.current_epoch, are_confirmed: true };
         Recovered { history: None, recovering: true, is_copy: self.ledger.is_copy, epochs, committed: Zxid::ZERO }
+    }
+
+    /// For a caller that knows the logs to be lost: makes every recovery find the history damaged, until it is set aside.
+    ///
+    /// The ledger may lag behind the log, so it does not always show the loss. What shows it here is the side file of a
+    /// log that would follow the newest snapshot. The mark is thus in the directory that stands in for the lost one,
+    /// and if that one is found and put back, nothing is left of the mark.
+    pub fn note_that_logs_are_lost(&self) -> Result<(), Error> {
+        let Some(newest) = names::snapshots(&self.snapshots)?.pop() else { return Ok(()) };
+        let lost = SideFile { synced_length: 1, ..SideFile::default() };
+        lost.write_durably(&self.logs, Zxid(newest.zxid.0.saturating_add(1)))
     }
 
     /// Leaves the server without a history, and marked as recovering.
