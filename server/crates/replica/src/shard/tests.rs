@@ -390,3 +390,21 @@ fn a_client_that_is_closed_for_its_watches_counts_as_evicted() {
     assert!(fixture.shard.is_finished(fixture.connection));
     assert_eq!(fixture.shared.refusals.count_of(Refusal::Evicted), 1);
 }
+
+#[test]
+fn a_drain_closes_connections_one_by_one_and_ends_in_time_however_many_there_are() {
+    for (count, per_tenth_of_a_second) in [(100, 10), (2000, 40)] {
+        let Fixture { mut shard, connection, .. } = Fixture::new();
+        let mut open: Vec<_> = (1..count).map(|_| shard.accept([127, 0, 0, 1].into(), Duration::ZERO)).collect();
+        open.push(connection);
+        shard.drain(Duration::ZERO);
+        for tenth in 1..=count / per_tenth_of_a_second {
+            let now = Duration::from_millis(100 * tenth as u64 - 1);
+            while shard.idle_time(now).is_zero() {
+                shard.step(now);
+            }
+            open.retain(|id| !shard.is_finished(*id));
+            assert_eq!(open.len(), count - tenth * per_tenth_of_a_second);
+        }
+    }
+}
