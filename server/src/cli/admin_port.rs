@@ -8,12 +8,13 @@ use anyhow::Result;
 use bytes::Bytes;
 use futures_util::{Stream, stream};
 use tokio::runtime::Runtime;
-use zabra_admin::{Client, Error, NewEpoch, Rebuild, Status, StatusCode, Timeouts};
+use zabra_admin::{Client, Error, NewEpoch, Rebuild, Status, StatusCode, Timeouts, Tls};
 use zabra_config::Config;
 use zabra_wire::{Address, Epoch};
 
 use super::exit::Exit;
 use super::own_port::{OwnPort, Secrecy};
+use super::tls::CallerTls;
 
 const TIMEOUTS: Timeouts =
     Timeouts { connect: Duration::from_secs(3), status: Duration::from_secs(3), call: Duration::from_secs(30) };
@@ -24,32 +25,55 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a new process has a few spare files")
 });
 
+/// Which calls have TLS, and with what.
+#[derive(Clone, Default)]
+pub struct AdminTls {
+    /// For the server that a command is for.
+    pub own: Option<CallerTls>,
+    /// For calls that carry the token to the other members.
+    pub others: Option<CallerTls>,
+}
+
+impl AdminTls {
+    /// For calls to the other members that carry no secret. These go without TLS if the command's own server allows
+    /// that, since a member of an earlier release speaks none on this port.
+    pub fn for_status_of_others(&self) -> Option<CallerTls> {
+        self.own.as_ref().and(self.others.clone())
+    }
+}
+
 pub struct AdminPort {
     address: Address,
     client: Client,
-    secrecy: Secrecy,
+    token: Option<String>,
+    tls: AdminTls,
     /// Set if the address comes from zoo.cfg, which says nothing of who is listening there.
     own_port: Option<OwnPort>,
 }
 
 impl AdminPort {
     /// An address that the user has named, and that is taken at the user's word.
-    pub fn at(address: Address, token: Option<String>) -> Self {
-        let client = Client::new(&address, TIMEOUTS);
-        match token {
-            Some(token) => {
-                Self { address, client: client.with_token(token), secrecy: Secrecy::WithToken, own_port: None }
-            }
-            None => Self { address, client, secrecy: Secrecy::WithoutToken, own_port: None },
+    pub fn at(address: Address, token: Option<String>, tls: AdminTls) -> Result<Self> {
+        let mut client = Client::new(&address, TIMEOUTS);
+        if let Some(token) = &token {
+            client = client.with_token(token);
         }
+        if let Some(tls) = &tls.own {
+            client = client.with_tls(Tls::with_config(tls.config.clone(), &tls.name_for(&address.host)?.to_str())?);
+        }
+        Ok(Self { address, client, token, tls, own_port: None })
     }
 
     /// The port in a zoo.cfg. Fails unless that file's own server holds the port.
-    pub fn own(own_port: OwnPort, token: Option<String>) -> Result<Self> {
-        let mut port = Self::at(own_port.address(), token);
+    pub fn own(own_port: OwnPort, token: Option<String>, tls: AdminTls) -> Result<Self> {
+        let mut port = Self::at(own_port.address(), token, tls)?;
         port.own_port = Some(own_port);
         port.check_holder()?;
         Ok(port)
+    }
+
+    pub fn tls(&self) -> &AdminTls {
+        &self.tls
     }
 
     pub fn number(&self) -> u16 {
@@ -73,10 +97,10 @@ impl AdminPort {
         self.call_with_token(self.client.clients(query))
     }
 
-    /// The same port on another member's host. It is called in the same way as this one, and with the same token.
+    /// The same port on another member's host. It is sent the same token.
     pub fn of_other_member(&self, host: &str) -> Result<Self> {
         let address = Address { host: host.into(), port: self.address.port };
-        Ok(Self { client: self.client.at(&address), address, secrecy: self.secrecy, own_port: None })
+        Self::at(address, self.token.clone(), AdminTls { own: self.tls.others.clone(), others: None })
     }
 
     /// Returns the chunks of a backup, each of which is downloaded when it is asked for.
@@ -105,8 +129,9 @@ impl AdminPort {
     }
 
     fn check_holder(&self) -> Result<()> {
+        let secrecy = if self.token.is_some() { Secrecy::WithToken } else { Secrecy::WithoutToken };
         match &self.own_port {
-            Some(port) => port.check(self.secrecy, || self.status()),
+            Some(port) => port.check(secrecy, || self.status()),
             None => Ok(()),
         }
     }
@@ -115,7 +140,11 @@ impl AdminPort {
         let address = &self.address;
         RUNTIME.block_on(call).map_err(|error| match error {
             Error::Unreachable(_) | Error::TimedOut | Error::Untrusted(_) | Error::Tls(_) => {
-                Exit::Unavailable.because(format!("{address}: {error}"))
+                let cause = match &self.tls.own {
+                    Some(tls) => tls.explain(&error, &address.host),
+                    None => error.to_string(),
+                };
+                Exit::Unavailable.because(format!("{address}: {cause}"))
             }
             Error::Refused { status, reason } => exit_for(status).because(format!("{address}: {reason}")),
             Error::InvalidReply(_) => anyhow::Error::new(error).context(format!("{address} is not Zabra's HTTP port")),

@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use zabra_admin::{Role, Status};
 use zabra_wire::{Address, Member, ServerId};
 
-use super::admin_port::AdminPort;
-use super::session::connect;
+use super::admin_port::{AdminPort, AdminTls};
+use super::connection::connect;
 use super::target::address_to_call;
+use super::tls::CallerTls;
 
 /// How long a member that runs is given to open its ports and load its data. An empty member needs milliseconds.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,10 +29,18 @@ pub fn listed_in(status: &Status) -> Members {
 }
 
 /// The ports that `server.N` lines need not name. Every member is assumed to use the same ports as the asking server.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct SharedPorts {
     pub admin: Option<u16>,
+    pub admin_tls: Option<CallerTls>,
     pub client: Option<u16>,
+}
+
+impl SharedPorts {
+    /// The ports of the server at `port`, as far as they are known.
+    pub fn like(port: &AdminPort, client: Option<u16>) -> Self {
+        Self { admin: Some(port.number()), admin_tls: port.tls().for_status_of_others(), client }
+    }
 }
 
 /// What came of asking one member.
@@ -153,7 +162,8 @@ impl<'a> OtherMembers<'a> {
 
     fn ask_over_http(&self, id: ServerId) -> Option<Answer> {
         let address = Address { host: self.members[&id].quorum.host.clone(), port: self.ports.admin? };
-        let status = AdminPort::at(address, None).status().ok()?;
+        let tls = AdminTls { own: self.ports.admin_tls.clone(), others: None };
+        let status = AdminPort::at(address, None, tls).ok()?.status().ok()?;
         // On a host with several members, the port may be another member's.
         if status.id == id.0 { Some(Answer::Http(status.into())) } else { None }
     }

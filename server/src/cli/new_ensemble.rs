@@ -163,7 +163,7 @@ enum Access {
 
 impl Server {
     fn find(args: &NewEnsembleArgs) -> Result<Self> {
-        if args.offline { Self::stopped(args.target.local.load()?) } else { Self::running(args.target.port()?) }
+        if args.offline { Self::stopped(&args.target) } else { Self::running(args.target.port()?) }
     }
 
     fn running(port: AdminPort) -> Result<Self> {
@@ -178,12 +178,15 @@ impl Server {
             id: ServerId(status.id),
             last_logged: Zxid(status.last_logged),
             members: members::listed_in(&status),
-            ports: SharedPorts { admin: Some(port.number()), client: port.config().and_then(client_port) },
+            ports: SharedPorts::like(&port, port.config().and_then(client_port)),
             access: Access::Running { port: port.into(), status: status.into() },
         })
     }
 
-    fn stopped(config: Config) -> Result<Self> {
+    fn stopped(target: &AdminArgs) -> Result<Self> {
+        let loaded = target.local.load_with_stores()?;
+        let admin_tls = target.tls_for(&loaded)?.for_status_of_others();
+        let config = loaded.config;
         let volume = Volume::claim(&config)?;
         let history = read_history(&volume.snapshots, &volume.logs)
             .context("cannot read this server's files. For a restore, move its version-2 directory away first")
@@ -201,7 +204,7 @@ impl Server {
             id: zab.id,
             last_logged: history.tree.zxid(),
             members,
-            ports: SharedPorts { admin: admin_port, client: client_port(&config) },
+            ports: SharedPorts { admin: admin_port, admin_tls, client: client_port(&config) },
             access: Access::Stopped { config: config.into(), volume },
         })
     }
@@ -209,7 +212,7 @@ impl Server {
     /// Fails if `request` does not suit this server's data, or if another member serves.
     fn check(&self, request: NewEnsembleRequest) -> Result<Risks> {
         request.check(self.last_logged).map_err(|cause| Exit::Conflict.because(cause))?;
-        let answers = OtherMembers::new(&self.members, self.id, self.ports).search();
+        let answers = OtherMembers::new(&self.members, self.id, self.ports.clone()).search();
         Risks::assess(answers, self.last_logged)
     }
 }

@@ -4,20 +4,24 @@
 //! ends, so `zabra watch` cannot silently miss an event, and a script learns that a write may not have been made.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::{self, BufRead, BufReader, Read};
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use zabra_replica::respond_to_sasl;
 use zabra_wire::client::{ConnectRequest, ConnectResponse, EVENT_XID, PASSWORD_LENGTH, ReplyHeader};
 use zabra_wire::{Address, ErrorCode, OpCode, Put, Reader, SessionId, Zxid, put_frame};
 
+use super::connection::{Connection, tls_error_in};
 use super::exit::Exit;
+use super::tls::CallerTls;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The session timeout to ask for. The server may grant another.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(15);
+/// The first byte of a TLS alert. The reply to a handshake is short, so its length begins with a zero.
+const TLS_ALERT_RECORD: u8 = 0x15;
+/// A server without a quorum hangs up without saying why. So may a port that speaks something else.
+const NO_SESSION: &str = "it gave no session: it has no quorum, wants TLS or a certificate, or this is no client port";
 const PING_XID: i32 = -2;
 const AUTH_XID: i32 = -4;
 /// About this many bytes of requests are sent before their replies are read. They must fit in the socket's buffer, or
@@ -39,7 +43,7 @@ pub struct Event {
 
 /// Dropping a session closes it on the server.
 pub struct Session {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Connection>,
     address: Address,
     /// The session timeout that the server has granted, which is also the limit on each read and write.
     timeout: Duration,
@@ -50,24 +54,12 @@ pub struct Session {
     is_broken: bool,
 }
 
-/// Connects to the first of the host's addresses that accepts.
-pub fn connect(address: &Address) -> io::Result<TcpStream> {
-    let mut last_error = io::Error::from(io::ErrorKind::NotFound);
-    for candidate in (&*address.host, address.port).to_socket_addrs()? {
-        match TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT) {
-            Ok(stream) => return Ok(stream),
-            Err(error) => last_error = error,
-        }
-    }
-    Err(last_error)
-}
-
 impl Session {
     /// Opens a session on the first of `servers` that grants one.
-    pub fn open(servers: &[Address]) -> Result<Self> {
+    pub fn open(servers: &[Address], tls: Option<&CallerTls>) -> Result<Self> {
         let mut failures = Vec::new();
         for address in servers {
-            match Self::open_at(address) {
+            match Self::open_at(address, tls) {
                 Ok(session) => return Ok(session),
                 Err(cause) => failures.push(format!("{address}: {cause}")),
             }
@@ -75,17 +67,12 @@ impl Session {
         Err(Exit::Unavailable.because(failures.join("; ")))
     }
 
-    fn open_at(address: &Address) -> Result<Self> {
-        let socket = connect(address)?;
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(SESSION_TIMEOUT))?;
-        let mut stream = BufReader::new(socket);
-        // A server without a quorum hangs up, and so does a port for TLS. Neither says why.
-        let timeout_ms = shake_hands(&mut stream).unwrap_or(0);
-        ensure!(timeout_ms > 0, "it gave no session: it has no quorum, or this is no plain client port");
+    fn open_at(address: &Address, tls: Option<&CallerTls>) -> Result<Self> {
+        let mut stream = BufReader::new(Connection::open(address, tls, SESSION_TIMEOUT)?);
+        let timeout_ms = ask_for_session(&mut stream)?;
         let timeout = Duration::from_millis(timeout_ms as u64);
-        stream.get_ref().set_read_timeout(Some(timeout))?;
-        stream.get_ref().set_write_timeout(Some(timeout))?;
+        stream.get_ref().socket().set_read_timeout(Some(timeout))?;
+        stream.get_ref().socket().set_write_timeout(Some(timeout))?;
         Ok(Self {
             stream,
             address: address.clone(),
@@ -184,9 +171,9 @@ impl Session {
 
     /// Returns whether bytes, or the end of the stream, have arrived within `limit`. It consumes nothing.
     fn wait_for_input(&mut self, limit: Duration) -> io::Result<bool> {
-        self.stream.get_ref().set_read_timeout(Some(limit))?;
+        self.stream.get_ref().socket().set_read_timeout(Some(limit))?;
         let has_input = self.stream.fill_buf().is_ok();
-        self.stream.get_ref().set_read_timeout(Some(self.timeout))?;
+        self.stream.get_ref().socket().set_read_timeout(Some(self.timeout))?;
         Ok(has_input)
     }
 
@@ -199,7 +186,7 @@ impl Session {
 
     fn send(&mut self, frames: &[u8]) -> Result<()> {
         self.last_sent_at = Instant::now();
-        self.stream.get_mut().write_all(frames).map_err(|cause| self.mark_broken(cause))
+        self.stream.get_mut().send(frames).map_err(|cause| self.mark_broken(cause))
     }
 
     /// Waits for the next reply, which must be to `xid`, because a server answers in order.
@@ -247,7 +234,7 @@ impl Drop for Session {
 }
 
 /// Asks for a new session, and returns the timeout in milliseconds that the server has granted.
-fn shake_hands(stream: &mut BufReader<TcpStream>) -> Result<i32> {
+fn ask_for_session(stream: &mut BufReader<Connection>) -> Result<i32> {
     let request = ConnectRequest {
         last_zxid_seen: Zxid::ZERO,
         timeout_ms: SESSION_TIMEOUT.as_millis() as i32,
@@ -259,9 +246,19 @@ fn shake_hands(stream: &mut BufReader<TcpStream>) -> Result<i32> {
     put_frame(&mut frame, |out| {
         out.put(request);
     });
-    stream.get_mut().write_all(&frame)?;
-    let response = read_frame(stream)?;
-    Ok(Reader::new(&response).get::<ConnectResponse>()?.timeout_ms)
+    // If the server has hung up already, the read finds what it had to say.
+    let _ = stream.get_mut().send(&frame);
+    match stream.fill_buf() {
+        Ok([TLS_ALERT_RECORD, ..]) => bail!("this port speaks only TLS, which --tls-ca turns on"),
+        Ok(_) => {}
+        // In TLS 1.3 the server judges a client's certificate after the client has finished the handshake.
+        Err(cause) => return Err(tls_error_in(&cause).map_or_else(|| anyhow!(NO_SESSION), Error::from)),
+    }
+    let Ok(response) = read_frame(stream) else { bail!(NO_SESSION) };
+    match Reader::new(&response).get::<ConnectResponse>() {
+        Ok(ConnectResponse { timeout_ms, .. }) if timeout_ms > 0 => Ok(timeout_ms),
+        _ => bail!(NO_SESSION),
+    }
 }
 
 fn put_request(frames: &mut Vec<u8>, xid: i32, op: OpCode, put_body: impl FnOnce(&mut Vec<u8>) -> &mut Vec<u8>) {

@@ -73,7 +73,7 @@ impl Ensemble {
         let port = target.port()?;
         let own = port.status()?;
         let members = members::listed_in(&own);
-        let ports = SharedPorts { admin: Some(port.number()), client: None };
+        let ports = SharedPorts::like(&port, None);
         let mut reports = OtherMembers::new(&members, ServerId(own.id), ports).reports();
         reports.insert(ServerId(own.id), own);
         Ok(Self { members, reports })

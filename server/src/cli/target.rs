@@ -10,11 +10,12 @@ use clap::Args;
 use zabra_config::Config;
 use zabra_wire::Address;
 
-use super::admin_port::AdminPort;
+use super::admin_port::{AdminPort, AdminTls};
 use super::exit::Exit;
 use super::own_port::OwnPort;
 use super::session::Session;
-use crate::zoo_cfg;
+use super::tls::TlsArgs;
+use crate::zoo_cfg::{self, Loaded};
 
 const ZOO_CFG_IN_A_POD: &str = "/etc/zabra/zoo.cfg";
 const LOOPBACK: &str = "127.0.0.1";
@@ -31,13 +32,17 @@ pub struct ConfigArgs {
 impl ConfigArgs {
     /// Without a file, this is the configuration of a plain `zabra serve`.
     pub fn load(&self) -> Result<Config> {
+        Ok(self.load_with_stores()?.config)
+    }
+
+    pub(super) fn load_with_stores(&self) -> Result<Loaded> {
         let in_a_pod = Path::new(ZOO_CFG_IN_A_POD);
         let path = match &self.config {
             Some(path) => Some(path.as_path()),
             None if in_a_pod.exists() => Some(in_a_pod),
             None => None,
         };
-        Ok(zoo_cfg::load(path, self.ordinal)?.config)
+        zoo_cfg::load(path, self.ordinal)
     }
 }
 
@@ -51,21 +56,40 @@ pub struct AdminArgs {
     /// A file that holds the admin token
     #[arg(long, env = "ZABRA_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsArgs,
 }
 
 impl AdminArgs {
     pub fn port(&self) -> Result<AdminPort> {
         let given_token = self.token_file.as_deref().map(read_token).transpose()?;
         if let Some(address) = &self.admin {
-            return Ok(AdminPort::at(address.clone(), given_token));
+            let tls = self.tls.for_named_server()?;
+            return AdminPort::at(address.clone(), given_token, AdminTls { own: tls.clone(), others: tls });
         }
-        let config = self.local.load()?;
+        let loaded = self.local.load_with_stores()?;
+        let tls = self.tls_for(&loaded)?;
+        let config = loaded.config;
         let Some(listening) = &config.admin.address else {
             return Err(Exit::Usage.because("zoo.cfg turns the HTTP port off"));
         };
         let address = address_to_call(listening, LOOPBACK);
         let token = given_token.or_else(|| config.admin.token());
-        AdminPort::own(OwnPort::new(&address, config)?, token)
+        AdminPort::own(OwnPort::new(&address, config)?, token, tls)
+    }
+
+    /// The server of a zoo.cfg runs on this machine, so calls to it need TLS only if its port takes nothing else. Calls
+    /// to the other members cross a network, so the token goes there over TLS if the port offers it at all.
+    pub(super) fn tls_for(&self, Loaded { config, transports }: &Loaded) -> Result<AdminTls> {
+        let Some(stores) = transports.admin_port.tls() else {
+            if self.tls.are_given() {
+                return Err(Exit::Usage.because("zoo.cfg gives the HTTP port no TLS"));
+            }
+            return Ok(AdminTls::default());
+        };
+        let is_forced = config.admin.tls.as_ref().is_some_and(|tls| !tls.accepts_plain_too);
+        let own = if is_forced || self.tls.are_given() { Some(self.tls.for_own_admin_port(stores)?) } else { None };
+        Ok(AdminTls { own, others: Some(self.tls.for_other_members(stores)?) })
     }
 }
 
@@ -87,6 +111,8 @@ pub struct SessionArgs {
     /// Authenticate by SASL. If the password is left out, it comes from the JAAS file that zoo.cfg names
     #[arg(long, env = "ZABRA_SASL", hide_env_values = true, value_name = "USER[:PASSWORD]")]
     sasl: Option<String>,
+    #[command(flatten)]
+    tls: TlsArgs,
 }
 
 impl SessionArgs {
@@ -107,15 +133,12 @@ impl SessionArgs {
             return Err(Exit::Usage.because("--auth takes USER:PASSWORD"));
         }
         // With --server, zoo.cfg is not read, so its passwords never go to another server.
-        let config = if self.server.is_empty() { Some(self.local.load()?) } else { None };
-        let sasl = self.sasl.as_deref().map(|given| SaslLogin::parse(given, config.as_ref())).transpose()?;
-        let mut session = match &config {
-            Some(config) => {
-                let plain = config.client_ports.plain.as_ref();
-                let listening = plain.context("these commands speak no TLS, and zoo.cfg has no clientPort")?;
-                Session::open(&[address_to_call(listening, LOOPBACK)])?
-            }
-            None => Session::open(&self.server)?,
+        let loaded = if self.server.is_empty() { Some(self.local.load_with_stores()?) } else { None };
+        let config = loaded.as_ref().map(|loaded| &loaded.config);
+        let sasl = self.sasl.as_deref().map(|given| SaslLogin::parse(given, config)).transpose()?;
+        let mut session = match &loaded {
+            Some(loaded) => self.open_on_own_server(loaded)?,
+            None => Session::open(&self.server, self.tls.for_named_server()?.as_ref())?,
         };
         if let Some(SaslLogin { user, password }) = sasl {
             session.add_sasl(user, &password)?;
@@ -124,6 +147,22 @@ impl SessionArgs {
             session.add_digest(auth)?;
         }
         Ok(session)
+    }
+
+    /// Uses the plain port if there is one, unless a flag asks for TLS.
+    fn open_on_own_server(&self, Loaded { config, transports }: &Loaded) -> Result<Session> {
+        let ports = &config.client_ports;
+        if let Some(plain) = &ports.plain
+            && !self.tls.are_given()
+        {
+            return Session::open(&[address_to_call(plain, LOOPBACK)], None);
+        }
+        // Without a secure port, there are stores only if the plain port takes TLS too.
+        let listening = ports.secure.as_ref().or(ports.plain.as_ref());
+        let Some((listening, stores)) = listening.zip(transports.secure_client_port.tls()) else {
+            return Err(Exit::Usage.because("zoo.cfg gives clients no TLS"));
+        };
+        Session::open(&[address_to_call(listening, LOOPBACK)], Some(&self.tls.for_own_client_port(stores)?))
     }
 }
 

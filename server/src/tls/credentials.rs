@@ -42,6 +42,8 @@ pub struct Credentials {
     pub server_for_anyone: Arc<ServerConfig>,
     /// For connections that this server dials.
     pub client: Arc<ClientConfig>,
+    /// The certificate that this server shows.
+    pub certificate: CertificateDer<'static>,
     /// What `/status` reports, so that the operator can tell when a renewal has arrived.
     pub fingerprints: Certificates,
     files: StoreFiles,
@@ -51,13 +53,14 @@ impl Credentials {
     pub(super) fn new(settings: &TlsSettings, files: StoreFiles) -> Result<Self> {
         let versions = settings.protocols.select(&[&TLS13, &TLS12], java_name_of_version)?;
         let provider = crypto_provider(settings.cipher_suites.select(ring::DEFAULT_CIPHER_SUITES, java_name_of_suite)?);
-        let identity = load_identity(&files, &provider)?;
+        let identity = load_identity(&files.key_store, files.private_key.as_ref(), &provider)?;
+        let certificate = identity.cert[0].clone();
         let trusted = match &files.trust_store {
             Some(store) => store.trusted_certificates()?,
             None => Vec::new(),
         };
         let fingerprints =
-            Certificates { own: fingerprint(&identity.cert[0]), trusted: trusted.iter().map(fingerprint).collect() };
+            Certificates { own: fingerprint(&certificate), trusted: trusted.iter().map(fingerprint).collect() };
         let verifier = Arc::new(verifier(trusted, settings, &files, &provider)?);
         let identity = Arc::new(SingleCertAndKey::from(identity));
 
@@ -81,6 +84,7 @@ impl Credentials {
             server: server.into(),
             server_for_anyone: server_for_anyone.into(),
             client: client.into(),
+            certificate,
             fingerprints,
             files,
         })
@@ -91,12 +95,16 @@ impl Credentials {
     }
 }
 
-/// Returns the server's own chain and key, if the two belong together.
-fn load_identity(files: &StoreFiles, provider: &CryptoProvider) -> Result<CertifiedKey> {
-    let chain = files.key_store.certificate_chain()?;
-    let key_file = files.private_key.as_ref().unwrap_or(&files.key_store);
+/// Returns a chain and its key, if the two belong together. Without `key_file`, the key is in `key_store`.
+pub fn load_identity(
+    key_store: &RawStore,
+    key_file: Option<&RawStore>,
+    provider: &CryptoProvider,
+) -> Result<CertifiedKey> {
+    let chain = key_store.certificate_chain()?;
+    let key_file = key_file.unwrap_or(key_store);
     let key = provider.key_provider.load_private_key(key_file.private_key()?).with_context(|| key_file.to_string())?;
-    let own = Certificate::parse(&chain[0]).with_context(|| files.key_store.to_string())?;
+    let own = Certificate::parse(&chain[0]).with_context(|| key_store.to_string())?;
     ensure!(
         key.public_key().is_none_or(|public_key| *public_key == *own.public_key),
         "{key_file}: the key is not that of the first certificate"

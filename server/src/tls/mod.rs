@@ -11,7 +11,9 @@ use tracing::info;
 use zabra_config::TlsSettings;
 pub use zabra_trust::Certificate;
 
+pub use self::credentials::load_identity;
 use self::credentials::{Credentials, StoreFiles};
+pub use self::stores::RawStore;
 use crate::process::reload;
 
 /// The TLS of one group of zoo.cfg's keys: either the clients' or the servers'.

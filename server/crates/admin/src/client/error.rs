@@ -61,6 +61,10 @@ impl Error {
         if let Some(error) = error.downcast_ref() {
             return Self::of_tls(error);
         }
+        // A port that speaks only TLS answers plain HTTP with an alert.
+        if error.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_parse) {
+            return Self::Unreachable("the reply is not HTTP: this port may speak only TLS".into());
+        }
         // The `source` of an I/O error skips the error that it wraps.
         if let Some(wrapped) = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
             return Self::unreachable(wrapped);
@@ -86,6 +90,9 @@ impl Error {
             InvalidMessage(_) => Self::Tls("the server speaks no TLS on this port".into()),
             AlertReceived(AlertDescription::CertificateRequired) => {
                 Self::Tls("the server needs a client certificate".into())
+            }
+            AlertReceived(AlertDescription::UnknownCA) => {
+                Self::Tls("the server does not trust the authority of the client certificate".into())
             }
             error => Self::Tls(error.to_string()),
         }

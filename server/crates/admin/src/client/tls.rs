@@ -5,11 +5,9 @@ use std::sync::Arc;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector};
 use hyper_util::client::legacy::connect::HttpConnector;
 use rustls::ClientConfig;
-use rustls::client::Resumption;
-use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use zabra_trust::{ClientAuth, Policy, Verifier, crypto_provider};
+use zabra_trust::{ClientAuth, Policy, client_config};
 
 /// The authorities that a [`Client`](super::Client) trusts, and the name that the server's certificate must have.
 #[derive(Clone, Debug)]
@@ -55,15 +53,5 @@ fn trusting(authorities_pem: &[u8]) -> Result<ClientConfig, Box<dyn std::error::
     if trusted.is_empty() {
         return Err("there is no certificate in PEM".into());
     }
-    let provider = crypto_provider(ring::DEFAULT_CIPHER_SUITES.to_vec());
-    let policy = Policy { client_auth: ClientAuth::None, verifies_hostnames: true };
-    let verifier = Verifier::new(trusted, policy, provider.signature_verification_algorithms)?;
-    let mut config = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth();
-    // A resumed session would skip the check of the certificate.
-    config.resumption = Resumption::disabled();
-    Ok(config)
+    Ok(client_config(trusted, Policy { client_auth: ClientAuth::None, verifies_hostnames: true })?)
 }
