@@ -9,7 +9,7 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
 use crate::bounds::{MAX_OBSERVERS, MAX_TIMEOUT, MAX_VOTERS, REQUEST_BYTES_RANGE, TICK_RANGE};
-use crate::names::{CLIENT_PORT, Names, Port, TLS_CLIENT_PORT, Volume};
+use crate::names::{CLIENT_PORT, ClientAddresses, Names, Port, TLS_CLIENT_PORT, Volume};
 use crate::spec::{ZookeeperCluster, ZookeeperClusterSpec};
 use crate::storage::Retention;
 use crate::{config, quantity};
@@ -73,11 +73,15 @@ impl Cluster {
         if self.spec.storage.ephemeral { Retention::Delete } else { self.spec.storage.when_deleted }
     }
 
-    /// Whether every client could use the voters' plain ports under their names inside the Kubernetes cluster.
-    pub fn has_only_plain_inside_clients(&self) -> bool {
+    /// Addresses are advertised only if every client could use them: no client needs TLS, and none comes from outside.
+    pub fn client_addresses(&self) -> ClientAddresses {
         let spec = &self.spec;
         let is_exposed = spec.service.is_exposed() || spec.observers.service.is_exposed() || spec.outside.is_some();
-        spec.clients.tls.is_none() && !is_exposed && !spec.clients.hide_addresses
+        if spec.clients.tls.is_some() || is_exposed || spec.clients.hide_addresses {
+            ClientAddresses::Hidden
+        } else {
+            ClientAddresses::Advertised
+        }
     }
 
     /// A reference that makes the resource an owner of an object, though not its controller.

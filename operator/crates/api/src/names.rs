@@ -44,6 +44,30 @@ pub const QUORUM_PORT: Port = Port { name: "quorum", number: 2888 };
 pub const ELECTION_PORT: Port = Port { name: "election", number: 3888 };
 pub const ADMIN_PORT: Port = Port { name: "admin", number: 8080 };
 
+/// Whether a voter's `server.N` line, and so `/zookeeper/config`, tells clients where to connect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientAddresses {
+    /// The line names the plain client port, under the voter's name inside the Kubernetes cluster.
+    Advertised,
+    Hidden,
+}
+
+impl ClientAddresses {
+    /// What the value of a `server.N` line does. The client address is the part after the semicolon.
+    pub fn of(line: &str) -> Self {
+        if line.contains(';') { Self::Advertised } else { Self::Hidden }
+    }
+
+    /// The value of a `server.N` line, with or without a client address.
+    pub fn applied_to(self, line: &str) -> String {
+        let for_peers = line.split_once(';').map_or(line, |(for_peers, _)| for_peers);
+        match self {
+            Self::Advertised => format!("{for_peers};{}", CLIENT_PORT.number),
+            Self::Hidden => for_peers.into(),
+        }
+    }
+}
+
 /// A volume for which a server may have a claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Volume {
@@ -160,9 +184,9 @@ impl Names {
     }
 
     /// The value of a voter's `server.N` line.
-    pub fn voter_address(&self, myid: u16) -> String {
+    pub fn voter_address(&self, myid: u16, client_addresses: ClientAddresses) -> String {
         let host = self.voter_host(myid - 1);
-        format!("{host}:{}:{}:participant;{}", QUORUM_PORT.number, ELECTION_PORT.number, CLIENT_PORT.number)
+        client_addresses.applied_to(&format!("{host}:{}:{}:participant", QUORUM_PORT.number, ELECTION_PORT.number))
     }
 
     /// The namespace that a [`Self::voter_address`] was made for, unless that is this cluster's namespace.

@@ -131,8 +131,12 @@ fn applied(cluster: &Cluster, record: Record, roles: &[Role]) -> Observed {
     let learners =
         learners.map(|report| Learner { id: report.id, observer: report.role == Role::Observer, lag: 0 }).collect();
     if let Some(leader) = leader {
+        let client_addresses = cluster.client_addresses();
         let report = observed.report_mut(leader as u16);
         report.voters = (1..=membership.voters.into()).collect();
+        let line = |myid| Member { id: u64::from(myid), address: cluster.names.voter_address(myid, client_addresses) };
+        report.members = (1..=membership.voters).map(line).collect();
+        report.sets_client_addresses = true;
         report.membership_version = membership.version;
         report.learners = learners;
     }
@@ -168,6 +172,7 @@ fn server(cluster: &Cluster, group: Group, ordinal: u16, role: Role, leader: Opt
         is_terminating: false,
         awaits_velero: false,
         image: None,
+        image_id: None,
         config_key: None,
         client_ports: cluster.client_ports(),
         state: ServerState::Reporting { address: ADDRESS, report: Box::new(report) },

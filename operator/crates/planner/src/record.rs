@@ -21,7 +21,7 @@ pub struct Record {
     /// The image for a spec that names none: at first the operator's default, and later the last image that ran on every
     /// voter. So neither upgrading the operator nor removing `spec.image` changes a server.
     pub default_image: String,
-    /// The latest images whose servers have been seen to offer TLS on the admin port, with the newest last.
+    /// The digests of the latest images whose servers have been seen to offer TLS on the admin port, with the newest last.
     pub tls_images: Vec<String>,
     /// The bearer token of the servers' admin API.
     pub admin_token: SecretString,

@@ -11,7 +11,7 @@ use kube::Api;
 use kube::api::{DeleteParams, DynamicObject, EvictParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use zabra_admin::{Bootstrap, SessionBounds};
+use zabra_admin::{Bootstrap, SessionBounds, Tls};
 use zabra_api::names::{MEMBERSHIP_ANNOTATION, OPERATOR};
 use zabra_api::{Cluster, ZookeeperCluster};
 use zabra_planner::object::{Kind, ObjectIdentity, ObjectKey, orphan};
@@ -179,12 +179,14 @@ impl Executor<'_> {
             // Servers.
             Step::Bootstrap(founder) => {
                 let body = Bootstrap { volume_id: founder.volume_id.clone() };
-                Ok(self.server(founder.address)?.bootstrap(&body).await?)
+                Ok(self.server(&founder.pod, founder.address)?.bootstrap(&body).await?)
             }
-            Step::ChangeMembers(request) | Step::CancelChange(request) => {
-                Ok(self.server(request.address)?.change_members(&request.body).await?)
+            Step::ChangeMembers(request) | Step::CancelChange(request) | Step::SetClientAddresses { request, .. } => {
+                Ok(self.server(&request.pod, request.address)?.change_members(&request.body).await?)
             }
-            Step::HandOver { request, .. } => Ok(self.server(request.address)?.hand_over(&request.body).await?),
+            Step::HandOver { request, .. } => {
+                Ok(self.server(&request.pod, request.address)?.hand_over(&request.body).await?)
+            }
             Step::SetSessionBounds(requests) => {
                 // Every server is tried, even if another fails.
                 join_all(requests.iter().map(|request| self.set_session_bounds(request))).await.into_iter().collect()
@@ -205,13 +207,20 @@ impl Executor<'_> {
     }
 
     /// A client of one server, with the ensemble's admin token.
-    fn server(&self, address: IpAddr) -> Result<zabra_admin::Client> {
+    fn server(&self, pod: &str, address: IpAddr) -> Result<zabra_admin::Client> {
         let record = self.observed.record().context("there is no record")?;
-        Ok(self.context.admin.client(address).with_token(record.admin_token.expose_secret()))
+        let server = self.observed.servers.values().find(|server| server.name() == pod).context("there is no pod")?;
+        let client = self.context.admin.client(address).with_token(record.admin_token.expose_secret());
+        if !server.needs_admin_tls(record) {
+            return Ok(client);
+        }
+        // Every server shows the peers' certificate, which has the names of all the voters.
+        let keyring = self.observed.secrets.keyring().context("there is no peer certificate to check the server by")?;
+        Ok(client.with_tls(Tls::new(keyring.trusted().as_bytes(), &self.cluster.names.voter_host(0))?))
     }
 
     async fn set_session_bounds(&self, request: &AdminRequest<SessionBounds>) -> Result<()> {
-        Ok(self.server(request.address)?.set_session_bounds(&request.body).await?)
+        Ok(self.server(&request.pod, request.address)?.set_session_bounds(&request.body).await?)
     }
 
     async fn create_secret(&self, secret: Secret) -> Result<()> {

@@ -120,7 +120,8 @@ pub fn build(cluster: &Cluster, record: &Record, group: Group) -> String {
         lines.push(format!("restore.afterEpoch={recorded_epoch}"));
     }
     // These lines only tell an empty server whom to ask. The membership itself is on the volumes.
-    let voters = 1..=record.membership.voters;
-    lines.extend(voters.map(|myid| format!("server.{myid}={}", cluster.names.voter_address(myid))));
+    for myid in 1..=record.membership.voters {
+        lines.push(format!("server.{myid}={}", cluster.names.voter_address(myid, cluster.client_addresses())));
+    }
     lines.join("\n") + "\n"
 }

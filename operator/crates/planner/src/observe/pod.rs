@@ -33,6 +33,7 @@ pub fn summarize(pod: &Pod, group: Group, myid: u16, state: ServerState, now: Ti
         zone: None,
         revision: pod.labels().get("controller-revision-hash").cloned(),
         image: spec.and_then(desired::server_image),
+        image_id: server_container(pod).map(|container| container.image_id.clone()).filter(|id| !id.is_empty()),
         config_key: spec.and_then(desired::config_key),
         client_ports: spec.map(desired::client_ports).unwrap_or_default(),
         is_ready: is_ready(pod),

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use zabra_admin::{Role, Status};
+use zabra_admin::{Member, Role, Status};
 use zabra_api::MAX_VOTERS;
-use zabra_api::names::Group;
+use zabra_api::names::{ClientAddresses, Group};
 
 use super::observation::Observed;
 use super::server::Server;
@@ -95,6 +95,17 @@ impl<'a> Quorum<'a> {
     pub fn voters(&self) -> Option<u16> {
         let count = u16::try_from(self.report.voters.len()).ok().filter(|&count| count <= MAX_VOTERS)?;
         (1..=count).all(|myid| self.report.voters.contains(&myid.into())).then_some(count)
+    }
+
+    /// The voters, each with the value of its `server.N` line.
+    pub fn voter_lines(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
+        let report = self.report;
+        report.members.iter().filter(|member| report.voters.contains(&member.id))
+    }
+
+    /// Whether every voter's line advertises a client address, or every line hides it.
+    pub fn has_everywhere(&self, client_addresses: ClientAddresses) -> bool {
+        self.voter_lines().all(|voter| ClientAddresses::of(&voter.address) == client_addresses)
     }
 
     /// The transactions by which the server trails the leader, or `None` if the leader does not list the server.

@@ -20,6 +20,8 @@ pub struct Server {
     /// The revision of the template that the pod was made from.
     pub revision: Option<String>,
     pub image: Option<String>,
+    /// The digest of the image that runs. Unlike a tag, it cannot come to mean another version.
+    pub image_id: Option<String>,
     /// The key of the ConfigMap that the pod mounts as its zoo.cfg.
     pub config_key: Option<String>,
     pub client_ports: Vec<Port>,
@@ -93,6 +95,15 @@ impl Server {
 
     pub fn role(&self) -> Option<Role> {
         self.report().map(|report| report.role)
+    }
+
+    /// Whether the admin token may go to this server only over TLS. Only the first release's servers speak none.
+    ///
+    /// A report travels in clear, so someone on the path could make it deny TLS. The record therefore keeps the images
+    /// that have been seen to offer TLS, and a server with such an image never gets the token in clear.
+    pub fn needs_admin_tls(&self, record: &Record) -> bool {
+        self.report().is_some_and(|report| report.admin_tls)
+            || self.image_id.as_ref().is_some_and(|id| record.tls_images.contains(id))
     }
 
     /// What the server says keeps it out of the ensemble.

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use zabra_admin::{Change, ChangeMembers, HandOver, SessionBounds};
+use zabra_api::names::ClientAddresses;
 
 use crate::object::common_metadata::Relabelling;
 use crate::object::prune_guard::Annotations;
@@ -59,6 +60,8 @@ pub enum Step {
     ChangeMembers(AdminRequest<ChangeMembers>),
     /// Commit the same voters under a new version, which voids any request for a change that is still on its way.
     CancelChange(AdminRequest<ChangeMembers>),
+    /// Ask the leader to hide or to advertise the voters' client addresses.
+    SetClientAddresses { request: AdminRequest<ChangeMembers>, wanted: ClientAddresses },
     /// Ask the leader to pass leadership to the pod named `successor`.
     HandOver { request: AdminRequest<HandOver>, successor: String },
     /// Restart a pod that serves, if the disruption budget allows.
@@ -151,6 +154,7 @@ impl Step {
             Self::RecordMembership { .. } => "RecordMembership",
             Self::ChangeMembers(_) => "ChangeMembers",
             Self::CancelChange(_) => "CancelChange",
+            Self::SetClientAddresses { .. } => "SetClientAddresses",
             Self::HandOver { .. } => "HandOver",
             Self::Evict(_) => "Restart",
             Self::Replace(_) => "Replace",
@@ -198,6 +202,10 @@ impl fmt::Display for Step {
                 Change::SetClientAddresses { .. } => write!(f, "ask {} to change the client addresses", request.pod),
             },
             Self::CancelChange(request) => write!(f, "ask {} to keep its voters", request.pod),
+            Self::SetClientAddresses { wanted, .. } => f.write_str(match wanted {
+                ClientAddresses::Advertised => "put the client addresses in /zookeeper/config",
+                ClientAddresses::Hidden => "take the client addresses out of /zookeeper/config",
+            }),
             Self::HandOver { request, successor } => write!(f, "hand leadership from {} to {successor}", request.pod),
             Self::Evict(pod) => write!(f, "restart {}", pod.name),
             Self::Replace(pod) => write!(f, "replace {}, which does not serve", pod.name),

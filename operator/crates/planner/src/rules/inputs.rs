@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use zabra_admin::{Change, ChangeMembers, HandOver};
 use zabra_api::Cluster;
+use zabra_api::names::ClientAddresses;
 
 use super::object_work::ObjectWork;
 use crate::desired::LiveFacts;
@@ -96,11 +97,21 @@ impl<'a> Inputs<'a> {
         (1..=voters).filter_map(|myid| self.unhealthy(quorum, myid)).collect()
     }
 
+    /// The change that adds a voter. Its line has a client address only if the others have, because a client that
+    /// finds some addresses in `/zookeeper/config` gives up all the rest.
+    pub fn add_voter(&self, quorum: Quorum, myid: u16) -> Change {
+        let client_addresses = if quorum.has_everywhere(ClientAddresses::Advertised) {
+            ClientAddresses::Advertised
+        } else {
+            ClientAddresses::Hidden
+        };
+        Change::Add { id: myid.into(), address: self.cluster.names.voter_address(myid, client_addresses) }
+    }
+
     /// The step that voids every request for a change from the recorded membership.
     pub fn cancel_change(&self, quorum: Quorum) -> Step {
         // Voter 1 is always a member, so adding it changes nothing but the version.
-        let change = Change::Add { id: 1, address: self.cluster.names.voter_address(1) };
-        let body = ChangeMembers { from_version: self.record.membership.version, change };
+        let body = ChangeMembers { from_version: self.record.membership.version, change: self.add_voter(quorum, 1) };
         Step::CancelChange(AdminRequest::to_leader(quorum, body))
     }
 

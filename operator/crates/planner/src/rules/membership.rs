@@ -1,6 +1,6 @@
 //! Keeps the record's membership in step with the leader's, and keeps later rules from acting on a record that is not.
 
-use zabra_admin::{Change, ChangeMembers};
+use zabra_admin::ChangeMembers;
 use zabra_api::names::Group;
 
 use super::inputs::Inputs;
@@ -49,7 +49,7 @@ pub fn add_missing_voters(inputs: &Inputs) -> Vec<Decision> {
             behind.push(UnhealthyServer { pod, why });
             continue;
         }
-        let change = Change::Add { id: myid.into(), address: names.voter_address(myid) };
+        let change = inputs.add_voter(quorum, myid);
         let step = Step::ChangeMembers(AdminRequest::to_leader(quorum, ChangeMembers { from_version, change }));
         return vec![Decision::act(step, format!("{pod} has caught up after a restore or a rebuild"))];
     }

@@ -5,6 +5,7 @@
 
 mod bootstrap;
 mod broken_pods;
+mod client_addresses;
 mod images;
 mod inputs;
 mod membership;
@@ -82,6 +83,7 @@ const RULES: &[Rule<WithRecord>] = &[
     // to roll without an outage.
     Rule::new("replace-broken-pod",      Topic::Roll,          broken_pods::replace,              Then::StopIfActing),
     Rule::new("finish-voter-change",     Topic::Scaling,       scaling::finish_change,            Then::Stop),
+    Rule::new("update-client-addresses", Topic::Membership,    client_addresses::update,          Then::Stop),
     Rule::new("restart-outdated-pod",    Topic::Roll,          rolling::restart_next,             Then::StopIfActing),
     Rule::new("begin-voter-change",      Topic::Scaling,       scaling::begin_change,             Then::StopIfActing),
 ];

@@ -70,8 +70,7 @@ fn finish(inputs: &Inputs, quorum: Quorum, next: u16) -> Decision {
         let why = format!("{} is about to become a voter", inputs.cluster.names.voter(next));
         return Decision::act(Step::ReserveClaim { claim: claim.identity.clone(), sequence }, why);
     }
-    let add = Change::Add { id: next.into(), address: inputs.cluster.names.voter_address(next) };
-    Decision::act(Step::ChangeMembers(request(add)), why_scaling(inputs))
+    Decision::act(Step::ChangeMembers(request(inputs.add_voter(quorum, next))), why_scaling(inputs))
 }
 
 fn why_cancel(inputs: &Inputs, quorum: Quorum, next: u16) -> Option<String> {

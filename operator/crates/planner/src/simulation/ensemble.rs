@@ -3,8 +3,8 @@
 use rand::RngExt;
 use rand::rngs::SmallRng;
 use rand::seq::IteratorRandom;
-use zabra_admin::{Change, ChangeMembers, HandOver, Learner, Role, Status};
-use zabra_api::names::Group;
+use zabra_admin::{Change, ChangeMembers, HandOver, Learner, Member, Role, Status};
+use zabra_api::names::{ClientAddresses, Group};
 
 use super::kubernetes::{Kubernetes, group_of};
 use crate::fixtures::ENSEMBLE_ID;
@@ -18,6 +18,9 @@ pub struct Ensemble {
     pub version: u64,
     /// A size that is logged and not committed. Until it is, every decision needs a majority of both memberships.
     pub proposed: Option<u16>,
+    /// Whether the committed membership has no client addresses, and whether the proposed one has none.
+    pub hides_addresses: bool,
+    proposes_to_hide: bool,
     pub leader: Option<u16>,
     epoch: u32,
 }
@@ -44,6 +47,7 @@ impl Ensemble {
             && rng.random_bool(0.4)
         {
             self.voters = next;
+            self.hides_addresses = self.proposes_to_hide;
             self.proposed = None;
             self.version += 1;
         }
@@ -108,9 +112,18 @@ impl Ensemble {
         if self.leader != Some(asked) || self.proposed.is_some() || request.from_version != self.version {
             return false;
         }
-        let next = match request.change {
-            Change::Add { id, .. } if id <= u64::from(self.voters) + 1 => self.voters.max(id as u16),
-            Change::Remove { id } if id == u64::from(self.voters) => self.voters - 1,
+        let is_hidden = |line: &str| ClientAddresses::of(line) == ClientAddresses::Hidden;
+        self.proposes_to_hide = self.hides_addresses;
+        let next = match &request.change {
+            Change::Add { id, address } if *id <= u64::from(self.voters) + 1 => {
+                assert_eq!(is_hidden(address), self.hides_addresses, "only some voters would have a client address");
+                self.voters.max(*id as u16)
+            }
+            Change::Remove { id } if *id == u64::from(self.voters) => self.voters - 1,
+            Change::SetClientAddresses { voters } if voters.len() == usize::from(self.voters) => {
+                self.proposes_to_hide = is_hidden(&voters[0].address);
+                self.voters
+            }
             _ => panic!("{request:?} would leave a gap in {} voters", self.voters),
         };
         if !is_majority(next, |myid| is_in_step(kubernetes, myid)) {
@@ -125,7 +138,10 @@ impl Ensemble {
         let pod = &kubernetes.pods[&myid].value;
         let role = self.role(myid, kubernetes);
         let mut learners = Vec::new();
+        let mut members = Vec::new();
         if role == Role::Leader {
+            let line = if self.hides_addresses { "host:1:2" } else { "host:1:2;2181" };
+            members.extend((1..=self.voters.into()).map(|id| Member { id, address: line.into() }));
             let others = kubernetes.pods.iter().filter(|(id, pod)| **id != myid && pod.value.is_in_step);
             learners.extend(others.map(|(&id, _)| Learner { id: id.into(), observer: false, lag: 0 }));
         }
@@ -137,6 +153,8 @@ impl Ensemble {
             leader: if role.is_serving() { self.leader.map(u64::from) } else { None },
             epoch: self.epoch,
             voters: (1..=self.voters.into()).collect(),
+            members,
+            sets_client_addresses: true,
             membership_version: self.version,
             reconfiguring: self.proposed.is_some(),
             learners,

@@ -38,9 +38,10 @@ use self::run::Run;
 
 const DEFAULT_SEEDS: Range<u64> = 0..500;
 /// What the default runs must reach between them. Otherwise the checks could pass for want of anything to check.
-const MUST_HAPPEN: [&str; 12] = [
+const MUST_HAPPEN: [&str; 13] = [
     "ChangeMembers",
     "CancelChange",
+    "SetClientAddresses",
     "HandOver",
     "Restart",
     "Replace",

@@ -52,7 +52,7 @@ pub fn carry_out(step: &Step, kubernetes: &mut Kubernetes, ensemble: &mut Ensemb
             }
             _ => false,
         },
-        Step::ChangeMembers(request) | Step::CancelChange(request) => {
+        Step::ChangeMembers(request) | Step::CancelChange(request) | Step::SetClientAddresses { request, .. } => {
             ensemble.change_members(myid_of(kubernetes, &request.pod), &request.body, kubernetes)
         }
         Step::HandOver { request, .. } => {

@@ -229,6 +229,7 @@ fn random_spec(rng: &mut SmallRng, image: &str, generation: u64) -> Cluster {
         "replicas": ([1, 1, 2, 3, 3, 3, 3, 4, 5, 5, 5, 6, 9].choose(rng)),
         "observers": {"replicas": ([0, 0, 0, 1, 2].choose(rng))},
         "image": image,
+        "clients": {"hideAddresses": rng.random_bool(0.2)},
         "sessionTimeout": {"max": (["40s", "1m"].choose(rng))},
         "storage": {"whenScaled": (["Retain", "Delete"].choose(rng))},
     });

@@ -226,6 +226,7 @@ impl World {
         };
         ensemble.voters == voters
             && ensemble.proposed.is_none()
+            && ensemble.hides_addresses == cluster.spec.clients.hide_addresses
             && ensemble.leader.is_some()
             && kubernetes.pods.keys().copied().eq(myids())
             && kubernetes.pods.values().all(|pod| is_as_wanted(&pod.value))

@@ -2,18 +2,19 @@
 
 use std::net::Ipv4Addr;
 
-use axum::Router;
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, Method, StatusCode};
-use axum::routing::post;
+use axum::routing::{get, post};
+use axum::{Json, Router};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 use serde_json::json;
-use zabra_admin::BOOTSTRAP_PATH;
+use zabra_admin::{BOOTSTRAP_PATH, STATUS_PATH, Status};
 use zabra_api::Layout;
 use zabra_planner::object::{DesiredObject, Kind, ObjectIdentity, ObjectKey};
 use zabra_planner::plan::{Founder, ObjectWrite, Outcome, Step};
 use zabra_planner::record::{Membership, Record};
+use zabra_planner::rules;
 use zabra_planner::secrets::record_secret;
 
 use super::mock::{Mock, RECORD, RESOURCE};
@@ -34,6 +35,19 @@ async fn attempt(mock: &Mock, step: Step) -> Outcome {
     let cluster = mock.cluster();
     let observed = observe(&mock.context, &cluster).await.unwrap();
     act(&mock.context, &cluster, &observed, &step).await
+}
+
+/// A cluster with a record, a peer certificate and the pod demo-0.
+async fn with_pod() -> Mock {
+    let mock = with_record();
+    for _ in 0..2 {
+        let observed = observe(&mock.context, &mock.cluster()).await.unwrap();
+        for step in rules::plan(&mock.cluster(), &observed).steps() {
+            act(&mock.context, &mock.cluster(), &observed, step).await;
+        }
+    }
+    mock.add_pod();
+    mock
 }
 
 fn seen(name: &str) -> ObjectIdentity {
@@ -142,7 +156,7 @@ async fn no_object_is_given_to_a_resource_that_is_being_deleted() {
 
 #[tokio::test]
 async fn a_refusal_by_a_server_is_a_failure_only_if_it_will_not_pass() {
-    let mut mock = with_record();
+    let mut mock = with_pod().await;
     let quoted = "x".repeat(200);
     for (code, outcome) in [
         (StatusCode::OK, Outcome::Done),
@@ -161,9 +175,20 @@ async fn a_refusal_by_a_server_is_a_failure_only_if_it_will_not_pass() {
 
 #[tokio::test]
 async fn a_call_that_gets_no_answer_is_postponed() {
-    let mut mock = with_record();
+    let mut mock = with_pod().await;
     mock.serve_admin_api(Router::new().route(BOOTSTRAP_PATH, post(std::future::pending::<()>))).await;
     assert_eq!(attempt(&mock, bootstrap()).await, Outcome::Postponed("timed out".into()));
+}
+
+#[tokio::test]
+async fn the_token_does_not_go_in_clear_to_a_server_that_offers_tls() {
+    let mut mock = with_pod().await;
+    let record = record_secret::parse(&serde_json::from_value(mock.get(RECORD)).unwrap()).unwrap();
+    let report = Status { id: 1, ensemble_id: Some(record.ensemble_id), admin_tls: true, ..Status::default() };
+    let in_clear = Router::new().route(STATUS_PATH, get(Json(report))).route(BOOTSTRAP_PATH, post(StatusCode::OK));
+    mock.serve_admin_api(in_clear).await;
+    let refusal = "TLS failed: the server speaks no TLS on this port";
+    assert_eq!(attempt(&mock, bootstrap()).await, Outcome::Failed(refusal.into()));
 }
 
 #[tokio::test]

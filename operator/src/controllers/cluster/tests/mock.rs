@@ -20,6 +20,7 @@ use crate::metrics::Metrics;
 
 pub const RESOURCE: &str = "/apis/zabra.dev/v1alpha1/namespaces/apps/zookeeperclusters/demo";
 pub const RECORD: &str = "/api/v1/namespaces/apps/secrets/demo-ensemble";
+const STATEFUL_SET: &str = "/apis/apps/v1/namespaces/apps/statefulsets/demo";
 const EVENTS: &str = "/apis/events.k8s.io/v1/namespaces/apps/events";
 
 /// A namespace `apps` with a resource `demo`, and an operator that talks to it.
@@ -93,6 +94,16 @@ impl Mock {
         events
             .map(|event| format!("{}: {}", event["type"].as_str().unwrap(), event["note"].as_str().unwrap()))
             .collect()
+    }
+
+    /// Adds the pod demo-0, at the address of the mock admin API.
+    pub fn add_pod(&self) {
+        let owner = json!({
+            "apiVersion": "apps/v1", "kind": "StatefulSet", "name": "demo", "uid": STATEFUL_SET, "controller": true,
+        });
+        let status = json!({"podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]});
+        let pod = json!({"metadata": {"name": "demo-0", "ownerReferences": [owner]}, "status": status});
+        self.put("/api/v1/namespaces/apps/pods/demo-0", pod);
     }
 
     /// Has these routes answer for the pod whose address is 127.0.0.1.

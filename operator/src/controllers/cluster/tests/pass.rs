@@ -15,8 +15,6 @@ use super::mock::{Mock, RECORD, RESOURCE};
 use crate::controllers::cluster::observe::observe;
 use crate::controllers::cluster::pass::pass;
 
-const STATEFUL_SET: &str = "/apis/apps/v1/namespaces/apps/statefulsets/demo";
-
 async fn run_pass(mock: &Mock) -> anyhow::Result<Action> {
     pass(&mock.context, &Names { cluster: "demo".into(), namespace: "apps".into() }).await
 }
@@ -34,16 +32,6 @@ async fn created() -> Mock {
     }
     mock.take_writes();
     mock
-}
-
-/// Adds the pod demo-0, at the address of the mock admin API.
-fn add_pod(mock: &Mock) {
-    let owner = json!({
-        "apiVersion": "apps/v1", "kind": "StatefulSet", "name": "demo", "uid": STATEFUL_SET, "controller": true,
-    });
-    let status = json!({"podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]});
-    let pod = json!({"metadata": {"name": "demo-0", "ownerReferences": [owner]}, "status": status});
-    mock.put("/api/v1/namespaces/apps/pods/demo-0", pod);
 }
 
 #[tokio::test]
@@ -109,7 +97,7 @@ async fn a_resource_that_is_being_deleted_is_left_alone_and_leaves_the_metrics()
 #[tokio::test]
 async fn a_report_with_an_unknown_role_is_read_and_its_server_does_not_serve() {
     let mut mock = created().await;
-    add_pod(&mock);
+    mock.add_pod();
     let record = record_secret::parse(&serde_json::from_value(mock.get(RECORD)).unwrap()).unwrap();
     let mut report = json!(Status { id: 1, ensemble_id: Some(record.ensemble_id), zxid: 77, ..Status::default() });
     report["role"] = "witness".into();
@@ -124,7 +112,7 @@ async fn a_report_with_an_unknown_role_is_read_and_its_server_does_not_serve() {
 #[tokio::test]
 async fn a_refused_request_for_a_report_is_quoted_by_its_code_alone() {
     let mut mock = created().await;
-    add_pod(&mock);
+    mock.add_pod();
     mock.serve_admin_api(Router::new().route(STATUS_PATH, get((StatusCode::BAD_GATEWAY, "request 12345")))).await;
     let observed = observe(&mock.context, &mock.cluster()).await.unwrap();
     assert_eq!(observed.servers[&1].why_out_of_service(), Some("does not answer on port 8080: HTTP 502 Bad Gateway"));

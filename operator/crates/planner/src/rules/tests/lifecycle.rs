@@ -106,3 +106,21 @@ fn a_spec_that_would_break_a_pod_changes_no_pod_template() {
     assert_eq!(steps(&broken, &healthy()), ["apply Service demo-client"]);
     assert_eq!(waits(&broken, &healthy()), [WaitReason::SpecRefused]);
 }
+
+#[test]
+fn an_image_that_has_offered_tls_never_gets_the_token_in_clear() {
+    let mut observed = healthy();
+    observed.record_mut().tls_images = (1..=8).map(|number| format!("old{number}")).collect();
+    observed.server_mut(1).image_id = Some("old1".into());
+    observed.server_mut(2).image_id = Some("first-release".into());
+    observed.server_mut(3).image_id = Some("new".into());
+    observed.report_mut(3).admin_tls = true;
+    let [Step::RecordImages { tls_images, .. }] = &planned(&three(), &observed)[..] else { panic!() };
+    assert_eq!(tls_images.join(" "), "old1 old3 old4 old5 old6 old7 old8 new");
+
+    observed.record_mut().tls_images = tls_images.clone();
+    observed.report_mut(3).admin_tls = false;
+    assert_eq!(planned(&three(), &observed), []);
+    let needs_tls = |myid| observed.servers[&myid].needs_admin_tls(observed.record().unwrap());
+    assert_eq!([1, 2, 3].map(needs_tls), [true, false, true]);
+}

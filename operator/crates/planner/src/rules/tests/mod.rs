@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod changes;
+mod client_addresses;
 mod histories;
 mod lifecycle;
 mod objects;
