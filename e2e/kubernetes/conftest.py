@@ -12,7 +12,7 @@ from support.commands import CommandFailed, run
 from support.kubernetes.ensemble import Ensemble
 from support.kubernetes.installation import Operator
 from support.kubernetes.kube import cluster, network_namespace, new_namespace
-from support.paths import E2E
+from support.paths import E2E, REPOSITORY
 
 FIRST_RELEASE = "898e1ca"
 
@@ -21,6 +21,8 @@ FIRST_RELEASE = "898e1ca"
 def archives():
     if os.environ.get("ZABRA_KUBE_CONTEXT") or os.environ.get("ZABRA_REGISTRY"):
         pytest.exit("The scenarios make their own cluster: unset ZABRA_KUBE_CONTEXT and ZABRA_REGISTRY.", 2)
+    if os.environ.get("ZABRA_REUSE_CLUSTER"):
+        return [REPOSITORY / f"target/images/{name}.tar" for name in ("server", "operator")]
     cluster("prepare", timeout=None)
     return run(E2E / "images", "--quick", timeout=None).splitlines()
 

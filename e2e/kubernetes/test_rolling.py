@@ -98,15 +98,15 @@ def test_a_roll_waits_for_a_partitioned_node(running, operator):
 
 
 @pytest.mark.slow
-def test_a_setting_that_no_server_accepts_is_quoted_and_a_revert_heals_it(running):
+def test_a_setting_that_no_server_accepts_restarts_no_pod(running):
     with writing(running), watching(running) as history:
         running.patch(config={"snapCount": "many"})
-        running.await_state("MemberFailing", mentioning="snapCount")
-        # The crashed container starts again on its old zoo.cfg, and not on the bad one.
-        running.crash("demo-1")
+        running.await_state("InvalidSpec", mentioning="snapCount")
+        # A pod that is made again meanwhile starts on the old zoo.cfg, and not on the bad one.
+        running.restart("demo-1")
         running.patch(config=None)
         running.await_ready()
-    assert history.stopped == ["demo-observer-0"] * 2
+    assert history.stopped == ["demo-1"]
 
 
 @pytest.mark.slow

@@ -4,7 +4,6 @@ import hashlib
 import json
 import socket
 import ssl
-import time
 
 import pytest
 from kazoo.exceptions import (
@@ -22,32 +21,18 @@ from support.kubernetes.history import watching
 from support.kubernetes.kube import cluster_network
 from support.kubernetes.load import writing
 from support.kubernetes.rogue_servers import kept_out
+from support.kubernetes.secrets import certified, nudge_pods, voter_hosts
 from support.servers.pki import issue, self_signed
 from support.waiting import eventually
 
 PASSWORD = "correct-horse-battery"
 JAAS = f'Server {{ org.apache.zookeeper.server.auth.DigestLoginModule required user_alice="{PASSWORD}"; }};'
-
-
-def certified(authority, *hosts, usages="serverAuth,clientAuth"):
-    """The content of a Secret, as cert-manager writes it."""
-    own = issue(authority, "own", ",".join(f"DNS:{host}" for host in hosts), usages=usages)
-    files = {"tls.crt": own.certificate, "tls.key": own.key, "ca.crt": authority.certificate}
-    return {key: path.read_text() for key, path in files.items()}
+# If the refusal comes before start() returns, kazoo calls it a time-out.
+LOGIN_REFUSED = (AuthFailedError, ConnectionClosedError, ConnectionLoss, KazooTimeoutError)
 
 
 def fingerprint(certificate):
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).hexdigest()
-
-
-def voter_hosts(ensemble, count=9):
-    return [f"{ensemble.name}-{ordinal}.{ensemble.namespace.name}.svc" for ordinal in range(count)]
-
-
-def nudge_pods(ensemble):
-    """Makes the kubelet refresh the pods' Secrets. Unless a pod changes, it does that only about once a minute."""
-    servers = f"--selector=app.kubernetes.io/instance={ensemble.name}"
-    ensemble.namespace.kubectl("annotate", "--overwrite", "pods", servers, f"nudge={time.time()}")
 
 
 def await_renewal(ensemble, old):
@@ -198,11 +183,7 @@ def test_clients_need_tls_and_a_password_or_a_certificate(ensemble, operator, tm
             bob.get("/alice")
     with pytest.raises((SessionClosedRequireSaslError, ConnectionLoss)), client() as nobody:
         nobody.exists("/")
-    # If the refusal comes before start() returns, kazoo calls it a time-out.
-    with (
-        pytest.raises((AuthFailedError, ConnectionClosedError, ConnectionLoss, KazooTimeoutError)),
-        client(sasl_options=sasl("wrong")) as guesser,
-    ):
+    with pytest.raises(LOGIN_REFUSED), client(sasl_options=sasl("wrong")) as guesser:
         guesser.exists("/")
     address = (ensemble.pod_ip("demo-0"), 2181)
     # Nothing may listen on the pod's address at all, because a mesh's sidecar calls that address from loopback.
@@ -214,6 +195,40 @@ def test_clients_need_tls_and_a_password_or_a_certificate(ensemble, operator, tm
     assert namespace.get("networkpolicy", "demo-ensemble")["spec"]["ingress"][-1]["ports"][0]["port"] == 2281
     assert not [event for event in ensemble.events() if event.startswith("undo an edit")]
     assert_secrets_are_kept(ensemble, operator)
+
+
+@pytest.mark.slow
+def test_a_changed_password_and_a_separate_authority_for_clients_hold_with_no_restart(ensemble, tmp_path):
+    namespace = ensemble.namespace
+    public, own = self_signed(tmp_path, "public"), self_signed(tmp_path, "own-ca")
+    # A public authority's Secret has no ca.crt.
+    namespace.write_secret("tls", {key: text for key, text in certified(public, "demo").items() if key != "ca.crt"})
+    namespace.write_secret("authority", {"ca.crt": own.certificate.read_text()})
+    namespace.write_secret("users", {"jaas.conf": JAAS})
+    tls = {"secretName": "tls", "clientCertificates": "Required", "clientAuthority": {"secretName": "authority"}}
+    ensemble.apply(replicas=1, clients={"tls": tls, "sasl": {"secretName": "users"}})
+    ensemble.await_ready()
+    before = ensemble.uids()
+    bobs = issue(own, "bob", "DNS:bob", usages="clientAuth")
+
+    def log_in(password):
+        files = {"ca": str(public.certificate), "certfile": str(bobs.certificate), "keyfile": str(bobs.key)}
+        sasl = {"mechanism": "DIGEST-MD5", "username": "alice", "password": password}
+        with ensemble.client(ensemble.pod_address("demo-0", 2281), use_ssl=True, sasl_options=sasl, **files) as alice:
+            alice.create("/hers-", sequence=True, acl=[make_acl("auth", "", all=True)])
+
+    def is_accepted(password):
+        nudge_pods(ensemble)
+        try:
+            log_in(password)
+        except LOGIN_REFUSED:
+            return False
+        return True
+
+    log_in(PASSWORD)
+    namespace.write_secret("users", {"jaas.conf": JAAS.replace(PASSWORD, "changed")})
+    eventually(lambda: is_accepted("changed"), seconds=180, what="the new password to hold")
+    assert not is_accepted(PASSWORD) and ensemble.uids() == before
 
 
 @pytest.mark.slow

@@ -30,6 +30,10 @@ def test_status_agrees_with_the_members(running):
     assert row[:5] == ["demo", "3", "1", status["leader"], "Ready"]
 
 
+def test_the_operator_has_recorded_that_the_image_offers_tls(running):
+    assert running.record()["tlsImages"].split() == [running.namespace.container("demo-0")["imageID"]]
+
+
 def test_voters_are_spread_and_budgeted(running):
     assert len({pod["spec"]["nodeName"] for name, pod in running.pods().items() if "observer" not in name}) == 3
 

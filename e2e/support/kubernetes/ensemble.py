@@ -4,6 +4,7 @@ import http.client
 import json
 import socket
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -102,6 +103,13 @@ class Ensemble:
         self.namespace.kubectl("delete", "pod", *names)
         self.await_pods(*names)
 
+    def roll(self) -> None:
+        """Restarts every pod through the spec, and waits in the way that the docs give."""
+        before = set(self.uids().values())
+        self.patch(pod={"annotations": {"restarted": str(time.time())}})
+        self.namespace.kubectl("wait", "--for=condition=Ready", f"zk/{self.name}", "--timeout=4m")
+        assert not before & set(self.uids().values())
+
     def await_pods(self, *names: str) -> None:
         eventually(lambda: all(is_ready(self.pods().get(name, {})) for name in names), what=f"{names} to be ready")
 
@@ -172,16 +180,28 @@ class Ensemble:
         report: Json = json.loads(self.admin(pod, "GET", "/status")[1])
         return report
 
+    def four_letter_word(self, pod: str, word: str) -> str:
+        server = (self.pod_ip(pod), 2181)
+        with cluster_network(), socket.create_connection(server, timeout=10) as connection:
+            connection.sendall(word.encode())
+            return connection.makefile().read()
+
     def granted_timeout(self, pod: str, asked_ms: int) -> int:
         """The session timeout that the pod grants in a handshake."""
-        request = struct.pack(">iqiqi16s?", 0, 0, asked_ms, 0, 16, bytes(16), False)
         close_session = struct.pack(">iii", 8, 1, -11)
         server = (self.pod_ip(pod), 2181)
         with cluster_network(), socket.create_connection(server, timeout=10) as connection:
-            connection.sendall(struct.pack(">i", len(request)) + request)
-            _length, _version, granted = struct.unpack(">iii", connection.recv(12, socket.MSG_WAITALL))
+            granted = open_session(connection, asked_ms)
             connection.sendall(close_session)
-        return int(granted)
+        return granted
+
+
+def open_session(connection: socket.socket, asked_ms: int) -> int:
+    """Makes the handshake, and returns the session timeout that it grants."""
+    request = struct.pack(">iqiqi16s?", 0, 0, asked_ms, 0, 16, bytes(16), False)
+    connection.sendall(struct.pack(">i", len(request)) + request)
+    _length, _version, granted = struct.unpack(">iii", connection.recv(12, socket.MSG_WAITALL))
+    return int(granted)
 
 
 def is_ready(pod: Json) -> bool:
