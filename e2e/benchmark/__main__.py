@@ -2,13 +2,14 @@
 
 import argparse
 
-from . import bad_days, compare, failover, growth
+from . import bad_days, compare, failover, growth, instructions
 
 DEFAULT = [compare.floor, compare.small_tree, compare.million_nodes]
 PARTS = {part.__name__: [part] for part in DEFAULT} | {
     "growth": [growth.nodes, growth.watches, growth.sessions, growth.catch_up, growth.cores],
     "bad_days": [bad_days.beside_apache],
     "failover": [failover.stalls],
+    "instructions": [instructions.for_each_request],
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmark", description=__doc__)
