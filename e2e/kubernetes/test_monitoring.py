@@ -1,7 +1,9 @@
 """The chart's PodMonitors, alert rules and dashboard, with a real Prometheus."""
 
+import functools
 import json
 import re
+import socket
 import subprocess
 import urllib.parse
 import urllib.request
@@ -60,9 +62,20 @@ def scrape_config(monitor, namespace):
     }
 
 
+def rules_in(rendered):
+    [rules] = [item["spec"] for item in rendered if item["kind"] == "PrometheusRule"]
+    return rules
+
+
 @contextmanager
-def prometheus(tools, directory, config):
-    """Runs Prometheus, and yields a function that calls its API."""
+def prometheus(tools, directory, rendered, namespace):
+    """Runs Prometheus with the chart's rules and PodMonitors, and yields a function that calls its API."""
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": ["rules.yml"],
+        "scrape_configs": [scrape_config(item, namespace) for item in rendered if item["kind"] == "PodMonitor"],
+    }
+    (directory / "rules.yml").write_text(json.dumps(rules_in(rendered)))
     (directory / "prometheus.yml").write_text(json.dumps(config))
     command = [f"{tools}/prometheus", "--config.file=prometheus.yml", f"--web.listen-address={ADDRESS}"]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -82,6 +95,11 @@ def prometheus(tools, directory, config):
             server.kill()
 
 
+def labels_found(call, query):
+    """The labels of each series in the result. A query that Prometheus rejects has none."""
+    return [found["metric"] for found in call("query", query=query).get("result", [])]
+
+
 def selectors_in(expressions):
     """Every series that the PromQL names, with the labels that it asks for."""
     selector = r"[\w:]+\{.*?\}"
@@ -99,8 +117,7 @@ def check_dashboard(call, dashboard, namespace, name):
         return query.replace("$namespace", namespace).replace("$name", name).replace("$__rate_interval", "1m")
 
     def series(query):
-        # A query that Prometheus rejects has no result either.
-        return [found["metric"] for found in call("query", query=filled_in(query)).get("result", [])]
+        return labels_found(call, filled_in(query))
 
     targets = [target for panel in dashboard["panels"] for target in panel.get("targets", [])]
     eventually(lambda: series(f'rate(up{{namespace="{namespace}", job="zabra"}}[1m])'), what="a second scrape")
@@ -138,25 +155,15 @@ def test_no_trouble_raises_an_alert_for_a_stopped_cluster(tools, tmp_path):
 
 
 def test_prometheus_finds_every_series_that_the_rules_and_the_dashboard_use(running, rendered, tools, tmp_path):
-    [rules] = [item["spec"] for item in rendered if item["kind"] == "PrometheusRule"]
-    (tmp_path / "rules.yml").write_text(json.dumps(rules))
-    expressions = " ".join(rule["expr"] for group in rules["groups"] for rule in group["rules"])
+    expressions = " ".join(rule["expr"] for group in rules_in(rendered)["groups"] for rule in group["rules"])
     selectors = selectors_in(expressions)
 
     [config_map] = [item for item in rendered if item["metadata"].get("labels", {}).get("grafana_dashboard") == "1"]
     dashboard = json.loads(config_map["data"]["zabra.json"])
     assert config_map["kind"] == "ConfigMap" and dashboard == json.loads((CHART / "dashboard.json").read_text())
 
-    config = {
-        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": ["rules.yml"],
-        "scrape_configs": [scrape_config(item, running.namespace) for item in rendered if item["kind"] == "PodMonitor"],
-    }
-    with prometheus(tools, tmp_path, config) as call:
-
-        def series(query):
-            return [found["metric"] for found in call("query", query=query).get("result", [])]
-
+    with prometheus(tools, tmp_path, rendered, running.namespace) as call:
+        series = functools.partial(labels_found, call)
         ours = f'namespace="{running.namespace.name}", name="demo"'
         eventually(
             lambda: {it["pod"] for it in series(f"up{{{ours}}} == 1")} == set(running.pods()), what="every server"
@@ -165,6 +172,9 @@ def test_prometheus_finds_every_series_that_the_rules_and_the_dashboard_use(runn
         eventually(lambda: series(f"zabra:cluster_stopped{{{ours}}} == 0"), what="the recording rule")
         assert [selector for selector in selectors if not series(selector)] == []
         check_dashboard(call, dashboard, running.namespace.name, "demo")
+        # An autoscaler of the observers needs their connections apart from the voters'.
+        observers = series(f'num_alive_connections{{job="zabra", {ours}, component="observer"}}')
+        assert [it["pod"] for it in observers] == ["demo-observer-0"]
 
         def evaluations():
             return {group["lastEvaluation"] for group in call("rules")["groups"]}
@@ -175,3 +185,25 @@ def test_prometheus_finds_every_series_that_the_rules_and_the_dashboard_use(runn
         # The volumes share the machine's disk, which may really be almost full.
         alerts = f'ALERTS{{{ours}, alertname!="ZabraDiskAlmostFull"}}'
         eventually(lambda: call("query", query=alerts).get("result") == [], what="no alert to be pending")
+
+
+@pytest.mark.slow
+def test_refused_clients_raise_an_alert_until_their_cluster_is_stopped(ensemble, rendered, tools, tmp_path):
+    ensemble.apply(replicas=1, limits={"connectionsPerAddress": 1})
+    ensemble.await_ready()
+    ours = f'namespace="{ensemble.namespace.name}", name="demo"'
+    with prometheus(tools, tmp_path, rendered, ensemble.namespace) as call:
+        series = functools.partial(labels_found, call)
+        refusals = f'zabra_refused_connections_total{{{ours}, cause="address_limit"}}'
+        eventually(lambda: series(f"{refusals} == 0"), what="a scrape before the refusal")
+        with ensemble.client(ensemble.pod_address("demo-0")):
+            socket.create_connection((ensemble.pod_ip("demo-0"), 2181), timeout=10).close()
+            firing = f'ALERTS{{{ours}, alertname="ZabraRefusingConnections", alertstate="firing"}}'
+            [alert] = eventually(lambda: series(firing), what="the alert")
+        assert (alert["pod"], alert["cause"]) == ("demo-0", "address_limit")
+
+        ensemble.patch(stopped=True)
+        ensemble.await_state("Stopped")
+        eventually(lambda: series(f"up{{{ours}}} == 0"), what="a scrape of the pod that has gone")
+        eventually(lambda: call("query", query=f"ALERTS{{{ours}}}").get("result") == [], what="no alert to be pending")
+        assert series(f"increase({refusals}[5m]) > 0"), "the alert has ended because the refusal is old"
