@@ -4,5 +4,5 @@ description: Runs ZooKeeper ensembles of Zabra servers
 type: application
 version: 0.1.0
 appVersion: "0.1.0"
-kubeVersion: ">=1.33.0-0"
+kubeVersion: ">=1.29.0-0"
 keywords: [zookeeper, operator]

@@ -10,7 +10,11 @@ image:
 serverImage: ""
 
 # The namespaces to serve, which must exist. With none, every namespace.
+# The operator can read the Secrets of the namespaces that it serves, so list them where you can.
 namespaces: []
+
+# Whether the built-in roles admin, edit and view cover ZookeeperClusters.
+aggregateRoles: true
 
 # Pods of the operator. One pod works, and the others stand by.
 replicas: 1
@@ -38,3 +42,11 @@ resources:
 imagePullSecrets: []
 nodeSelector: {}
 tolerations: []
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+# By default, the operator's pods prefer different nodes. This takes the place of that preference.
+affinity: {}
+topologySpreadConstraints: []
+# The pod's securityContext gains these fields. OpenShift picks the user and groups itself, so leave them out there.
+podSecurityContext: {}

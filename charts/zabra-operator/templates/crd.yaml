@@ -3,7 +3,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: zookeeperclusters.zabra.dev
 spec:
   group: zabra.dev
@@ -200,17 +202,17 @@ spec:
                 x-kubernetes-validations:
                 - message: a key may hold only letters, digits, dots, hyphens and underscores
                   rule: self.all(key, key.matches('^[A-Za-z0-9][-A-Za-z0-9_.]*$'))
-                - messageExpression: "\"%s: leave out the prefix zookeeper.\".format([self.filter(key, key.matches('^zookeeper[.]'))[0]])"
+                - messageExpression: "self.filter(key, key.matches('^zookeeper[.]'))[0] + \": leave out the prefix zookeeper.\""
                   rule: "!self.exists(key, key.matches('^zookeeper[.]'))"
-                - messageExpression: "\"%s: use the spec's tickTime, initLimit, syncLimit and sessionTimeout\".format([self.filter(key, key.matches('^(tickTime|initLimit|syncLimit|(min|max)SessionTimeout)$'))[0]])"
+                - messageExpression: "self.filter(key, key.matches('^(tickTime|initLimit|syncLimit|(min|max)SessionTimeout)$'))[0] + \": use the spec's tickTime, initLimit, syncLimit and sessionTimeout\""
                   rule: "!self.exists(key, key.matches('^(tickTime|initLimit|syncLimit|(min|max)SessionTimeout)$'))"
-                - messageExpression: "\"%s: use the spec's limits and snapshotsRetained\".format([self.filter(key, key.matches('^(maxClientCnxns|maxCnxns|jute[.]maxbuffer|autopurge[.]snapRetainCount)$'))[0]])"
+                - messageExpression: "self.filter(key, key.matches('^(maxClientCnxns|maxCnxns|jute[.]maxbuffer|autopurge[.]snapRetainCount)$'))[0] + \": use the spec's limits and snapshotsRetained\""
                   rule: "!self.exists(key, key.matches('^(maxClientCnxns|maxCnxns|jute[.]maxbuffer|autopurge[.]snapRetainCount)$'))"
-                - messageExpression: "\"%s: the operator sets members, ports and paths: remove the key\".format([self.filter(key, key.matches('^(server[.].*|version|admin[.].*|zabra[.](firstId|ensembleId|adminTokenFile|generation)|data(Log)?Dir|clientPort(Address)?|peerType|dynamicConfigFile|(reconfig|standalone)Enabled|quorumListenOnAllIPs)$'))[0]])"
+                - messageExpression: "self.filter(key, key.matches('^(server[.].*|version|admin[.].*|zabra[.](firstId|ensembleId|adminTokenFile|generation)|data(Log)?Dir|clientPort(Address)?|peerType|dynamicConfigFile|(reconfig|standalone)Enabled|quorumListenOnAllIPs)$'))[0] + \": the operator sets members, ports and paths: remove the key\""
                   rule: "!self.exists(key, key.matches('^(server[.].*|version|admin[.].*|zabra[.](firstId|ensembleId|adminTokenFile|generation)|data(Log)?Dir|clientPort(Address)?|peerType|dynamicConfigFile|(reconfig|standalone)Enabled|quorumListenOnAllIPs)$'))"
-                - messageExpression: "\"%s: zoo.cfg is kept in a ConfigMap, which is no place for a secret: remove the key\".format([self.filter(key, key.matches('(?i)password$|superDigest$'))[0]])"
+                - messageExpression: "self.filter(key, key.matches('(?i)password$|superDigest$'))[0] + \": zoo.cfg is kept in a ConfigMap, which is no place for a secret: remove the key\""
                   rule: "!self.exists(key, key.matches('(?i)password$|superDigest$'))"
-                - messageExpression: "\"%s: use the spec's clients and peers\".format([self.filter(key, key.matches('^((zabra[.])?ssl.*|secureClientPort.*|(client[.])?portUnification|zabra[.]plaintextClients|java[.]security[.].*|enforce[.]auth[.].*|requireClientAuthScheme|sessionRequireClientSASLAuth|skipACL)$'))[0]])"
+                - messageExpression: "self.filter(key, key.matches('^((zabra[.])?ssl.*|secureClientPort.*|(client[.])?portUnification|zabra[.]plaintextClients|java[.]security[.].*|enforce[.]auth[.].*|requireClientAuthScheme|sessionRequireClientSASLAuth|skipACL)$'))[0] + \": use the spec's clients and peers\""
                   rule: "!self.exists(key, key.matches('^((zabra[.])?ssl.*|secureClientPort.*|(client[.])?portUnification|zabra[.]plaintextClients|java[.]security[.].*|enforce[.]auth[.].*|requireClientAuthScheme|sessionRequireClientSASLAuth|skipACL)$'))"
               image:
                 description: >-

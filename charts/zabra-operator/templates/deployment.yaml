@@ -12,14 +12,29 @@ spec:
     matchLabels: {{- include "zabra.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "zabra.labels" . | nindent 8 }}
+      labels:
+        {{- include "zabra.labels" . | nindent 8 }}
+        {{- range $name, $value := .Values.podLabels }}
+        {{- if hasKey (include "zabra.labels" $ | fromYaml) $name }}
+        {{- fail (printf "podLabels cannot set %s, which the chart sets itself" $name) }}
+        {{- end }}
+        {{ quote $name }}: {{ quote $value }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- range $name, $value := . }}
+        {{ quote $name }}: {{ quote $value }}
+        {{- end }}
+      {{- end }}
     spec:
       serviceAccountName: {{ include "zabra.name" . }}
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
+      {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{- mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toYaml | nindent 8 }}
       affinity:
+        {{- with .Values.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -27,6 +42,7 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels: {{- include "zabra.selector" . | nindent 20 }}
+        {{- end }}
       containers:
         - name: operator
           image: "{{ .Values.image.repository }}:{{ include "zabra.tag" . }}"
@@ -63,4 +79,10 @@ spec:
       {{- end }}
       {{- with .Values.tolerations }}
       tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
       {{- end }}

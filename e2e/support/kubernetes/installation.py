@@ -1,17 +1,25 @@
 """The operator's Helm release."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..paths import REPOSITORY
+from ..chart import CHART
 from ..waiting import eventually
-from .kube import Namespace, cluster
+from .kube import Json, Namespace, cluster
 
 RELEASE = "zabra-operator"
-CHART = REPOSITORY / "charts/zabra-operator"
 DEPLOYMENT = f"deployment/{RELEASE}"
+
+
+def chart_holding(resource: Json, directory: Path) -> Path:
+    """Makes the directory into an application's chart, whose only object is the resource."""
+    (directory / "templates").mkdir()
+    (directory / "templates/resource.yaml").write_text(json.dumps(resource, indent=2))
+    (directory / "Chart.yaml").write_text("{apiVersion: v2, name: application, version: 1.0.0}")
+    return directory
 
 
 @dataclass

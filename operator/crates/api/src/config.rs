@@ -55,7 +55,8 @@ pub fn schema(_: &mut SchemaGenerator) -> Schema {
 
 /// A rule whose message names the first key that it refuses.
 fn refusal((keys, advice): (&str, &str)) -> Rule {
-    let message = format!(r#""%s: {advice}".format([self.filter(key, key.matches('{keys}'))[0]])"#);
+    // Kubernetes 1.29 refuses a CRD that calls CEL's `format`, so the message is joined with `+`.
+    let message = format!(r#"self.filter(key, key.matches('{keys}'))[0] + ": {advice}""#);
     Rule::new(format!("!self.exists(key, key.matches('{keys}'))")).message(Message::Expression(message))
 }
 

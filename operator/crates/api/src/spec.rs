@@ -29,7 +29,10 @@ use crate::{config, quantity, validation};
     namespaced,
     doc = "A ZooKeeper ensemble of Zabra servers.",
     status = "ZookeeperClusterStatus",
+    // Deleting the CRD would delete every cluster, so Helm, Argo CD and Flux are each told to keep it.
     annotation("helm.sh/resource-policy", "keep"),
+    annotation("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+    annotation("kustomize.toolkit.fluxcd.io/prune", "disabled"),
     scale(
         spec_replicas_path = ".spec.replicas",
         status_replicas_path = ".status.replicas",
