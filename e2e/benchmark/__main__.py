@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import bad_days, compare, failover, growth, instructions
+from . import at_rest, bad_days, compare, failover, growth, instructions
 
 DEFAULT = [compare.floor, compare.small_tree, compare.million_nodes]
 PARTS = {part.__name__: [part] for part in DEFAULT} | {
@@ -10,6 +10,7 @@ PARTS = {part.__name__: [part] for part in DEFAULT} | {
     "bad_days": [bad_days.beside_apache],
     "failover": [failover.stalls],
     "instructions": [instructions.for_each_request],
+    "operator": [at_rest.operator],
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmark", description=__doc__)

@@ -42,7 +42,11 @@ def load(servers: Sequence[Server], arguments: str) -> dict[str, Any]:
 
 
 def cpu_seconds(server: Server) -> float:
-    user, system = server.proc("stat").read_text().split()[13:15]
+    return cpu_seconds_in(server.proc("stat"))
+
+
+def cpu_seconds_in(stat: Path) -> float:
+    user, system = stat.read_text().split()[13:15]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 

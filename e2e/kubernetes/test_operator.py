@@ -8,6 +8,7 @@ from support.kubernetes.ensemble import Ensemble
 from support.kubernetes.history import watching
 from support.kubernetes.kube import cluster, new_namespace
 from support.kubernetes.load import writing
+from support.kubernetes.webhook import rewriting_images
 from support.paths import REPOSITORY
 from support.waiting import eventually
 
@@ -53,6 +54,35 @@ def test_a_standby_takes_over_a_roll_and_a_scaling_from_one_that_hangs(three, op
         assert (len(history.stopped), history.most_voters_out()) == (3, 1)
     finally:
         operator.install()
+
+
+@pytest.mark.slow
+def test_a_deleted_lease_is_created_again_by_the_running_operator(operator):
+    holder = operator.active_pod()
+    restarts = operator.namespace.container(holder)["restartCount"]
+    operator.namespace.kubectl("delete", "lease", "zabra-operator", "--wait=false")
+    assert operator.active_pod() == holder
+    assert operator.namespace.container(holder)["restartCount"] == restarts
+
+
+@pytest.mark.slow
+def test_it_lives_with_a_webhook_that_rewrites_the_image(ensemble, tmp_path):
+    with rewriting_images(ensemble.namespace, "localhost/zabra:dev", tmp_path):
+        ensemble.apply(replicas=1, image="unreachable.example.org/zabra:dev")
+        ensemble.await_ready()
+        pods = ensemble.uids()
+
+        def events_of_the_repair():
+            return [event for event in ensemble.events() if "undo an edit of StatefulSet demo" in event]
+
+        eventually(lambda: sum("does not last" in it for it in events_of_the_repair()) == 2, what="the warnings")
+        # The operator has put that repair off, and must still undo any other edit.
+        ensemble.namespace.kubectl("scale", "statefulset/demo-observer", "--replicas=1")
+        eventually(lambda: ensemble.namespace.get("statefulset/demo-observer")["spec"]["replicas"] == 0)
+        ensemble.await_ready()
+        # Each of the two StatefulSets has one Event for its first repair, and one warning.
+        assert len(events_of_the_repair()) == 4
+        assert ensemble.uids() == pods
 
 
 @pytest.mark.slow

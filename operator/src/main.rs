@@ -3,6 +3,7 @@
 //! This binary does the I/O. The resource's types are in [`zabra_api`], and every decision is made in
 //! [`zabra_planner`], whose documentation explains a pass.
 
+mod api_client;
 mod controllers;
 mod health;
 mod leader_election;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
@@ -80,6 +82,7 @@ fn main() -> Result<()> {
 async fn run(options: Options) -> Result<()> {
     start_log(options.log_format);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), options.server_image, ?options.namespaces, "starting");
+    raise_open_files_limit();
 
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -88,7 +91,7 @@ async fn run(options: Options) -> Result<()> {
     });
     let metrics = Arc::new(Metrics::new());
     let context = Arc::new(Context {
-        client: connect().await.context("cannot configure a Kubernetes client")?,
+        client: api_client::connect().await.context("cannot configure a Kubernetes client")?,
         admin: AdminApi { port: names::ADMIN_PORT.number },
         default_image: options.server_image,
         identity: options.identity,
@@ -117,10 +120,11 @@ fn start_log(format: LogFormat) {
     }
 }
 
-/// Turns off the client's own retries, which would repeat a refused eviction for minutes on the strength of an old
-/// plan. The next pass is the only retry.
-async fn connect() -> Result<kube::Client> {
-    let mut config = kube::Config::infer().await?;
-    config.default_retry = false;
-    Ok(config.try_into()?)
+/// The operator keeps a connection to each cluster's leader, and some container runtimes start it with 1,024 files.
+fn raise_open_files_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
 }

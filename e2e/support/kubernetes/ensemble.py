@@ -81,7 +81,7 @@ class Ensemble:
         return [it["metadata"]["name"] for it in retained if guard not in it["metadata"].get("annotations", {}).items()]
 
     def in_role(self, role: str) -> str:
-        """A pod that has this role. The servers are asked, because the status may show a change of role 15 s late."""
+        """A pod that has this role. The servers are asked, because the status may show a change of role 5 s late."""
         return eventually(
             lambda: next((it for it in self.pods() if self.report(it)["role"] == role), None), what=f"a {role}"
         )

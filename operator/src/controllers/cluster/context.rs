@@ -12,10 +12,12 @@ use zabra_admin::Timeouts;
 
 use crate::metrics::Metrics;
 
-/// The longest that a server may take over any call. A silent server delays each pass by this much.
+/// The longest that a server may take over any call.
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// A silent server delays each pass by this much. It leaves time to send a lost SYN again, which takes a second.
+const STATUS_TIMEOUT: Duration = Duration::from_millis(1500);
 
-/// Nothing here is about any one cluster: the operator remembers nothing between passes.
+/// Nothing here is about any one cluster.
 pub struct Context {
     pub client: kube::Client,
     pub admin: AdminApi,
@@ -50,6 +52,7 @@ impl Context {
 impl AdminApi {
     /// A client of one server. It calls the pod's address, which is right at once, where DNS may be stale for 30 s.
     pub fn client(&self, pod: IpAddr) -> zabra_admin::Client {
-        zabra_admin::Client::new(SocketAddr::new(pod, self.port), Timeouts::all(ADMIN_TIMEOUT))
+        let timeouts = Timeouts { status: STATUS_TIMEOUT, ..Timeouts::all(ADMIN_TIMEOUT) };
+        zabra_admin::Client::new(SocketAddr::new(pod, self.port), timeouts)
     }
 }

@@ -17,7 +17,7 @@ mod status;
 
 pub use self::calls::{Bootstrap, Change, ChangeMembers, HandOver, NewEpoch, Rebuild, SessionBounds};
 #[cfg(feature = "client")]
-pub use self::client::{Client, Download, Error, InvalidTls, StatusCode, Timeouts, Tls};
+pub use self::client::{Client, Download, Error, InvalidTls, StatusCode, StatusPoller, Timeouts, Tls};
 pub use self::clients::{
     BusyPath, BusySession, ClientOrder, Clients, ClientsQuery, Connection, Top, TopOrder, TopQuery, Workload,
 };

@@ -11,7 +11,7 @@ mod split_brain;
 
 pub use claim::{Claim, ClaimTemplate, ResizeObstacle};
 pub use observation::{Installation, Observed, PodDefaults, RecordFreshness, StatefulSetSummary, StoredRecord};
-pub use quorum::{Quorum, Unhealthy};
+pub use quorum::{Quorum, TOLERATED_LAG, Unhealthy};
 pub use secrets::{Secrets, StoredKeyring};
 pub use server::{Server, ServerState, SidecarTrouble};
 pub use split_brain::SplitBrain;

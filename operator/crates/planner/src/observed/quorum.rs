@@ -12,7 +12,7 @@ use super::server::Server;
 use crate::record::majority;
 
 /// Under load every follower trails the leader a little. A follower catches up on this many transactions in a moment.
-const TOLERATED_LAG: u64 = 1000;
+pub const TOLERATED_LAG: u64 = 1000;
 
 /// A leader that a majority of its own voters names as their leader.
 #[derive(Clone, Copy)]

@@ -64,7 +64,7 @@ fn is_filling(usage: Option<Usage>) -> bool {
     usage.is_some_and(|usage| matches!(usage.state, UsageState::Filling | UsageState::Full))
 }
 
-fn has_little_free(cluster: &Cluster, report: &Status) -> bool {
+pub fn has_little_free(cluster: &Cluster, report: &Status) -> bool {
     // A volume may be a directory on a far larger disk, whose size the server then reports.
     let volume_bytes =
         Volume::ALL.map(|volume| cluster.volume_bytes(volume)).into_iter().fold(report.disk_total_bytes, u64::min);

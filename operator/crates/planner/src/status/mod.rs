@@ -5,7 +5,7 @@
 
 mod addresses;
 mod blocked;
-mod capacity;
+pub(crate) mod capacity;
 mod cause;
 mod causes;
 mod cautions;

@@ -3,3 +3,4 @@
 mod act;
 mod mock;
 mod pass;
+mod worker;

@@ -1,6 +1,7 @@
 //! The client of the admin API, which the operator and the command line share.
 
 mod error;
+mod poller;
 mod reports;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 pub use self::error::Error;
+pub use self::poller::StatusPoller;
 pub use self::tls::{InvalidTls, Tls};
 use crate::{
     BACKUP_PATH, BOOTSTRAP_PATH, Bootstrap, ChangeMembers, HANDOVER_PATH, HandOver, MEMBERS_PATH, NewEpoch,
@@ -109,12 +111,7 @@ impl Client {
     /// Fetches the server's report on itself. The token is not sent, so this call is safe with an unknown listener.
     pub async fn status(&self) -> Result<Status, Error> {
         let request = self.request(Method::GET, STATUS_PATH).body(RequestBody::default())?;
-        within(self.timeouts.status, async {
-            let reply = self.send(request).await?;
-            let json = Limited::new(reply, MAX_STATUS_BYTES).collect().await.map_err(Error::unreadable)?;
-            serde_json::from_slice(&json.to_bytes()).map_err(|cause| Error::InvalidReply(cause.into()))
-        })
-        .await
+        within(self.timeouts.status, async { read_status(self.send(request).await?).await }).await
     }
 
     /// Lets an empty voter vote, in order to bootstrap a new ensemble. See [`BOOTSTRAP_PATH`].
@@ -196,16 +193,10 @@ impl Client {
 
     /// Sends a request, and returns the body of a successful reply.
     async fn send(&self, request: Request<RequestBody>) -> Result<Incoming, Error> {
-        let reply = self.dial_and_send(request).await.map_err(|error| Error::unreachable(&error))?;
-        let status = reply.status();
-        if status.is_success() {
-            return Ok(reply.into_body());
-        }
-        let reason = read_reason(reply.into_body()).await.unwrap_or_else(|| status.to_string());
-        Err(Error::Refused { status, reason })
+        successful_body(self.dial_and_send(request)).await
     }
 
-    /// The one place that decides how connections are made.
+    /// Makes a connection for this one request.
     fn dial_and_send(&self, request: Request<RequestBody>) -> legacy::ResponseFuture {
         let mut connector = HttpConnector::new();
         connector.set_connect_timeout(Some(self.timeouts.connect));
@@ -234,6 +225,21 @@ impl Download {
         }
         Ok(None)
     }
+}
+
+async fn successful_body(reply: legacy::ResponseFuture) -> Result<Incoming, Error> {
+    let reply = reply.await.map_err(|error| Error::unreachable(&error))?;
+    let status = reply.status();
+    if status.is_success() {
+        return Ok(reply.into_body());
+    }
+    let reason = read_reason(reply.into_body()).await.unwrap_or_else(|| status.to_string());
+    Err(Error::Refused { status, reason })
+}
+
+async fn read_status(body: Incoming) -> Result<Status, Error> {
+    let json = Limited::new(body, MAX_STATUS_BYTES).collect().await.map_err(Error::unreadable)?;
+    serde_json::from_slice(&json.to_bytes()).map_err(|cause| Error::InvalidReply(cause.into()))
 }
 
 async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
