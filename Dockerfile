@@ -7,6 +7,8 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY server server
 COPY operator operator
+# The plugin is in no image, but cargo reads every member of the workspace.
+COPY plugin plugin
 # `operator-quick` builds sooner, and is meant only for tests.
 ARG OPERATOR_PROFILE=operator
 RUN cargo rustc --locked --profile "$OPERATOR_PROFILE" --package zabra-operator --bin zabra-operator \

@@ -1,4 +1,4 @@
-"""The procedures of docs/how-to/recover-on-kubernetes.md, command by command."""
+"""The procedures of docs/how-to/recover-on-kubernetes.md, without the plugin."""
 
 import os
 import signal
