@@ -1,4 +1,4 @@
-# Pushing a tag vVERSION publishes both images for amd64 and arm64. See CONTRIBUTING.md.
+# Pushing a tag vVERSION publishes the images, the chart, the manifest, the plugin and the SBOMs. See CONTRIBUTING.md.
 name: Release
 
 on:
@@ -38,6 +38,36 @@ jobs:
             --output-file THIRD-PARTY-NOTICES.txt .github/notices/template.hbs
       - uses: actions/upload-artifact@v4
         with: {name: notices, path: THIRD-PARTY-NOTICES.txt}
+      - name: Package the chart and the manifest, and list what is in each program
+        run: |
+          charts/package "$REGISTRY" dist
+          cargo install --locked cargo-cyclonedx@0.5.10
+          .github/scripts/write-sboms dist
+      - uses: actions/upload-artifact@v4
+        with: {name: chart-and-sboms, path: dist}
+
+  plugin:
+    needs: check
+    strategy:
+      matrix:
+        include:
+          # An older Ubuntu links against an older glibc, so the plugin runs on more machines.
+          - {target: x86_64-unknown-linux-gnu, runner: ubuntu-22.04}
+          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-22.04-arm}
+          - {target: x86_64-apple-darwin, runner: macos-15}
+          - {target: aarch64-apple-darwin, runner: macos-15}
+    runs-on: ${{ matrix.runner }}
+    env:
+      TARGET: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - uses: actions/download-artifact@v4
+        with: {name: notices}
+      - run: rustup default "$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)" && rustup target add "$TARGET"
+      - run: .github/scripts/package-plugin "$TARGET" dist
+      - uses: actions/upload-artifact@v4
+        with: {name: "plugin-${{ matrix.target }}", path: dist}
 
   # Each architecture is built on a runner of that architecture, because the Dockerfile does not cross-compile.
   build:
@@ -74,7 +104,7 @@ jobs:
           done
 
   publish:
-    needs: build
+    needs: [build, plugin]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -90,8 +120,15 @@ jobs:
             docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
           done
       - uses: actions/download-artifact@v4
-        with: {name: notices}
-      - name: Announce the release, with the dependencies' licences
+        with: {path: dist, merge-multiple: true}
+      # Helm uses Docker's login from the step above.
+      - name: Push the chart
+        run: helm push dist/zabra-operator-*.tgz "oci://$REGISTRY/charts"
+      - name: Announce the release
+        working-directory: dist
         env:
           GH_TOKEN: ${{ github.token }}
-        run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes THIRD-PARTY-NOTICES.txt
+        run: |
+          sums=$(sha256sum -- *)
+          echo "$sums" >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes -- *

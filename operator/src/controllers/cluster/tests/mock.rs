@@ -98,16 +98,6 @@ impl Mock {
         pass(&self.context, &names(), &mut Repeats::default()).await
     }
 
-    /// Adds the pod demo-0, at the address of the mock admin API.
-    pub fn add_pod(&self) {
-        let owner = json!({
-            "apiVersion": "apps/v1", "kind": "StatefulSet", "name": "demo", "uid": STATEFUL_SET, "controller": true,
-        });
-        let status = json!({"podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]});
-        let pod = json!({"metadata": {"name": "demo-0", "ownerReferences": [owner]}, "status": status});
-        self.put("/api/v1/namespaces/apps/pods/demo-0", pod);
-    }
-
     pub fn ready_condition(&self) -> Value {
         let conditions = self.get(RESOURCE)["status"]["conditions"].take();
         conditions.as_array().unwrap().iter().find(|condition| condition["type"] == "Ready").unwrap().clone()
