@@ -48,7 +48,7 @@ class ApiServer:
         """Returns None for an object that does not exist."""
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
-        self.connection.request(method, path, body and json.dumps(body), headers)
+        self.connection.request(method, path, None if body is None else json.dumps(body), headers)
         reply = self.connection.getresponse()
         content = reply.read()
         if method == "GET" and reply.status == http.HTTPStatus.NOT_FOUND:

@@ -3,7 +3,7 @@
 use serde_json::json;
 use zabra_admin::Role::{Follower, Leader};
 
-use super::{steps, steps_once_written, three};
+use super::{steps, steps_once_written};
 use crate::fixtures::{bootstrapped, cluster};
 use crate::object::Kind;
 
@@ -11,12 +11,13 @@ use crate::object::Kind;
 fn surplus_services_go_from_the_top_down() {
     let exposed = cluster(json!({"outside": {"service": {"type": "LoadBalancer"}}}));
     let mut observed = bootstrapped(&exposed, &[Leader, Follower, Follower]);
-    assert_eq!(steps_once_written(&three(), &mut observed), ["delete Service demo-2-outside"]);
+    let inside = cluster(json!({"clients": {"hideAddresses": true}}));
+    assert_eq!(steps_once_written(&inside, &mut observed), ["delete Service demo-2-outside"]);
 
     // A load balancer takes a while to go.
     let now = observed.now;
     observed.object_mut(Kind::Service, "demo-2-outside").metadata.deletion_timestamp = Some(now.into());
-    assert_eq!(steps(&three(), &observed), ["delete Service demo-1-outside"]);
+    assert_eq!(steps(&inside, &observed), ["delete Service demo-1-outside"]);
 }
 
 #[test]
