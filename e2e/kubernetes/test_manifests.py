@@ -130,7 +130,8 @@ def test_a_refused_write_is_quoted_and_retried(ensemble, namespace):
     namespace.kubectl("create", "quota", "tight", "--hard=services=1")
     ensemble.apply(replicas=1)
     ensemble.await_state("StepFailed", mentioning="exceeded quota: tight")
-    assert namespace.names("statefulsets") == []
+    # A Service for clients that is refused holds back no other kind of object.
+    assert len(namespace.names("statefulsets")) == 2
     namespace.kubectl("delete", "quota", "tight")
     ensemble.await_ready()
 

@@ -1581,7 +1581,9 @@ spec:
                     type: object
                   replicas:
                     default: 0
-                    description: The number of observers. If they are autoscaled, the number to start with.
+                    description: >-
+                      The number of observers. If they are autoscaled, the number to start with,
+                      which is then at least 1.
                     format: int32
                     maximum: 154.0
                     minimum: 0.0
@@ -2827,7 +2829,8 @@ spec:
                     description: |-
                       A partial pod template, such as {spec: {serviceAccountName: zookeeper}}, that is merged over the operator's.
                       Containers, volumes and variables are matched by name, and the server's container is called zabra. The status
-                      names anything that would break the server, and no pod restarts until that is mended.
+                      names anything that would break the server, and no pod restarts until that is mended. A pod that Kubernetes then
+                      refuses, or that does not start, ends the roll at that pod.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   securityContext:

@@ -247,6 +247,12 @@ pub fn selector(labels: &Labels) -> String {
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
+/// The container that an Event's `fieldPath`, such as `spec.containers{agent}`, names, unless that is the server's.
+pub fn sidecar_in(field_path: &str) -> Option<&str> {
+    let (_, container) = field_path.strip_suffix('}')?.split_once('{')?;
+    (container != SERVER_CONTAINER).then_some(container)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

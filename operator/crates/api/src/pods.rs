@@ -61,7 +61,8 @@ pub struct PodExtras {
     pub security_context: Option<PodSecurityContext>,
     /// A partial pod template, such as {spec: {serviceAccountName: zookeeper}}, that is merged over the operator's.
     /// Containers, volumes and variables are matched by name, and the server's container is called zabra. The status
-    /// names anything that would break the server, and no pod restarts until that is mended.
+    /// names anything that would break the server, and no pod restarts until that is mended. A pod that Kubernetes then
+    /// refuses, or that does not start, ends the roll at that pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "validation::any_object")]
     pub overrides: Option<Value>,

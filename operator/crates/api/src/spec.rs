@@ -168,7 +168,7 @@ impl Default for ZookeeperClusterSpec {
 #[derive(JsonSchema, Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Observers {
-    /// The number of observers. If they are autoscaled, the number to start with.
+    /// The number of observers. If they are autoscaled, the number to start with, which is then at least 1.
     #[schemars(range(max = MAX_OBSERVERS))]
     pub replicas: u16,
     /// Leaves the size of the StatefulSet NAME-observer to a HorizontalPodAutoscaler or to KEDA.

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use zabra_api::names::{Names, SERVER_CONTAINER};
+use zabra_api::names::{Names, SERVER_CONTAINER, sidecar_in};
 
 const REDACTED: &str = "REDACTED";
 
@@ -63,6 +63,11 @@ impl Redactor {
     fn redact_field(&mut self, name: &str, field: &mut Value, is_of_server: bool) {
         match name {
             "env" | "httpHeaders" => self.redact_pairs(field),
+            // A misspelt field of an override may hold anything. The StatefulSets show the overrides that are in force.
+            "overrides" => {
+                self.redact(field);
+                keep_only_names(field);
+            }
             "args" if is_of_server => {}
             "args" | "command" => {
                 let words = field.as_array().into_iter().flatten().filter_map(Value::as_str);
@@ -93,7 +98,9 @@ impl Redactor {
             "containerStatuses" | "initContainerStatuses" | "ephemeralContainerStatuses" => {
                 let statuses = field.as_array_mut().into_iter().flatten();
                 for sidecar in statuses.filter(|status| status["name"] != SERVER_CONTAINER) {
-                    for pointer in ["/state/terminated/message", "/lastState/terminated/message"] {
+                    for pointer in
+                        ["/state/waiting/message", "/state/terminated/message", "/lastState/terminated/message"]
+                    {
                         sidecar.pointer_mut(pointer).into_iter().for_each(|message| self.blank(message));
                     }
                 }
@@ -154,10 +161,19 @@ impl Redactor {
     }
 }
 
-/// Whether the subject of an Event is a container other than the server's, such as `spec.containers{agent}`.
-fn is_sidecar(subject: &Value) -> bool {
-    let part = subject["fieldPath"].as_str().unwrap_or_default();
-    part.ends_with('}') && !part.ends_with(&format!("{{{SERVER_CONTAINER}}}"))
+fn is_sidecar(subject_of_event: &Value) -> bool {
+    subject_of_event["fieldPath"].as_str().and_then(sidecar_in).is_some()
+}
+
+fn keep_only_names(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(keep_only_names),
+        Value::Object(fields) => {
+            let unnamed = fields.iter_mut().filter(|(key, field)| *key != "name" || !field.is_string());
+            unnamed.for_each(|(_, field)| keep_only_names(field));
+        }
+        _ => *value = REDACTED.into(),
+    }
 }
 
 fn is_secret_setting(key: &str) -> bool {
@@ -206,12 +222,14 @@ mod tests {
             },
             "spec": {
                 "config": {"DigestAuthenticationProvider.superDigest": "planted-9", "snapCount": "kept-setting"},
-                "pod": {"overrides": {"spec": {"containers": [server, sidecar]}}},
+                "pod": {"overrides": {"spec": {"containers": [{"name": "kept-name", "envs": ["planted-14"]}]}}},
+                "template": {"spec": {"containers": [server, sidecar]}},
             },
             "data": {"old.cfg": "tickTime=kept-line\nDigestAuthenticationProvider.superDigest=planted-10\n"},
             "status": {
                 "message": "kept-message: planted-\"3\" is invalid, as are 424242, --key=planted-1 and planted-11",
                 "containerStatuses": [{"name": "agent", "lastState": {"terminated": {"message": "a\nplanted-11"}}}],
+                "initContainerStatuses": [{"name": "setup", "state": {"waiting": {"message": "planted-15"}}}],
             },
             "events": [
                 {"involvedObject": {"fieldPath": "spec.containers{agent}"}, "message": "planted-13"},

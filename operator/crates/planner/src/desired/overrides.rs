@@ -5,6 +5,7 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use k8s_openapi::DeepMerge;
 use k8s_openapi::api::core::v1::{Container, PodSpec, PodTemplateSpec};
 use serde_json::{Value, json};
 use zabra_api::names::{ADMIN_PORT, CLIENT_PORTS, ELECTION_PORT, OUR_LABELS, QUORUM_PORT, SERVER_CONTAINER};
@@ -52,6 +53,17 @@ pub fn checked(overrides: &Value, ours: &PodSpec) -> Result<PodTemplateSpec> {
         check_pod(theirs, ours)?;
     }
     Ok(template)
+}
+
+pub fn merge(template: &mut PodTemplateSpec, overrides: PodTemplateSpec) {
+    template.merge_from(overrides);
+    // The merge leaves the operator's value beside the source that replaces it, and Kubernetes refuses to have both.
+    let containers = template.spec.iter_mut().flat_map(|spec| &mut spec.containers);
+    for variable in containers.flat_map(|container| container.env.iter_mut().flatten()) {
+        if variable.value_from.is_some() {
+            variable.value = None;
+        }
+    }
 }
 
 /// Kubernetes' types skip a field that they do not know, so a misspelt one would silently do nothing.

@@ -3,7 +3,6 @@
 use std::fmt::Debug;
 
 use anyhow::Result;
-use k8s_openapi::DeepMerge;
 use k8s_openapi::api::core::v1::{
     Capabilities, ConfigMapVolumeSource, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, KeyToPath,
     ObjectFieldSelector, PodAffinityTerm, PodAntiAffinity, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
@@ -43,7 +42,7 @@ pub fn build(cluster: &Cluster, record: &Record, group: Group, defaults: PodDefa
     let overrides = cluster.spec.pod.overrides.as_ref().and_then(|overrides| overrides::checked(overrides, &spec).ok());
     let mut template = PodTemplateSpec { metadata: Some(metadata(cluster, group, defaults)), spec: Some(spec) };
     if let Some(overrides) = overrides {
-        template.merge_from(overrides);
+        overrides::merge(&mut template, overrides);
     }
     template
 }

@@ -29,10 +29,11 @@ impl SetFacts {
         // The live claim templates are kept. Kubernetes refuses to change them, so the claims themselves are grown
         // instead. A restore may also have mapped a template to another storage class than the spec's.
         let claim_templates = live.map_or_else(|| claim_template::all(cluster), |set| set.claim_templates.clone());
+        let has_had_pods = record.founders.is_some() || !observed.servers.is_empty();
         let pod_defaults = PodDefaults {
             // Pods that have been admitted with the image's ids keep them, and so keep owning their files.
             has_fixed_ids: !observed.installation.assigns_user_ids
-                || live.is_some_and(|set| set.pod_defaults.has_fixed_ids),
+                || (has_had_pods && live.is_some_and(|set| set.pod_defaults.has_fixed_ids)),
             bypasses_mesh: live.is_none_or(|set| set.pod_defaults.bypasses_mesh),
         };
         Self { replicas, claim_templates, pod_defaults }

@@ -90,7 +90,9 @@ pub enum OwnedObject {
 impl OwnedObject {
     /// The objects that a cluster with this many voter pods may own, in the order in which to write them.
     ///
-    /// Services come before StatefulSets, because DNS would remember for 30 s that a peer's name was missing.
+    /// The voters' Services come before the StatefulSets, because DNS would remember for 30 s that a peer's name was
+    /// missing. The Services for clients come last. Kubernetes may refuse one for good, as when its node port is taken,
+    /// and that must not keep the operator from writing the disruption budget or from stopping the pods.
     ///
     /// The Services of former voters are not listed, and so are never deleted. Some clients refuse a connection string
     /// in which one name does not resolve.
@@ -98,13 +100,13 @@ impl OwnedObject {
         let voter_services = (0..voter_pods).map(|ordinal| Self::VoterService { ordinal });
         let outside = (0..Self::outside_services(cluster, voter_pods)).map(|ordinal| Self::OutsideService { ordinal });
         let single = [
-            Self::ClientService,
-            Self::ObserverService,
             Self::ConfigMap,
             Self::NetworkPolicy,
             Self::DisruptionBudget,
             Self::StatefulSet(Group::Voters),
             Self::StatefulSet(Group::Observers),
+            Self::ClientService,
+            Self::ObserverService,
         ];
         voter_services.chain(single).chain(outside)
     }

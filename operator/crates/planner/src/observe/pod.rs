@@ -135,8 +135,15 @@ fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
 }
 
+/// Only the server is known to print no secret. What any other container says must stay out of the status, the
+/// operator's Events and its log, because a support bundle holds those.
+fn quote_container(name: &str, message: Option<&str>) -> String {
+    if name == SERVER_CONTAINER { quote(message) } else { String::new() }
+}
+
 /// Why the container does not run, unless it runs or is about to.
 fn failure(container: &ContainerStatus) -> Option<String> {
+    let quote = |message| quote_container(&container.name, message);
     let state = container.state.as_ref()?;
     let exit = match state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref()) {
         None => state.terminated.as_ref()?,
@@ -223,7 +230,7 @@ mod tests {
         let status = json!({"podIP": "fd00::7", "initContainerStatuses": [done], "containerStatuses": [crashing("agent"), server]});
         let pod = serde_json::from_value(json!({"status": status})).unwrap();
         assert!(address(&pod).is_ok());
-        let why = "is held back by its container agent, which exited with code 2 (Error): no licence";
+        let why = "is held back by its container agent, which exited with code 2 (Error)";
         assert_eq!(sidecar_trouble(&pod), Some(SidecarTrouble::Failing(why.into())));
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::jiff::Timestamp;
+use zabra_api::names::sidecar_in;
 
 use super::reader::Reader;
 use crate::observed::{Claim, Observed, Server, ServerState};
@@ -56,7 +57,15 @@ async fn why_waiting(reader: &impl Reader, observed: &Observed, server: &Server)
     }
     let mut events = reader.warnings(&server.pod.uid).await?;
     events.retain(|event| event.reason.as_deref() != Some("FailedScheduling"));
-    Ok(latest(&events).map(|event| format!("cannot start{}", quote(event.message.as_deref()))))
+    Ok(latest(&events).map(why_unstarted))
+}
+
+/// An Event about a sidecar is not quoted, because it may hold a secret that the sidecar's probe or hook has printed.
+fn why_unstarted(event: &Event) -> String {
+    match event.involved_object.field_path.as_deref().and_then(sidecar_in) {
+        Some(sidecar) => format!("is held back by its container {sidecar}"),
+        None => format!("cannot start{}", quote(event.message.as_deref())),
+    }
 }
 
 /// `None` if nothing is known to be wrong. Most claims are bound only once their pod has a node.
@@ -85,4 +94,21 @@ fn latest(events: &[Event]) -> Option<&Event> {
 
 fn last_seen(event: &Event) -> Option<Timestamp> {
     event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref()).map(|time| time.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_event_is_quoted_unless_it_is_about_a_sidecar() {
+        let why = |part: &str| {
+            let event = json!({"metadata": {}, "involvedObject": {"fieldPath": part}, "message": "words"});
+            why_unstarted(&serde_json::from_value(event).unwrap())
+        };
+        assert_eq!([why(""), why("spec.containers{zabra}")], ["cannot start: words"; 2]);
+        assert_eq!(why("spec.initContainers{agent}"), "is held back by its container agent");
+    }
 }

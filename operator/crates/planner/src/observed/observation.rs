@@ -143,11 +143,16 @@ impl Observed {
     /// How many observers there should be, unless the cluster is stopped.
     pub fn wanted_observers(&self, cluster: &Cluster) -> u16 {
         let wanted = &cluster.spec.observers;
+        if !wanted.autoscaled {
+            return wanted.replicas;
+        }
+        // A HorizontalPodAutoscaler leaves a size of zero alone.
+        let first_size = wanted.replicas.max(1);
         match self.stateful_sets.get(&Group::Observers) {
-            Some(set) if wanted.autoscaled && set.is_autoscaled => set.replicas,
+            Some(set) if set.is_autoscaled => set.replicas,
             // The autoscaler starts from the observers that there are, so that switching it on removes none.
-            Some(set) if wanted.autoscaled => set.replicas.max(wanted.replicas),
-            _ => wanted.replicas,
+            Some(set) => set.replicas.max(first_size),
+            None => first_size,
         }
     }
 }

@@ -25,13 +25,14 @@ pub fn undo_edits(inputs: &Inputs) -> Vec<Decision> {
 /// Writes the objects that are missing, or that the spec or the record has changed.
 ///
 /// While a new pod is known not to work, the StatefulSets and the ConfigMap are left as they are. Any pod that
-/// Kubernetes recreated would fail on the new template, and a pod on the old template needs its old zoo.cfg.
+/// Kubernetes recreated would fail on the new template, and a pod on the old template needs its old zoo.cfg. A stop
+/// is written all the same, because it leaves no pod to recreate.
 pub fn apply(inputs: &Inputs) -> Vec<Decision> {
-    let new_pod_would_work = check_new_pod(inputs).is_ok();
+    let may_shape_pods = inputs.cluster.spec.stopped || check_new_pod(inputs).is_ok();
     let mut writes = Vec::new();
     for object in unwritten(inputs) {
         let shapes_pods = matches!(object.key.kind, Kind::StatefulSet | Kind::ConfigMap);
-        if new_pod_would_work || !shapes_pods {
+        if may_shape_pods || !shapes_pods {
             writes.push(write_of(inputs, object));
         }
     }

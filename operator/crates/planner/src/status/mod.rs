@@ -64,7 +64,7 @@ pub fn of(
         outside_connection_string: addresses::outside(cluster, observed, members.voters),
         available_image: image.as_ref().is_some_and(|image| image != default_image).then(|| default_image.clone()),
         image,
-        bound_sizes: volumes::bound_sizes(observed),
+        bound_sizes: volumes::bound_sizes(observed, context.previous.bound_sizes.as_ref()),
         session_timeout: bounds_in_force(observed),
         peer_certificate: certificate::of(observed, plan),
         members: member_statuses(&members),

@@ -10,14 +10,24 @@ use crate::text::listed;
 /// `status.boundSizes`, from which the API server knows how far a size may be lowered.
 ///
 /// A volume may be larger than its claim asked for, and a claim may ask for more than its volume has yet. Only what was
-/// both asked for and given cannot be taken back.
-pub fn bound_sizes(observed: &Observed) -> Option<BoundSizes> {
-    let largest = |volume| {
-        let claims = observed.all_claims().map(|(_, claim)| claim).filter(|claim| claim.volume == volume);
-        claims.filter_map(|claim| Some(claim.capacity_bytes?.min(claim.requested_bytes))).max().map(as_quantity)
+/// both asked for and given cannot be taken back. The size stays as it was while a raise is under way, so that the
+/// former manifest can be applied again even if the volumes were larger than it asked for.
+pub fn bound_sizes(observed: &Observed, previous: Option<&BoundSizes>) -> Option<BoundSizes> {
+    let previous = previous.cloned().unwrap_or_default();
+    let sizes = BoundSizes {
+        data: bound_size(observed, Volume::Data, previous.data),
+        log: bound_size(observed, Volume::Log, previous.log),
     };
-    let sizes = BoundSizes { data: largest(Volume::Data), log: largest(Volume::Log) };
     (sizes != BoundSizes::default()).then_some(sizes)
+}
+
+fn bound_size(observed: &Observed, volume: Volume, previous: Option<String>) -> Option<String> {
+    let claims = || observed.all_claims().map(|(_, claim)| claim).filter(|claim| claim.volume == volume);
+    let is_growing = claims().any(|claim| claim.capacity_bytes.is_some_and(|bytes| bytes < claim.requested_bytes));
+    if is_growing && previous.is_some() {
+        return previous;
+    }
+    claims().filter_map(|claim| Some(claim.capacity_bytes?.min(claim.requested_bytes))).max().map(as_quantity)
 }
 
 /// The size in the largest unit that divides it.

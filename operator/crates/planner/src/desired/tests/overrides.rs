@@ -35,6 +35,13 @@ fn overrides_are_merged_by_name_and_keep_what_the_operator_sets() {
 }
 
 #[test]
+fn a_variables_source_replaces_the_operators_value() {
+    let variable = json!({"name": "RUST_LOG", "valueFrom": {"configMapKeyRef": {"name": "levels", "key": "zabra"}}});
+    let spec = overriding(json!({"containers": [{"name": "zabra", "env": [variable]}]}));
+    assert_eq!(template(spec, "demo")["spec"]["containers"][0]["env"][2], variable);
+}
+
+#[test]
 fn what_would_break_the_server_is_refused_by_name() {
     let server = |mut fields: Value| {
         fields["name"] = "zabra".into();

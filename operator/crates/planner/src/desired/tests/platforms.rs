@@ -83,6 +83,12 @@ fn on_open_shift_only_pods_that_already_have_the_images_ids_keep_them() {
     let mut existing = bootstrapped(&cluster(json!({})), &[Leader]);
     existing.installation.assigns_user_ids = true;
     assert_eq!(voters_pod(&existing), template(json!({}), "demo"));
+
+    // The first release wrote the ids, and OpenShift has refused every pod.
+    existing.servers.clear();
+    let unfounded = Record { founders: None, ..record(1) };
+    let objects = desired_objects(&cluster(json!({})), &unfounded, &existing);
+    assert_eq!(body(&objects, Kind::StatefulSet, "demo")["spec"]["template"]["spec"]["securityContext"], context);
 }
 
 /// Adding the annotations would restart every pod when the operator is upgraded.

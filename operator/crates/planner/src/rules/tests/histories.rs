@@ -10,7 +10,7 @@ use crate::observed::{Observed, ServerState};
 use crate::plan::Step;
 use crate::record::Membership;
 
-const SHUT_OUT_THE_FIRST: &str = "apply Service demo-0, Service demo-client, PodDisruptionBudget demo";
+const SHUT_OUT_THE_FIRST: &str = "apply Service demo-0, PodDisruptionBudget demo, Service demo-client";
 
 fn written(observed: &Observed) -> Vec<Value> {
     let steps = planned(&three(), observed);
@@ -23,7 +23,7 @@ fn a_voter_that_leads_beside_a_majority_changes_no_membership_and_gets_no_client
     let mut observed = bootstrapped(&three(), &[Follower, Leader, Follower]);
     observed.force_new_cluster(1);
     assert_eq!(steps(&three(), &observed), [SHUT_OUT_THE_FIRST]);
-    let [its_service, client_service, budget] = &written(&observed)[..] else { panic!() };
+    let [its_service, budget, client_service] = &written(&observed)[..] else { panic!() };
     let ports: Vec<_> = its_service["ports"].as_array().unwrap().iter().map(|port| port["port"].clone()).collect();
     assert_eq!(ports, [2888, 3888, 8080]);
     assert_eq!(client_service["selector"]["statefulset.kubernetes.io/pod-name"], "demo-1");

@@ -70,6 +70,17 @@ fn autoscaled_observers_start_again_after_a_stop() {
 }
 
 #[test]
+fn an_autoscaler_is_never_handed_a_size_of_zero() {
+    assert_eq!(size_written(&autoscaled(0), &healthy(), "demo-observer"), 1);
+}
+
+#[test]
+fn a_stop_takes_effect_although_the_spec_would_break_a_pod() {
+    let stopped = cluster(json!({"stopped": true, "config": {"snapCount": "many"}}));
+    assert_eq!(size_written(&stopped, &healthy(), "demo"), 0);
+}
+
+#[test]
 fn a_stopped_cluster_has_no_pods_and_is_neither_scaled_nor_rolled() {
     let stopped = cluster(json!({"stopped": true, "replicas": 1}));
     let mut observed = healthy();

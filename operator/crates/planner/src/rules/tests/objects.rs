@@ -16,7 +16,7 @@ fn the_record_comes_before_any_object() {
 }
 
 #[test]
-fn the_certificate_and_services_come_before_pods() {
+fn the_certificate_and_the_voters_services_come_before_pods() {
     let observed = Observed {
         record: StoredRecord::Present { record: record(1), version: VERSION.into(), owners: vec![] },
         ..nothing()
@@ -25,8 +25,8 @@ fn the_certificate_and_services_come_before_pods() {
         steps(&three(), &observed),
         [
             "store a peer certificate",
-            "apply Service demo-0, Service demo-client, Service demo-observer, ConfigMap demo-config, \
-             StatefulSet demo, StatefulSet demo-observer"
+            "apply Service demo-0, ConfigMap demo-config, StatefulSet demo, StatefulSet demo-observer, \
+             Service demo-client, Service demo-observer"
         ]
     );
 }
