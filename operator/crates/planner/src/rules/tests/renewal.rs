@@ -101,11 +101,12 @@ fn no_pod_is_restarted_while_its_successor_could_not_mount_a_secret() {
 fn a_template_that_could_not_be_mounted_is_not_written() {
     let secure = cluster(json!({"clients": {"tls": {"secretName": "misspelt"}}}));
     let mut observed = healthy();
-    let services = "apply Service demo-0, Service demo-1, Service demo-2, Service demo-client, Service demo-observer";
-    let rest = "ConfigMap demo-config, StatefulSet demo, StatefulSet demo-observer";
-    assert_eq!(steps(&secure, &observed), [format!("{services}, {rest}")]);
+    let for_voters = "Service demo-0, Service demo-1, Service demo-2";
+    let for_pods = "ConfigMap demo-config, StatefulSet demo, StatefulSet demo-observer";
+    let for_clients = "Service demo-client, Service demo-observer";
+    assert_eq!(steps(&secure, &observed), [format!("apply {for_voters}, {for_pods}, {for_clients}")]);
     observed.secrets.unmountable.push("absent".into());
-    assert_eq!(steps(&secure, &observed), [services]);
+    assert_eq!(steps(&secure, &observed), [format!("apply {for_voters}, {for_clients}")]);
     assert!(steps(&cluster(json!({"replicas": 2})), &observed).is_empty());
 }
 
