@@ -45,7 +45,7 @@ def saved_files(zabra):
 def test_the_everyday_commands(running, tmp_path):
     zabra = Plugin(running.namespace, tmp_path)
     status = zabra.json("status")
-    assert sorted(member["role"] for member in status["members"]) == ["Follower", "Follower", "Leader", "Observer"]
+    assert sorted(member["role"] for member in status["members"]) == ["follower", "follower", "leader", "observer"]
     assert status["leader"] == running.in_role("leader")
 
     data = bytes(range(256)) * 2000
