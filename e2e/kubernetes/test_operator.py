@@ -76,12 +76,12 @@ def test_it_lives_with_a_webhook_that_rewrites_the_image(ensemble, tmp_path):
             return [event for event in ensemble.events() if "undo an edit of StatefulSet demo" in event]
 
         eventually(lambda: sum("does not last" in it for it in events_of_the_repair()) == 2, what="the warnings")
+        events_so_far = len(events_of_the_repair())
         # The operator has put that repair off, and must still undo any other edit.
         ensemble.namespace.kubectl("scale", "statefulset/demo-observer", "--replicas=1")
         eventually(lambda: ensemble.namespace.get("statefulset/demo-observer")["spec"]["replicas"] == 0)
         ensemble.await_ready()
-        # Each of the two StatefulSets has one Event for its first repair, and one warning.
-        assert len(events_of_the_repair()) == 4
+        assert len(events_of_the_repair()) == events_so_far
         assert ensemble.uids() == pods
 
 

@@ -105,9 +105,10 @@ fn unready_pods(workloads: &Workloads) -> Option<String> {
 
 /// Why the operator does not call the cluster Ready.
 fn operators_word(cluster: &Cluster) -> Option<String> {
-    match cluster.status.condition(ConditionType::Ready).filter(|_| cluster.is_status_current()) {
-        Some(ready) if ready.status == "True" => None,
-        Some(ready) => Some(format!("{}: {}", ready.reason, ready.message)),
-        None => Some("The operator has not seen the latest spec.".into()),
+    match cluster.status.condition(ConditionType::Ready) {
+        Some(ready) if cluster.is_status_current() => {
+            (ready.status != "True").then(|| format!("{}: {}", ready.reason, ready.message))
+        }
+        _ => Some("The operator has not seen the latest spec.".into()),
     }
 }

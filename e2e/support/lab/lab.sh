@@ -9,7 +9,7 @@ source "$e2e/support/lab/network.sh"
 
 debian_packages=(buildah busybox-static conntrack containerd containernetworking-plugins etcd-server iproute2 iptables
   nftables openssl procps runc)
-volumes_per_node=80
+volumes_per_node=200
 
 missing() {
   local lacks=()

@@ -70,7 +70,7 @@ enum Command {
     /// Run a server
     Serve(serve::Serve),
     #[command(flatten)]
-    Tool(Tool),
+    Tool(Box<Tool>),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
