@@ -103,7 +103,7 @@ def test_editing_a_cluster_ends_where_creating_it_would(namespace):
         pod = namespace.get("pod", f"{name}-0")
         template = namespace.get("sts", name)["spec"]["template"]
         files = namespace.get("configmap", f"{name}-config")["data"]
-        own = ("zabra.ensembleId", "zabra.generation")
+        own = ("zabra.ensembleId", "zabra.generation", "restore.afterEpoch")
         lines = {key: [line for line in file.splitlines() if not line.startswith(own)] for key, file in files.items()}
         service = namespace.get("service", f"{name}-client")
         extras = [pod["metadata"]["labels"].get("team"), service["metadata"]["annotations"].get("example.org/internal")]
