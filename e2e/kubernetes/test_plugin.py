@@ -111,11 +111,15 @@ def test_a_cluster_that_cannot_do_as_asked_says_why(three, zabra):
     with three.namespace.frozen(follower):
         assert f"{follower} cannot be asked" in zabra.refusal(DEGRADED, "status")
         assert "of 3 pods are new" in zabra.refusal(1, "restart", "demo", "--timeout=3s")
-    three.patch(paused=True)
+    three.patch(config={"snapCount": "many"})
+    three.await_state("InvalidSpec")
+    assert "snapCount" in zabra.refusal(CONFLICT, "restart", "demo")
+    three.patch(paused=True, config=None)
     assert "spec.paused" in zabra.refusal(CONFLICT, "restart", "demo")
     three.patch(paused=False, stopped=True)
     eventually(lambda: not three.pods(), what="the pods to end")
     assert "demo is stopped" in zabra.refusal(UNAVAILABLE, "ls")
+    assert "demo is stopped" in zabra.refusal(UNAVAILABLE, "ls", "--pod=demo-0")
     assert "demo is stopped" in zabra.refusal(UNAVAILABLE, "status")
     assert "spec.stopped" in zabra.refusal(CONFLICT, "restart", "demo")
 

@@ -43,8 +43,11 @@ def test_overrides_reach_the_pods_and_a_harmful_one_reaches_none(three, namespac
             three.patch(pod={"overrides": None})
         assert history.stopped == []
 
-        three.patch(pod=with_sidecar("exit 3"))
+        # This pod is ready between the crashes, for as long as a whole roll would take.
+        three.patch(pod=with_sidecar("sleep 12; exit 3"))
         three.await_state("MemberFailing", mentioning="helper")
+        restarts = "--output=jsonpath={.items[*].status.containerStatuses[?(@.name=='helper')].restartCount}"
+        eventually(lambda: "2" in namespace.kubectl("get", "pods", restarts).split(), 120, what="two more tries")
         assert len(history.stopped) == 1
         three.patch(pod=with_sidecar("trap exit TERM; sleep 3600 & wait"))
         three.await_ready()

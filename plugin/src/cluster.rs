@@ -174,6 +174,9 @@ impl Cluster {
     }
 
     pub fn member_named<'a>(&self, members: &'a [Member], name: &str) -> Result<&'a Member> {
+        if members.is_empty() {
+            return Err(self.no_server_runs());
+        }
         members.iter().find(|member| member.name == name).ok_or_else(|| {
             let names: Vec<_> = members.iter().map(|member| member.name.as_str()).collect();
             Exit::Usage.because(format!("{} has no pod {name}. Its pods: {}", self.name(), names.join(", ")))

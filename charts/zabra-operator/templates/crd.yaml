@@ -180,8 +180,16 @@ spec:
                 x-kubernetes-validations:
                 - message: "the operator sets the annotations that start with zabra.dev/: remove them"
                   rule: "!self.exists(key, key.startsWith('zabra.dev/'))"
+                - message: >-
+                    a key must be a name of at most 63 letters, digits and -_. with an optional
+                    prefix, such as example.org/team
+                  rule: >-
+                    self.all(key,
+                    key.matches('^([-.A-Za-z0-9]{1,253}/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
               commonLabels:
                 additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                   type: string
                 description: >-
                   Labels for every object of the cluster, with its pods, claims and Secrets. A
@@ -191,6 +199,12 @@ spec:
                 x-kubernetes-validations:
                 - message: "the operator sets app.kubernetes.io/name, app.kubernetes.io/instance, app.kubernetes.io/component, app.kubernetes.io/managed-by: remove them"
                   rule: "![\"app.kubernetes.io/name\", \"app.kubernetes.io/instance\", \"app.kubernetes.io/component\", \"app.kubernetes.io/managed-by\"].exists(key, key in self)"
+                - message: >-
+                    a key must be a name of at most 63 letters, digits and -_. with an optional
+                    prefix, such as example.org/team
+                  rule: >-
+                    self.all(key,
+                    key.matches('^([-.A-Za-z0-9]{1,253}/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
               config:
                 additionalProperties:
                   maxLength: 1024
@@ -1708,6 +1722,9 @@ spec:
                     nullable: true
                     pattern: ^([-.:A-Za-z0-9]|[{]ordinal[}])+$
                     type: string
+                    x-kubernetes-validations:
+                    - message: leave out the port, which comes from each voter's Service
+                      rule: "!self.matches('^[^:]*:[^:]*$')"
                   service:
                     description: |-
                       The Service NAME-ORDINAL-outside of each voter. The node ports are those of the first voter, and the others
@@ -2818,6 +2835,8 @@ spec:
                     type: object
                   labels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$
                       type: string
                     description: Labels to add to the operator's own.
                     maxProperties: 64
@@ -2825,6 +2844,12 @@ spec:
                     x-kubernetes-validations:
                     - message: "the operator sets app.kubernetes.io/name, app.kubernetes.io/instance, app.kubernetes.io/component, app.kubernetes.io/managed-by: remove them"
                       rule: "![\"app.kubernetes.io/name\", \"app.kubernetes.io/instance\", \"app.kubernetes.io/component\", \"app.kubernetes.io/managed-by\"].exists(key, key in self)"
+                    - message: >-
+                        a key must be a name of at most 63 letters, digits and -_. with an optional
+                        prefix, such as example.org/team
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([-.A-Za-z0-9]{1,253}/)?[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?$'))
                   overrides:
                     description: |-
                       A partial pod template, such as {spec: {serviceAccountName: zookeeper}}, that is merged over the operator's.

@@ -54,7 +54,9 @@ def issue_credentials(directory: Path, port: int) -> Path:
     """Writes the server's certificate and its list of tokens, and returns the path of a kubeconfig."""
     key = ["-newkey", "rsa:2048", "-nodes", "-keyout", str(directory / "tls.key")]
     names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    run("openssl", "req", "-x509", *key, *names, "-out", directory / "tls.crt")
+    # The operator's TLS library refuses a server whose certificate is an authority's.
+    no_authority = ["-addext", "basicConstraints=critical,CA:FALSE"]
+    run("openssl", "req", "-x509", *key, *names, *no_authority, "-out", directory / "tls.crt")
     token = secrets.token_hex()
     (directory / "tokens").write_text(f"{token},admin,admin,system:masters\n")
     server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": "tls.crt"}
@@ -88,6 +90,7 @@ def control_plane(version: str, directory: Path) -> Iterator[ControlPlane]:
         f"--secure-port={port}",
         # Endpoints cannot name a loopback address.
         "--endpoint-reconciler-type=none",
+        "--service-cluster-ip-range=10.96.0.0/16",
         "--authorization-mode=RBAC",
         "--token-auth-file=tokens",
         "--tls-cert-file=tls.crt",

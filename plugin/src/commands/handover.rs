@@ -34,6 +34,9 @@ pub async fn run(cluster: &Cluster, invocation: &Invocation) -> Result<()> {
 
     // The servers are asked, because the resource may name an earlier leader.
     members.retain(|member| member.group == Group::Voters);
+    if members.len() == 1 {
+        return Err(Exit::Unavailable.because(format!("{} has no other voter that could lead", cluster.name())));
+    }
     let reports = Reports::ask(cluster, &members).await?;
     let Some((previous, _)) = reports.leader() else {
         return Err(Exit::Unavailable.because(format!("{} has no leader", cluster.name())));

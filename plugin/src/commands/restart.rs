@@ -10,6 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 use zabra::cli::{Exit, output};
+use zabra_api::ConditionType;
 use zabra_api::names::Group;
 
 use super::print_ready;
@@ -26,6 +27,12 @@ pub async fn run(cluster: &Cluster, invocation: &Invocation) -> Result<()> {
         && cluster.spec()["storage"]["ephemeral"] == true
     {
         return Err(Exit::Conflict.because("a restart of the only voter would lose the data of storage.ephemeral"));
+    }
+    if let Some(ready) = cluster.status.condition(ConditionType::Ready)
+        && ready.reason == "InvalidSpec"
+        && cluster.is_status_current()
+    {
+        return Err(Exit::Conflict.because(format!("no pod restarts until the spec is mended. {}", ready.message)));
     }
     let old_pods: BTreeSet<_> = before.members.iter().filter_map(Member::uid).collect();
 

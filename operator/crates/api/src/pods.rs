@@ -50,7 +50,8 @@ pub struct Placement {
 pub struct PodExtras {
     /// Labels to add to the operator's own.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = [validation::labels_are_not_ours()]))]
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = validation::label_value()))]
+    #[schemars(extend("x-kubernetes-validations" = validation::label_rules()))]
     pub labels: BTreeMap<String, String>,
     /// Annotations to add.
     #[serde(skip_serializing_if = "Option::is_none")]

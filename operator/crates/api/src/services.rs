@@ -47,6 +47,7 @@ pub struct Outside {
     /// default, the address of the voter's load balancer or node.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(r"^([-.:A-Za-z0-9]|[{]ordinal[}])+$"))]
+    #[schemars(extend("x-kubernetes-validations" = [validation::host_has_no_port()]))]
     pub host: Option<String>,
 }
 

@@ -96,11 +96,12 @@ pub struct ZookeeperClusterSpec {
     pub pod: PodExtras,
     /// Labels for every object of the cluster, with its pods, claims and Secrets. A change restarts the pods.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = [validation::labels_are_not_ours()]))]
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = validation::label_value()))]
+    #[schemars(extend("x-kubernetes-validations" = validation::label_rules()))]
     pub common_labels: BTreeMap<String, String>,
     /// Annotations for the same objects.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = [validation::annotations_are_not_ours()]))]
+    #[schemars(extend("maxProperties" = 64, "x-kubernetes-validations" = validation::annotation_rules()))]
     pub common_annotations: BTreeMap<String, String>,
     /// What the servers log.
     pub log: Log,

@@ -8,6 +8,7 @@ use crate::bounds::{MAX_TIMEOUT, MAX_VOTERS, REQUEST_BYTES_RANGE, TICK_RANGE};
 use crate::names::{ANNOTATION_PREFIX, MAX_NAME_LENGTH, OBSERVER_SUFFIX, OUR_LABELS, Volume};
 
 const DURATION: &str = "^([0-9]+([.][0-9]+)?(ms|s|m|h))+$";
+const LABEL_NAME: &str = "[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?";
 const QUANTITY: &str = "^[0-9]+([.][0-9]+)?([KMGTPE]i|[mkMGTPE])?$";
 
 pub fn name_is_short() -> Rule {
@@ -102,14 +103,39 @@ fn is_bound(volume: Volume) -> String {
     )
 }
 
-pub fn labels_are_not_ours() -> Rule {
+/// The schema of a label's value.
+pub fn label_value() -> serde_json::Value {
+    json!({"type": "string", "maxLength": 63, "pattern": format!("^({LABEL_NAME})?$")})
+}
+
+fn keys_are_well_formed() -> Rule {
+    rule(
+        format!("self.all(key, key.matches('^([-.A-Za-z0-9]{{1,253}}/)?{LABEL_NAME}$'))"),
+        "a key must be a name of at most 63 letters, digits and -_. with an optional prefix, such as example.org/team",
+    )
+}
+
+pub fn host_has_no_port() -> Rule {
+    // An IPv6 address has at least two colons.
+    rule("!self.matches('^[^:]*:[^:]*$')", "leave out the port, which comes from each voter's Service")
+}
+
+pub fn label_rules() -> [Rule; 2] {
+    [labels_are_not_ours(), keys_are_well_formed()]
+}
+
+pub fn annotation_rules() -> [Rule; 2] {
+    [annotations_are_not_ours(), keys_are_well_formed()]
+}
+
+fn labels_are_not_ours() -> Rule {
     rule(
         format!("!{OUR_LABELS:?}.exists(key, key in self)"),
         format!("the operator sets {}: remove them", OUR_LABELS.join(", ")),
     )
 }
 
-pub fn annotations_are_not_ours() -> Rule {
+fn annotations_are_not_ours() -> Rule {
     rule(
         format!("!self.exists(key, key.startsWith('{ANNOTATION_PREFIX}'))"),
         format!("the operator sets the annotations that start with {ANNOTATION_PREFIX}: remove them"),

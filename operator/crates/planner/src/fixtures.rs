@@ -168,6 +168,7 @@ fn server(cluster: &Cluster, group: Group, ordinal: u16, role: Role, leader: Opt
         is_overdue: false,
         is_stuck: false,
         sidecar_trouble: None,
+        has_unproven_sidecar: false,
         was_oom_killed: false,
         is_terminating: false,
         awaits_velero: false,

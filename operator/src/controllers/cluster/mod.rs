@@ -38,7 +38,7 @@ use self::worker::{Crew, Worker};
 pub async fn await_access(context: &Context) {
     for scope in Scope::all(&context.namespaces) {
         while let Err(error) = scope.resources(&context.client).list_metadata(&ListParams::default().limit(1)).await {
-            warn!(%error, "cannot list ZookeeperClusters");
+            warn!(error = act::describe(&error.into()), "cannot list ZookeeperClusters");
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }

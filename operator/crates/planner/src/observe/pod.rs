@@ -16,6 +16,8 @@ use crate::text::quote;
 const KILLED: i32 = 137;
 /// How long a restart may take before the pod is overdue.
 const GRACE: SignedDuration = SignedDuration::from_secs(30);
+/// A container without a probe is ready as soon as it starts, even if it crashes a few seconds later.
+const SIDECAR_TRIAL: SignedDuration = SignedDuration::from_secs(30);
 const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(5);
 const OOM_KILL_REPORTED_FOR: SignedDuration = SignedDuration::from_hours(1);
 /// The init container that Velero adds to a pod whose volume it restores file by file.
@@ -41,6 +43,7 @@ pub fn summarize(pod: &Pod, group: Group, myid: u16, state: ServerState, now: Ti
         is_stuck: is_unready_for(pod, STUCK_AFTER, now),
         is_terminating: pod.metadata.deletion_timestamp.is_some(),
         sidecar_trouble: sidecar_trouble(pod),
+        has_unproven_sidecar: has_unproven_sidecar(pod, now),
         was_oom_killed: was_oom_killed(pod, now),
         awaits_velero: awaits_velero(pod),
         state,
@@ -115,6 +118,18 @@ fn sidecar_trouble(pod: &Pod) -> Option<SidecarTrouble> {
     }
     let unready = other_containers(pod).next()?;
     Some(SidecarTrouble::Unready(format!("waits for its container {} to be ready", unready.name)))
+}
+
+fn has_unproven_sidecar(pod: &Pod, now: Timestamp) -> bool {
+    let Some(status) = &pod.status else { return false };
+    let running_for = |container: &ContainerStatus| {
+        let started_at = container.state.as_ref()?.running.as_ref()?.started_at.as_ref()?;
+        Some(now.duration_since(started_at.0))
+    };
+    // An init container that still runs beside the server is a sidecar.
+    let native = status.init_container_statuses.iter().flatten().filter(|container| running_for(container).is_some());
+    let plain = status.container_statuses.iter().flatten().filter(|container| container.name != SERVER_CONTAINER);
+    native.chain(plain).any(|sidecar| running_for(sidecar).is_none_or(|time| time < SIDECAR_TRIAL))
 }
 
 fn server_container(pod: &Pod) -> Option<&ContainerStatus> {
@@ -232,6 +247,22 @@ mod tests {
         assert!(address(&pod).is_ok());
         let why = "is held back by its container agent, which exited with code 2 (Error)";
         assert_eq!(sidecar_trouble(&pod), Some(SidecarTrouble::Failing(why.into())));
+    }
+
+    #[test]
+    fn a_sidecar_is_proven_by_half_a_minute_without_a_crash() {
+        let is_unproven = |list: &str, container: &Value, second| {
+            let pod = serde_json::from_value(json!({"status": {list: [container]}})).unwrap();
+            has_unproven_sidecar(&pod, Timestamp::from_second(second).unwrap())
+        };
+        let running = |name| json!({"name": name, "state": {"running": {"startedAt": "1970-01-01T00:00:00Z"}}});
+        for list in ["containerStatuses", "initContainerStatuses"] {
+            assert_eq!([29, 30].map(|second| is_unproven(list, &running("agent"), second)), [true, false]);
+        }
+        let ended = json!({"name": "agent", "state": {"terminated": {"exitCode": 0}}});
+        assert!(is_unproven("containerStatuses", &ended, 99));
+        assert!(!is_unproven("initContainerStatuses", &ended, 1));
+        assert!(!is_unproven("containerStatuses", &running("zabra"), 1));
     }
 
     #[test]

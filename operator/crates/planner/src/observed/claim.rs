@@ -48,3 +48,10 @@ pub enum ResizeObstacle {
     /// The driver has given up. The text is its message, to follow a clause, or else is empty.
     Infeasible(String),
 }
+
+impl Claim {
+    /// Whether the claim is bound, and asks for more than its volume has.
+    pub fn is_growing(&self) -> bool {
+        self.capacity_bytes.is_some_and(|bytes| bytes < self.requested_bytes)
+    }
+}

@@ -33,6 +33,8 @@ pub struct Server {
     pub is_stuck: bool,
     pub is_terminating: bool,
     pub sidecar_trouble: Option<SidecarTrouble>,
+    /// Whether a sidecar has not yet run for long enough to show that it does not crash.
+    pub has_unproven_sidecar: bool,
     /// Whether the kernel has ended the server for want of memory within the last hour.
     pub was_oom_killed: bool,
     /// Whether Velero has yet to write the files of the pod's volume. Velero writes them only through this very pod.

@@ -76,6 +76,8 @@ pub enum WaitReason {
     UnreadyVoterNeeded { pod: String },
     /// Another pod is trying the new template, so this broken pod is not made to try it too.
     TemplateOnTrial { pod: String },
+    /// This pod is the first with the new template, and one of its sidecars may yet crash.
+    SidecarsOnTrial { pod: String },
     /// These servers might not accept the certificate that a restarted pod would show.
     CertificateNotLoaded { pods: Vec<String> },
     /// This observer has no pod or does not serve, and is within the time that a restart takes.
@@ -192,6 +194,7 @@ impl fmt::Display for WaitReason {
             Self::TemplateOnTrial { pod } => {
                 write!(f, "{pod} is not replaced until another pod has run with the new template")
             }
+            Self::SidecarsOnTrial { pod } => write!(f, "waiting until the sidecars of {pod} have run for a while"),
             Self::CertificateNotLoaded { pods: behind } => {
                 write!(f, "yet to load the peer certificate: {}", pods(behind))
             }

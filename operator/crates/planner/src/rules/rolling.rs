@@ -34,6 +34,7 @@ pub fn restart_next(inputs: &Inputs) -> Vec<Decision> {
 /// `Ok(None)` if nothing holds up the roll, and yet none of the outdated pods is one to restart.
 fn next_restart(inputs: &Inputs) -> Result<Option<Decision>, WaitReason> {
     check_certificate_is_loaded(inputs.observed)?;
+    check_sidecars_are_proven(inputs.observed)?;
     let observers = settled_observers(inputs)?;
     // An observer that cannot start holds up the other observers. It says nothing of the template, so the voters go on.
     if unstarted_observer(inputs.observed, &observers).is_none()
@@ -55,6 +56,20 @@ fn check_certificate_is_loaded(observed: &Observed) -> Result<(), WaitReason> {
     let running = renewal::servers_behind(keyring, observed).filter(|server| server.report().is_some());
     let pods: Vec<_> = running.map(|server| server.name().into()).collect();
     if pods.is_empty() { Ok(()) } else { Err(WaitReason::CertificateNotLoaded { pods }) }
+}
+
+/// A pod whose sidecar keeps crashing is ready between the crashes. If the roll went on at such moments, every pod
+/// would get the sidecar, and the client Service would often have no pod to lead to. Both groups have the same
+/// sidecars, so one pod in which they have lasted is proof for all.
+fn check_sidecars_are_proven(observed: &Observed) -> Result<(), WaitReason> {
+    let on_trial = |server: &&Server| server.is_in_service() && has_new_template(observed, server);
+    let tried: Vec<_> = observed.servers.values().filter(on_trial).collect();
+    match tried.first() {
+        Some(first) if tried.iter().all(|server| server.has_unproven_sidecar) => {
+            Err(WaitReason::SidecarsOnTrial { pod: first.name().into() })
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The pods that the observers' StatefulSet should have, unless one is restarting or has failed on the new template.

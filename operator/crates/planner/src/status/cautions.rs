@@ -5,7 +5,7 @@ use zabra_api::names::Group;
 
 use super::members::ExpectedMembers;
 use crate::desired;
-use crate::observed::Server;
+use crate::observed::{Observed, Server};
 use crate::record::MIN_REDUNDANT_VOTERS;
 use crate::text::listed;
 
@@ -16,8 +16,25 @@ pub struct Caution {
 }
 
 /// Every caution, with the most pressing first.
-pub fn all(cluster: &Cluster, members: &ExpectedMembers) -> Vec<Caution> {
-    [ignored_keys(cluster), fragility(members)].into_iter().flatten().collect()
+pub fn all(cluster: &Cluster, observed: &Observed, members: &ExpectedMembers) -> Vec<Caution> {
+    [ignored_keys(cluster), oversized_claims(cluster, observed), fragility(members)].into_iter().flatten().collect()
+}
+
+/// The claims that still ask for a size that the spec has taken back.
+fn oversized_claims(cluster: &Cluster, observed: &Observed) -> Option<Caution> {
+    let claims = observed.all_claims().map(|(_, claim)| claim);
+    let oversized =
+        claims.filter(|claim| claim.is_growing() && claim.requested_bytes > cluster.volume_bytes(claim.volume));
+    let names: Vec<_> = oversized.map(|claim| &claim.identity.name).collect();
+    if names.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "These claims still ask for more than the spec does, and may yet get it: {}. Kubernetes lowers a request only \
+         to more than its volume has, so set such a size.",
+        listed(&names, ", ")
+    );
+    Some(Caution { reason: "ClaimsOversized", message })
 }
 
 fn ignored_keys(cluster: &Cluster) -> Option<Caution> {

@@ -9,6 +9,7 @@ use super::capacity;
 use super::cause::Cause;
 use super::cautions;
 use super::members::ExpectedMembers;
+use crate::observed::{Observed, Server};
 use crate::record::majority;
 
 const IN_FORCE: &str = "The spec is fully in force.";
@@ -89,7 +90,12 @@ fn progressing(causes: &[Cause]) -> ConditionValue {
 
 /// The value of Available.
 pub fn availability(members: &ExpectedMembers, is_stopped: bool) -> ConditionValue {
+    let servers = || members.all.iter().filter_map(|member| member.server);
+    let are_clients_kept_out = servers().all(|server| !server.is_ready) && servers().any(Server::is_failing);
     match members.leader() {
+        Some(_) if are_clients_kept_out => {
+            ConditionValue::new(False, "NoPodReady", "There is a quorum, and the client Service has no ready pod.")
+        }
         Some(leader) => ConditionValue::new(True, "QuorumServing", format!("{} leads a quorum.", leader.name())),
         None if is_stopped => ConditionValue::new(False, "Stopped", STOPPED),
         None => {
@@ -102,11 +108,11 @@ pub fn availability(members: &ExpectedMembers, is_stopped: bool) -> ConditionVal
 /// The value of Degraded when no cause is a fault.
 ///
 /// The user should still know if a lack of memory or disk, one restart or one lost node or zone would stop the ensemble.
-pub fn health(cluster: &Cluster, members: &ExpectedMembers) -> ConditionValue {
+pub fn health(cluster: &Cluster, observed: &Observed, members: &ExpectedMembers) -> ConditionValue {
     if let Some(shortage) = capacity::shortage(cluster, members) {
         return ConditionValue::new(True, shortage.reason, shortage.message);
     }
-    let cautions = cautions::all(cluster, members);
+    let cautions = cautions::all(cluster, observed, members);
     let Some(first) = cautions.first() else { return ConditionValue::new(False, "NoFault", "Nothing is broken.") };
     let messages: Vec<_> = cautions.iter().map(|caution| caution.message.as_str()).collect();
     ConditionValue::new(False, first.reason, messages.join(" "))

@@ -42,7 +42,7 @@ pub fn of(
 ) -> ZookeeperClusterStatus {
     let members = ExpectedMembers::new(cluster, observed);
     let causes = causes::all(cluster, observed, &members, plan, outcomes);
-    let health = conditions::health(cluster, &members);
+    let health = conditions::health(cluster, observed, &members);
     let image = observed.record().map(|record| desired::image(cluster, record).to_owned());
     let default_image = &observed.installation.default_image;
     let is_stopped = cluster.spec.stopped && plan.blocker().is_none();

@@ -23,8 +23,7 @@ pub fn bound_sizes(observed: &Observed, previous: Option<&BoundSizes>) -> Option
 
 fn bound_size(observed: &Observed, volume: Volume, previous: Option<String>) -> Option<String> {
     let claims = || observed.all_claims().map(|(_, claim)| claim).filter(|claim| claim.volume == volume);
-    let is_growing = claims().any(|claim| claim.capacity_bytes.is_some_and(|bytes| bytes < claim.requested_bytes));
-    if is_growing && previous.is_some() {
+    if claims().any(Claim::is_growing) && previous.is_some() {
         return previous;
     }
     claims().filter_map(|claim| Some(claim.capacity_bytes?.min(claim.requested_bytes))).max().map(as_quantity)

@@ -26,6 +26,18 @@ fn a_bad_sidecar_stops_a_roll_at_its_first_pod_and_is_replaced_when_it_is_revert
 }
 
 #[test]
+fn a_roll_goes_on_only_once_the_sidecars_have_lasted_in_one_pod() {
+    let mut observed = healthy();
+    observed.outdate(3);
+    for myid in [1, 2] {
+        observed.server_mut(myid).has_unproven_sidecar = true;
+    }
+    assert_eq!(waits(&three(), &observed), [WaitReason::SidecarsOnTrial { pod: "demo-0".into() }]);
+    observed.server_mut(2).has_unproven_sidecar = false;
+    assert_eq!(steps(&three(), &observed), ["restart demo-2"]);
+}
+
+#[test]
 fn a_sidecar_that_fails_in_every_pod_costs_one_voter_at_a_time() {
     let mut observed = all_outdated(healthy());
     for myid in 1..=3 {

@@ -7,7 +7,7 @@ use zabra_api::names::Group;
 use super::{READY, condition, healthy, status, summary, three};
 use crate::fixtures::{before_bootstrap, bootstrapped, cluster};
 use crate::object::Kind;
-use crate::observed::{ResizeObstacle, ServerState};
+use crate::observed::{ResizeObstacle, ServerState, SidecarTrouble};
 
 #[test]
 fn a_stopped_cluster_is_ready_once_its_pods_have_gone_and_is_not_available() {
@@ -63,6 +63,24 @@ fn a_size_can_be_lowered_to_what_was_both_asked_for_and_given() {
         condition(&status, READY).message,
         "The storage driver cannot grow data-demo-0 to 100Ti: at most 64Ti. Lower storage.size."
     );
+}
+
+#[test]
+fn a_claim_that_still_asks_for_a_size_that_was_taken_back_is_a_caution() {
+    let mut observed = healthy(&three());
+    observed.add_claim(1).requested_bytes = 100 << 40;
+    assert_eq!(condition(&status(&three(), &observed), "Degraded").reason, "ClaimsOversized");
+}
+
+#[test]
+fn a_quorum_whose_pods_are_all_held_back_is_not_available() {
+    let mut observed = healthy(&three());
+    for myid in 1..=3 {
+        assert_eq!(condition(&status(&three(), &observed), "Available").reason, "QuorumServing");
+        observed.server_mut(myid).is_ready = false;
+        observed.server_mut(myid).sidecar_trouble = Some(SidecarTrouble::Failing("is held back".into()));
+    }
+    assert_eq!(condition(&status(&three(), &observed), "Available").reason, "NoPodReady");
 }
 
 #[test]
