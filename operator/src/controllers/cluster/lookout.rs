@@ -1,7 +1,7 @@
 //! Asks a cluster's servers between passes, and returns when their answers are no longer the expected ones.
 //!
-//! A leader that falls silent is in the status within 5 s: at most 2 s until it is asked, 1 s until that times out, and
-//! 1.5 s until the pass gives up on it too.
+//! A leader that falls silent is in the status within 5 s: at most 1 s until it is asked, 1 s until that times out, and
+//! 1.5 s until the pass gives up on it too. The rest is for the pass's requests to a busy API server.
 
 use std::future::pending;
 use std::net::SocketAddr;
@@ -14,7 +14,7 @@ use zabra_planner::schedule::{ExpectedAnswer, ExpectedAnswers};
 
 use super::context::AdminApi;
 
-const LEADERSHIP_EVERY: Duration = Duration::from_secs(2);
+const LEADERSHIP_EVERY: Duration = Duration::from_secs(1);
 const LEADERSHIP_TIMEOUT: Duration = Duration::from_secs(1);
 const DETAILS_EVERY: Duration = Duration::from_secs(30);
 
