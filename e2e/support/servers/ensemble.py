@@ -103,6 +103,7 @@ class Server:
         self.client_port, self.quorum_port, self.election_port, self.admin_port = itertools.islice(PORTS, 4)
         self.home = root / str(myid)
         self.data = self.home / "data"
+        self.data_log = self.data
         self.config = self.home / "zoo.cfg"
         self.log = self.home / "log"
         self.host = HOST
@@ -140,6 +141,7 @@ class Server:
             **{f"server.{server.myid}": server.member for server in members},
             **settings,
         }
+        self.data_log = Path(settings.get("dataLogDir", self.data))
         self.config.write_text("".join(f"{key}={value}\n" for key, value in lines.items()))
 
     def start(self, kind: Kind | None = None) -> None:
@@ -191,7 +193,7 @@ class Server:
 
         An acknowledged write need not be there yet, because the other servers can form the majority.
         """
-        eventually(lambda: any(path.encode() in log.read_bytes() for log in self.data.glob("version-2/log.*")))
+        eventually(lambda: any(path.encode() in log.read_bytes() for log in self.data_log.glob("version-2/log.*")))
 
     def await_message(self, text: str, after: int = 0) -> None:
         """Waits until the server's output holds the text, past its first `after` characters.
