@@ -41,7 +41,7 @@ def test_millions_of_ephemerals_expire(make_fast, sessions):
     assert impact.is_harmless()
 
 
-@pytest.mark.parametrize("keep_every, mebibytes_left", [(100, 4), (100_000, 0)])
+@pytest.mark.parametrize("keep_every, mebibytes_left", [pytest.param(100, 4, marks=pytest.mark.slow), (100_000, 0)])
 def test_memory_follows_the_data_down(make_fast, keep_every, mebibytes_left):
     impact = bad_days.most_values_are_deleted(make_fast(), keep_every)
     print(impact)

@@ -278,7 +278,7 @@ def test_a_tree_that_is_past_a_lowered_memory_limit_still_gets_its_snapshots(mak
         load.kill()
 
 
-@pytest.mark.parametrize("value", [VALUE, VALUE[1:]], ids=["as long", "shorter"])
+@pytest.mark.parametrize("value", [VALUE, pytest.param(VALUE[1:], marks=pytest.mark.slow)], ids=["as long", "shorter"])
 def test_updates_give_way_to_a_snapshot_that_a_member_is_slow_to_take(make_fast, value):
     ensemble = make_fast(**{"zabra.memoryLimit": "400Mi", "zabra.failureTimeout": "300000"})
     leader = ensemble.start()
@@ -337,7 +337,7 @@ def hold_a_snapshot_that_must_finish(ensemble, small):
     return disk, paths
 
 
-@pytest.mark.parametrize("index", [0, -1], ids=["voter", "observer"])
+@pytest.mark.parametrize("index", [0, pytest.param(-1, marks=pytest.mark.slow)], ids=["voter", "observer"])
 def test_a_member_stays_behind_rather_than_run_out_of_memory_during_a_snapshot(make_fast, index):
     ensemble = make_fast(observers=["zabra"], syncLimit="100")
     small = ensemble.servers[index]
@@ -420,6 +420,7 @@ def test_a_small_server_under_heavy_traffic_stays_below_its_memory_limit(make_fa
     assert max(peaks) < mebibytes
 
 
+@pytest.mark.slow
 def test_memory_follows_ephemerals_down(make_fast):
     server = make_fast("zabra").start()
     (owner,) = fill_sessions(server, 1, 1_400_000)
