@@ -17,6 +17,7 @@ def test_losing_the_leader_under_load_loses_no_write_and_no_session(running, fau
     assert running.report(leader)["epoch"] > epoch
 
 
+@pytest.mark.slow
 def test_a_tree_that_reaches_the_memory_limit_stops_growing_and_no_server_is_killed(ensemble):
     ensemble.apply(resources={"limits": {"memory": "160Mi"}})
     ensemble.await_ready()
