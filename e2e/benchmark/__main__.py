@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import at_rest, bad_days, compare, failover, growth, instructions
+from . import at_rest, bad_days, compare, failover, growth, instructions, top
 
 DEFAULT = [compare.floor, compare.small_tree, compare.million_nodes]
 PARTS = {part.__name__: [part] for part in DEFAULT} | {
@@ -10,6 +10,7 @@ PARTS = {part.__name__: [part] for part in DEFAULT} | {
     "bad_days": [bad_days.beside_apache],
     "failover": [failover.stalls],
     "instructions": [instructions.for_each_request],
+    "top": [top.at_full_speed],
     "operator": [at_rest.operator],
 }
 
