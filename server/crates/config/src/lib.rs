@@ -11,6 +11,7 @@
 mod access;
 mod admin;
 mod dynamic_file;
+mod findings;
 pub mod jaas;
 mod members;
 mod namespace;
@@ -33,6 +34,7 @@ use zabra_wire::Epoch;
 pub use self::access::JaasFile;
 pub use self::admin::AdminSettings;
 pub use self::dynamic_file::record_membership;
+pub use self::findings::{Finding, Findings, Severity};
 pub use self::members::read_myid;
 pub use self::ports::{ClientPorts, ConnectionLimits, PeerAddresses};
 use self::properties::Properties;
