@@ -24,7 +24,8 @@ pub fn load(path: Option<&Path>, ordinal: Option<u32>) -> Result<Loaded> {
         cores: std::thread::available_parallelism().map_or(1, usize::from),
         entropy: Entropy(rand::random()),
     };
-    let config = zabra_config::load(path, host)?;
-    let transports = Transports::load(&config).map_err(|cause| config.error_in_file(cause))?;
+    let (config, mut findings) = zabra_config::examine(path, host)?;
+    let transports = Transports::load(&config, &mut findings);
+    findings.log_or_fail()?;
     Ok(Loaded { config, transports })
 }

@@ -9,7 +9,7 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use zabra_config::{Config, PeerTlsMode};
+use zabra_config::{Config, Findings, PeerTlsMode};
 
 use super::http_transport::HttpTransport;
 use super::stream::Stream;
@@ -42,8 +42,12 @@ pub struct Transports {
 }
 
 impl Transports {
-    /// Opens the stores that `config` names.
-    pub fn load(config: &Config) -> Result<Self> {
+    /// Opens the stores that `config` names. No server may run on the result if that adds a refusal to `findings`.
+    pub fn load(config: &Config, findings: &mut Findings) -> Self {
+        findings.value_or_refuse(Self::open(config).map_err(|cause| config.error_in_file(cause))).unwrap_or_default()
+    }
+
+    fn open(config: &Config) -> Result<Self> {
         let mut transports = Self::default();
         if let Some(for_clients) = &config.client_ports.tls {
             let tls = Tls::load(&for_clients.settings)?;

@@ -49,42 +49,41 @@ impl JaasFile {
     }
 }
 
-pub fn read(properties: &mut Properties, jaas_file: Option<&JaasFile>) -> Result<Access> {
-    check_providers(properties)?;
+pub fn read(properties: &mut Properties, jaas_file: Option<&JaasFile>) -> Access {
+    check_providers(properties);
     let sasl_users = SharedSaslUsers::default();
     if let Some(file) = jaas_file
-        && let Some(users) = file.read_users().map_err(|cause| properties.error(JAAS_FILE_KEY, format!("{cause:#}")))?
+        && let Some(users) = properties.value_or_refuse(JAAS_FILE_KEY, file.read_users()).flatten()
     {
         sasl_users.replace(users);
     }
-    let required_schemes = read_required_schemes(properties)?;
+    let required_schemes = read_required_schemes(properties);
     if sasl_users.current().is_none() && required_schemes == [SASL] {
-        return Err(properties.error(JAAS_FILE_KEY, "names no users, and SASL is required"));
+        properties.refuse(JAAS_FILE_KEY, "names no users, and SASL is required");
     }
-    Ok(Access {
+    Access {
         super_users: read_super_users(properties),
         sasl_users,
-        keeps_sasl_failures: properties.is_on("allowSaslFailedClients")?,
+        keeps_sasl_failures: properties.is_on("allowSaslFailedClients"),
         required_schemes,
-        session_passwords: match properties.flag("zabra.secretSessionPasswords")? {
+        session_passwords: match properties.flag("zabra.secretSessionPasswords") {
             None => SessionPasswords::SecretIfOurs,
             Some(true) => SessionPasswords::Secret,
             Some(false) => SessionPasswords::Formula,
         },
-    })
+    }
 }
 
 /// Refuses a provider that is a Java class of the user's own.
-fn check_providers(properties: &mut Properties) -> Result<()> {
+fn check_providers(properties: &mut Properties) {
     for (key, class) in properties.take_all(|key| key.starts_with("authProvider.")) {
         let is_built_in = BUILT_IN_PROVIDERS
             .iter()
             .any(|name| class == format!("org.apache.zookeeper.server.auth.{name}AuthenticationProvider"));
         if !class.is_empty() && !is_built_in {
-            return Err(properties.error(&key, "Zabra has only the digest, ip, sasl and x509 schemes"));
+            properties.refuse(&key, "Zabra has only the digest, ip, sasl and x509 schemes");
         }
     }
-    Ok(())
 }
 
 fn read_super_users(properties: &mut Properties) -> Vec<Identity> {
@@ -102,23 +101,28 @@ fn read_super_users(properties: &mut Properties) -> Vec<Identity> {
 }
 
 /// Returns the schemes of which a client must use at least one. An empty list requires nothing.
-fn read_required_schemes(properties: &mut Properties) -> Result<Vec<String>> {
+fn read_required_schemes(properties: &mut Properties) -> Vec<String> {
     const KEY: &str = "enforce.auth.schemes";
-    let is_enforced = properties.is_on("enforce.auth.enabled")?;
+    let is_enforced = properties.is_on("enforce.auth.enabled");
     let listed = properties.text(KEY);
-    if let Some(scheme) = properties.text("requireClientAuthScheme") {
-        tracing::warn!("requireClientAuthScheme={scheme:?} requires nothing, in Apache too: enforce.auth.enabled does");
+    if properties.text("requireClientAuthScheme").is_some() {
+        properties.warn("requireClientAuthScheme", "requires nothing, in Apache too: enforce.auth.enabled does");
     }
-    if properties.is_on("sessionRequireClientSASLAuth")? {
-        return Ok(vec![SASL.into()]);
+    if properties.is_on("sessionRequireClientSASLAuth") {
+        return vec![SASL.into()];
     }
     if !is_enforced {
-        return Ok(Vec::new());
+        return Vec::new();
     }
-    let listed = listed.ok_or_else(|| properties.missing(KEY))?;
-    let check = |scheme: &str| match scheme.trim() {
-        scheme @ (DIGEST | SASL | X509 | "ip") => Ok(scheme.to_owned()),
-        other => Err(properties.error(KEY, format!("{other:?} is not digest, ip, sasl or x509"))),
+    let Some(listed) = listed else {
+        properties.refuse_missing(KEY);
+        return Vec::new();
     };
-    listed.split(',').map(check).collect()
+    let schemes: Vec<String> = listed.split(',').map(|scheme| scheme.trim().to_owned()).collect();
+    for scheme in &schemes {
+        if !matches!(scheme.as_str(), DIGEST | SASL | X509 | "ip") {
+            properties.refuse(KEY, format!("{scheme:?} is not digest, ip, sasl or x509"));
+        }
+    }
+    schemes
 }

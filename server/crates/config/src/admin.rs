@@ -47,22 +47,22 @@ impl AdminSettings {
     }
 }
 
-pub fn read(properties: &mut Properties, features: &Features, peer_tls: Option<&PeerTls>) -> Result<AdminSettings> {
+pub fn read(properties: &mut Properties, features: &Features, peer_tls: Option<&PeerTls>) -> AdminSettings {
     let host = properties.host("admin.serverAddress").unwrap_or(ANY_HOST.into());
-    let port = properties.number("admin.serverPort", 0, u16::MAX)?;
+    let port = properties.number("admin.serverPort", 0, u16::MAX);
     let token_file = properties.text("zabra.adminTokenFile").map(PathBuf::from);
     if let Some(path) = &token_file {
-        read_token(path).map_err(|cause| properties.error("zabra.adminTokenFile", format!("{cause:#}")))?;
+        properties.value_or_refuse("zabra.adminTokenFile", read_token(path));
     }
-    let is_enabled = properties.flag("admin.enableServer")?.unwrap_or(true);
-    Ok(AdminSettings {
+    let is_enabled = properties.flag("admin.enableServer").unwrap_or(true);
+    AdminSettings {
         address: is_enabled.then_some(Address { host, port: port.unwrap_or(8080) }),
         is_required: port.is_some(),
-        tls: if is_enabled { tls::read_for_admin(properties, peer_tls)? } else { None },
-        metrics_address: read_metrics_address(properties)?,
+        tls: if is_enabled { tls::read_for_admin(properties, peer_tls) } else { None },
+        metrics_address: read_metrics_address(properties),
         token_file,
         allowed_words: read_allowed_words(properties, features),
-    })
+    }
 }
 
 fn read_allowed_words(properties: &mut Properties, features: &Features) -> AllowedWords {
@@ -80,14 +80,14 @@ fn read_allowed_words(properties: &mut Properties, features: &Features) -> Allow
     AllowedWords::Only(words)
 }
 
-fn read_metrics_address(properties: &mut Properties) -> Result<Option<Address>> {
+fn read_metrics_address(properties: &mut Properties) -> Option<Address> {
     let provider = properties.text("metricsProvider.className").unwrap_or_default();
     if !provider.ends_with(".PrometheusMetricsProvider") {
-        return Ok(None);
+        return None;
     }
     let host = properties.host("metricsProvider.httpHost").unwrap_or(ANY_HOST.into());
-    let port = properties.number("metricsProvider.httpPort", 0, u16::MAX)?.unwrap_or(7000);
-    Ok(Some(Address { host, port }))
+    let port = properties.number("metricsProvider.httpPort", 0, u16::MAX).unwrap_or(7000);
+    Some(Address { host, port })
 }
 
 fn read_token(path: &Path) -> Result<String> {

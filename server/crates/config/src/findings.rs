@@ -62,11 +62,17 @@ impl Findings {
         self.0.iter().filter(move |finding| finding.severity == severity).map(|finding| &*finding.message)
     }
 
+    /// Fails with the first refusal, if there is one.
+    pub fn first_refusal(&self) -> Result<()> {
+        match self.messages(Severity::Refusal).next() {
+            Some(refusal) => bail!("{refusal}"),
+            None => Ok(()),
+        }
+    }
+
     /// Fails with the first refusal, if there is one. Otherwise it logs the notes and the warnings.
     pub fn log_or_fail(self) -> Result<()> {
-        if let Some(refusal) = self.messages(Severity::Refusal).next() {
-            bail!("{refusal}");
-        }
+        self.first_refusal()?;
         for note in self.messages(Severity::Note) {
             info!("{note}");
         }

@@ -5,8 +5,8 @@
 //! can use it.
 //!
 //! Each module takes the keys that it understands out of the file. Whatever is left at the end is either harmless and
-//! ignored, or asks for something that Zabra would not honour and is refused. Every error is one line that names the
-//! file, the key and the cause.
+//! ignored, or asks for something that Zabra would not honour and is refused. Every finding is one line that names
+//! the file, the key and the cause.
 
 mod access;
 mod admin;
@@ -107,20 +107,30 @@ impl Config {
 
 /// Reads the zoo.cfg at `path`. Without a path, the result is a single server on loopback, with its data in `./data`.
 pub fn load(path: Option<&Path>, host: Host) -> Result<Config> {
+    let (config, findings) = examine(path, host)?;
+    findings.log_or_fail()?;
+    Ok(config)
+}
+
+/// Like [`load`], but goes on past every refusal. It fails only if the file cannot be read at all.
+///
+/// Where a key is refused, the configuration holds a stand-in. So no server may run on a configuration that comes with
+/// a refusal.
+pub fn examine(path: Option<&Path>, host: Host) -> Result<(Config, Findings)> {
     let text = match path {
         Some(path) => read_text(path)?,
         None => DEFAULT_TEXT.to_owned(),
     };
     let mut properties = Properties::parse(name_of(path), &text)?;
-    let config = read(&mut properties, path, text, host)?;
-    for key in unread_keys::refuse_or_ignore(&mut properties)? {
-        tracing::info!("ignoring the key {key:?}, which has no meaning to Zabra");
+    let config = read(&mut properties, path, text, host);
+    for key in unread_keys::refuse_or_ignore(&mut properties) {
+        properties.findings.note(format!("ignoring the key {key:?}, which has no meaning to Zabra"));
     }
     let is_written_by_operator = config.id_from_ordinal && config.ensemble_id.is_some();
     if is_written_by_operator {
-        namespace::check(&properties, &config.replica.zab.seed)?;
+        namespace::check(&mut properties, &config.replica.zab.seed);
     }
-    Ok(config)
+    Ok((config, properties.findings))
 }
 
 /// What errors call the file.
@@ -128,59 +138,59 @@ fn name_of(path: Option<&Path>) -> &Path {
     path.unwrap_or(Path::new("the default configuration"))
 }
 
-fn read(properties: &mut Properties, path: Option<&Path>, text: String, host: Host) -> Result<Config> {
-    let data_dir = PathBuf::from(properties.required_text("dataDir")?);
+fn read(properties: &mut Properties, path: Option<&Path>, text: String, host: Host) -> Config {
+    let data_dir = PathBuf::from(properties.required_text("dataDir").unwrap_or_default());
     let log_dir = properties.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from);
-    check_autocreate(properties, [&data_dir, &log_dir])?;
-    let members = members::read(properties, &data_dir, host.ordinal)?;
+    check_autocreate(properties, [&data_dir, &log_dir]);
+    let members = members::read(properties, &data_dir, host.ordinal);
     let ensemble_id = properties.text("zabra.ensembleId");
-    let memory_limit = read_memory_limit(properties)?;
+    let memory_limit = read_memory_limit(properties);
     let host = Host { memory: memory_limit.map_or(host.memory, |limit| limit.min(host.memory)), ..host };
 
     let jaas_file = JaasFile::named_in(properties);
-    let replica = replica::read(properties, &members, ensemble_id.as_deref(), jaas_file.as_ref(), host)?;
-    let retained_snapshots = properties.number("autopurge.snapRetainCount", 0, i32::MAX as usize)?.unwrap_or(0);
-    let purge_interval_hours = properties.number("autopurge.purgeInterval", i32::MIN, i32::MAX)?;
-    let peer_tls = tls::read_for_peers(properties)?;
-    Ok(Config {
+    let replica = replica::read(properties, &members, ensemble_id.as_deref(), jaas_file.as_ref(), host);
+    let retained_snapshots = properties.number("autopurge.snapRetainCount", 0, i32::MAX as usize).unwrap_or(0);
+    let purge_interval_hours = properties.number("autopurge.purgeInterval", i32::MIN, i32::MAX);
+    let peer_tls = tls::read_for_peers(properties);
+    Config {
         path: path.map(Path::to_path_buf),
         text,
         data_dir,
         log_dir,
         id_from_ordinal: members.id_from_ordinal,
         ensemble_id,
-        generation: properties.number("zabra.generation", 0, u64::MAX)?.unwrap_or(0),
+        generation: properties.number("zabra.generation", 0, u64::MAX).unwrap_or(0),
         // This key has no `zabra.` prefix, because a pod of the first release refuses unknown keys with that prefix.
-        restore_after_epoch: Epoch(properties.number("restore.afterEpoch", 0, u32::MAX)?.unwrap_or(0)),
-        client_ports: ports::read_client_ports(properties, members.own())?,
-        connection_limits: ports::read_connection_limits(properties)?,
-        peer_addresses: ports::read_peer_addresses(properties, &replica.zab)?,
-        admin: admin::read(properties, &replica.features, peer_tls.as_ref())?,
+        restore_after_epoch: Epoch(properties.number("restore.afterEpoch", 0, u32::MAX).unwrap_or(0)),
+        client_ports: ports::read_client_ports(properties, members.own()),
+        connection_limits: ports::read_connection_limits(properties),
+        peer_addresses: ports::read_peer_addresses(properties, &replica.zab),
+        admin: admin::read(properties, &replica.features, peer_tls.as_ref()),
         peer_tls,
         jaas_file,
         memory_limit,
         retained_snapshots: retained_snapshots.max(MIN_RETAINED_SNAPSHOTS),
         autopurge: purge_interval_hours.map(|hours| hours > 0),
         replica,
-    })
+    }
 }
 
 /// With `datadir.autocreate=false`, the directories must exist already.
-fn check_autocreate(properties: &mut Properties, directories: [&Path; 2]) -> Result<()> {
+fn check_autocreate(properties: &mut Properties, directories: [&Path; 2]) {
     const KEY: &str = "datadir.autocreate";
-    if properties.flag(KEY)? == Some(false)
+    if properties.flag(KEY) == Some(false)
         && let Some(missing) = directories.into_iter().find(|directory| !directory.is_dir())
     {
-        return Err(properties.error(KEY, format!("is false, and {} does not exist", missing.display())));
+        properties.refuse(KEY, format!("is false, and {} does not exist", missing.display()));
     }
-    Ok(())
 }
 
-fn read_memory_limit(properties: &mut Properties) -> Result<Option<u64>> {
+fn read_memory_limit(properties: &mut Properties) -> Option<u64> {
     const KEY: &str = "zabra.memoryLimit";
-    let Some(text) = properties.text(KEY) else { return Ok(None) };
-    match text.parse::<ByteSize>() {
-        Ok(size) if size >= ByteSize::mib(32) => Ok(Some(size.as_u64())),
-        _ => Err(properties.error(KEY, format!("{text:?} is not a size of at least 32Mi, such as 512Mi or 4Gi"))),
+    let text = properties.text(KEY)?;
+    let size = text.parse::<ByteSize>().ok().filter(|size| *size >= ByteSize::mib(32));
+    if size.is_none() {
+        properties.refuse(KEY, format!("{text:?} is not a size of at least 32Mi, such as 512Mi or 4Gi"));
     }
+    size.map(|size| size.as_u64())
 }

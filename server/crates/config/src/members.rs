@@ -51,57 +51,63 @@ pub fn read_myid(path: &Path) -> Result<ServerId> {
     }
 }
 
-pub fn read(properties: &mut Properties, data_dir: &Path, ordinal: Option<u32>) -> Result<Members> {
-    let seed = read_seed(properties)?;
-    let standalone_is_enabled = properties.flag("standaloneEnabled")?.unwrap_or(true);
-    let first_id = properties.number("zabra.firstId", 0, MAX_ID)?;
+pub fn read(properties: &mut Properties, data_dir: &Path, ordinal: Option<u32>) -> Members {
+    let seed = read_seed(properties);
+    let standalone_is_enabled = properties.flag("standaloneEnabled").unwrap_or(true);
+    let first_id = properties.number("zabra.firstId", 0, MAX_ID);
     let is_standalone = match seed.members.len() {
         0 => true,
         1 => standalone_is_enabled && first_id.is_none(),
         _ => false,
     };
     if is_standalone {
-        return Ok(Members::standalone(seed.members.into_values().next()));
+        return Members::standalone(seed.members.into_values().next());
     }
-    seed.validate().map_err(|cause| properties.error("server.N", cause))?;
+    properties.value_or_refuse("server.N", seed.validate());
     let id = match first_id {
-        Some(first_id) => id_from_ordinal(properties, first_id, ordinal)?,
-        None => read_myid(&data_dir.join("myid"))?,
+        Some(first_id) => id_from_ordinal(properties, first_id, ordinal),
+        None => properties.findings.value_or_refuse(read_myid(&data_dir.join("myid"))),
     };
-    Ok(Members { id, id_from_ordinal: first_id.is_some(), seed, standalone: false })
+    // A listed id stands in for one that was refused, so that the other keys are not blamed for it.
+    let id = id.or(seed.voters().next()).unwrap_or(ServerId(1));
+    Members { id, id_from_ordinal: first_id.is_some(), seed, standalone: false }
 }
 
-fn id_from_ordinal(properties: &Properties, first_id: u64, ordinal: Option<u32>) -> Result<ServerId> {
-    match ordinal.map(|ordinal| first_id + u64::from(ordinal)) {
-        Some(id @ ..=MAX_ID) => Ok(ServerId(id)),
-        _ => Err(properties.error("zabra.firstId", format!("needs a ZABRA_ORDINAL that gives an id up to {MAX_ID}"))),
+fn id_from_ordinal(properties: &mut Properties, first_id: u64, ordinal: Option<u32>) -> Option<ServerId> {
+    let id = ordinal.map(|ordinal| first_id + u64::from(ordinal)).filter(|id| *id <= MAX_ID);
+    if id.is_none() {
+        properties.refuse("zabra.firstId", format!("needs a ZABRA_ORDINAL that gives an id up to {MAX_ID}"));
     }
+    id.map(ServerId)
 }
 
 /// The members are listed either in zoo.cfg, or in the dynamic file that zoo.cfg names.
-fn read_seed(properties: &mut Properties) -> Result<Membership> {
-    let listed = read_server_lines(properties)?;
-    let Some(path) = properties.text("dynamicConfigFile") else { return Ok(listed) };
+fn read_seed(properties: &mut Properties) -> Membership {
+    let listed = read_server_lines(properties);
+    let Some(path) = properties.text("dynamicConfigFile") else { return listed };
     if !listed.members.is_empty() {
         let cause = "the server.N lines belong in that file, and not here as well";
-        return Err(properties.error("dynamicConfigFile", cause));
+        properties.refuse("dynamicConfigFile", cause);
     }
-    let mut dynamic_file = Properties::read(Path::new(&path))?;
-    let mut seed = read_server_lines(&mut dynamic_file)?;
-    unread_keys::refuse_or_ignore(&mut dynamic_file)?;
+    let Some(mut dynamic_file) = properties.findings.value_or_refuse(Properties::read(Path::new(&path))) else {
+        return listed;
+    };
+    let mut seed = read_server_lines(&mut dynamic_file);
+    unread_keys::refuse_or_ignore(&mut dynamic_file);
+    properties.findings.append(dynamic_file.findings);
     // Apache keeps the membership's version in the file's name.
     if let Some((_, digits)) = path.rsplit_once(".dynamic.")
         && let Ok(version) = u64::from_str_radix(digits, 16)
     {
         seed.version = seed.version.max(Zxid(version));
     }
-    Ok(seed)
+    seed
 }
 
-fn read_server_lines(properties: &mut Properties) -> Result<Membership> {
+fn read_server_lines(properties: &mut Properties) -> Membership {
     let mut membership = Membership::default();
     for (key, value) in properties.take_all(|key| key.starts_with("server.") || key == "version") {
-        membership.read_line(&format!("{key}={value}")).map_err(|cause| properties.error(&key, cause))?;
+        properties.value_or_refuse(&key, membership.read_line(&format!("{key}={value}")));
     }
-    Ok(membership)
+    membership
 }

@@ -3,7 +3,6 @@
 //! A tool that restores a Kubernetes namespace under another name copies zoo.cfg and the peers' certificate too. Until
 //! the operator has rewritten both, they would lead the copy straight to the original's servers, and let it in.
 
-use anyhow::Result;
 use zabra_wire::Membership;
 
 use crate::properties::Properties;
@@ -13,15 +12,15 @@ use crate::properties::Properties;
 const RESOLVER_CONFIG: &str = "/etc/resolv.conf";
 
 /// Refuses members that the operator listed for another namespace. Outside Kubernetes, nothing is refused.
-pub fn check(properties: &Properties, listed: &Membership) -> Result<()> {
+pub fn check(properties: &mut Properties, listed: &Membership) {
     let resolver_config = std::fs::read_to_string(RESOLVER_CONFIG).unwrap_or_default();
     let hosts = listed.members.values().map(|member| &*member.quorum.host);
-    let Some(Mismatch { of_pod, of_member }) = mismatch(&resolver_config, hosts) else { return Ok(()) };
+    let Some(Mismatch { of_pod, of_member }) = mismatch(&resolver_config, hosts) else { return };
     let cause = format!(
         "written for namespace {of_member}, and this pod runs in {of_pod}. A copy must not join its original: \
          create the ZookeeperCluster here, and the operator rewrites this file"
     );
-    Err(properties.error("server.N", cause))
+    properties.refuse("server.N", cause);
 }
 
 /// Two namespaces that are both known, and differ.

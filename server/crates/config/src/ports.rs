@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 
-use anyhow::{Result, bail};
 use zabra_wire::{Address, Member};
 
 use crate::properties::Properties;
@@ -39,29 +38,30 @@ pub struct PeerAddresses {
 }
 
 /// `own` is the server's own `server.N` line.
-pub fn read_client_ports(properties: &mut Properties, own: Option<&Member>) -> Result<ClientPorts> {
-    let mut plain = read_plain_address(properties, own)?;
+pub fn read_client_ports(properties: &mut Properties, own: Option<&Member>) -> ClientPorts {
+    let mut plain = read_plain_address(properties, own);
     let host = properties.host("secureClientPortAddress").unwrap_or(ANY_HOST.into());
-    let secure = properties.number("secureClientPort", 1, u16::MAX)?.map(|port| Address { host, port });
-    let is_unified = properties.is_on("client.portUnification")?;
-    let allows_plaintext = properties.flag("zabra.plaintextClients")?.unwrap_or(true);
+    let secure = properties.number("secureClientPort", 1, u16::MAX).map(|port| Address { host, port });
+    let is_unified = properties.is_on("client.portUnification");
+    let allows_plaintext = properties.flag("zabra.plaintextClients").unwrap_or(true);
     if plain.is_none() && secure.is_none() {
-        let missing = properties.missing("clientPort");
-        bail!("{missing}; and no server.N line, here or in a dynamicConfigFile, gives this server a client port");
+        let missing = properties.describe_missing("clientPort");
+        let elsewhere = "no server.N line, here or in a dynamicConfigFile, gives this server a client port";
+        properties.refuse("clientPort", format!("{missing}; and {elsewhere}"));
     }
     if !allows_plaintext {
         if secure.is_none() || is_unified {
             let cause = "false needs secureClientPort, and no client.portUnification";
-            return Err(properties.error("zabra.plaintextClients", cause));
+            properties.refuse("zabra.plaintextClients", cause);
         }
         plain = plain.map(on_loopback);
     }
     let tls = if secure.is_some() || is_unified {
-        Some(ClientTls { settings: tls::read_for_clients(properties)?, on_plain_port: is_unified })
+        tls::read_for_clients(properties).map(|settings| ClientTls { settings, on_plain_port: is_unified })
     } else {
         None
     };
-    Ok(ClientPorts { plain, secure, tls })
+    ClientPorts { plain, secure, tls }
 }
 
 /// Moves a port to loopback, where only programs beside the server reach it.
@@ -76,44 +76,44 @@ fn on_loopback(address: Address) -> Address {
 }
 
 /// The plain port can be given by its own keys, in the server's `server.N` line, or in both if they agree.
-fn read_plain_address(properties: &mut Properties, own: Option<&Member>) -> Result<Option<Address>> {
+fn read_plain_address(properties: &mut Properties, own: Option<&Member>) -> Option<Address> {
     let host = properties.host("clientPortAddress");
-    let port = properties.number("clientPort", 1, u16::MAX)?;
+    let port = properties.number("clientPort", 1, u16::MAX);
     let Some(listed) = own.and_then(|own| own.client.clone()) else {
-        return Ok(port.map(|port| Address { host: host.unwrap_or(ANY_HOST.into()), port }));
+        return port.map(|port| Address { host: host.unwrap_or(ANY_HOST.into()), port });
     };
     if let Some(port) = port
         && port != listed.port
     {
         let cause =
             format!("{port} differs from the {} in the server.N line that this server's myid names", listed.port);
-        return Err(properties.error("clientPort", cause));
+        properties.refuse("clientPort", cause);
     }
-    Ok(Some(Address { host: host.unwrap_or(listed.host), port: listed.port }))
+    Some(Address { host: host.unwrap_or(listed.host), port: listed.port })
 }
 
-pub fn read_connection_limits(properties: &mut Properties) -> Result<ConnectionLimits> {
-    let per_address = properties.number("maxClientCnxns", i32::MIN, i32::MAX)?.unwrap_or(60).max(0);
-    let total = properties.number("maxCnxns", 0, i32::MAX as usize)?.unwrap_or(0);
-    Ok(ConnectionLimits { per_address: NonZeroUsize::new(per_address as usize), total: NonZeroUsize::new(total) })
+pub fn read_connection_limits(properties: &mut Properties) -> ConnectionLimits {
+    let per_address = properties.number("maxClientCnxns", i32::MIN, i32::MAX).unwrap_or(60).max(0);
+    let total = properties.number("maxCnxns", 0, i32::MAX as usize).unwrap_or(0);
+    ConnectionLimits { per_address: NonZeroUsize::new(per_address as usize), total: NonZeroUsize::new(total) }
 }
 
-pub fn read_peer_addresses(properties: &mut Properties, zab: &zabra_zab::Settings) -> Result<Option<PeerAddresses>> {
-    let on_all_interfaces = properties.is_on("quorumListenOnAllIPs")?;
+pub fn read_peer_addresses(properties: &mut Properties, zab: &zabra_zab::Settings) -> Option<PeerAddresses> {
+    let on_all_interfaces = properties.is_on("quorumListenOnAllIPs");
     if zab.standalone {
-        return Ok(None);
+        return None;
     }
     let wildcard = |quorum, election| PeerAddresses {
         quorum: Address { host: ANY_HOST.into(), port: quorum },
         election: Address { host: ANY_HOST.into(), port: election },
     };
-    Ok(match zab.seed.members.get(&zab.id) {
+    match zab.seed.members.get(&zab.id) {
         Some(own) if on_all_interfaces => Some(wildcard(own.quorum.port, own.election_port)),
         Some(own) => Some(PeerAddresses { quorum: own.quorum.clone(), election: own.election() }),
         None if zab.observer => None,
         // A server that waits to be added, and has no line yet, takes the customary ports.
         None => Some(wildcard(2888, 3888)),
-    })
+    }
 }
 
 #[cfg(test)]

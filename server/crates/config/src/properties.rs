@@ -5,8 +5,10 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use java_properties::PropertiesIter;
+
+use crate::Findings;
 
 /// Reads a text file as editors save it: in UTF-8, or in UTF-16 with a byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -16,10 +18,14 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 /// The keys of one file that have not been read yet. Every getter removes its key, and treats an empty value as unset.
+///
+/// A getter that meets a bad value records a refusal and returns `None`. Reading then goes on as if the key were not
+/// set, so that one pass finds every fault of the file.
 #[derive(Debug)]
 pub struct Properties {
     path: PathBuf,
     values: BTreeMap<String, String>,
+    pub findings: Findings,
 }
 
 impl Properties {
@@ -36,28 +42,46 @@ impl Properties {
             values.insert(key.to_owned(), value.trim().to_owned());
         });
         parsed.map_err(|cause| anyhow!("{}: {cause}", path.display()))?;
-        Ok(Self { path: path.into(), values })
+        Ok(Self { path: path.into(), values, findings: Findings::default() })
     }
 
-    /// One line that names the file, the key and the cause.
-    pub fn error(&self, key: &str, cause: impl Display) -> Error {
-        anyhow!("{}: {key}: {cause}", self.path.display())
+    /// Records that the server must not start, in one line that names the file, the key and the cause.
+    pub fn refuse(&mut self, key: &str, cause: impl Display) {
+        self.findings.refuse(format!("{}: {key}: {cause:#}", self.path.display()));
     }
 
-    /// The error for a key that must be set. It points out a key that differs only in case.
-    pub fn missing(&self, key: &str) -> Error {
+    /// Records that a setting is honoured although it is unsafe, or does not do what its owner may think.
+    pub fn warn(&mut self, key: &str, cause: impl Display) {
+        self.findings.warn(format!("{}: {key}: {cause:#}", self.path.display()));
+    }
+
+    /// Returns the value, or records the error as a refusal of `key`.
+    pub fn value_or_refuse<T>(&mut self, key: &str, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|cause| self.refuse(key, cause)).ok()
+    }
+
+    /// Says that a key is not set, and points out a key that differs only in case.
+    pub fn describe_missing(&self, key: &str) -> String {
         match self.values.keys().find(|other| other.eq_ignore_ascii_case(key)) {
-            Some(other) => self.error(key, format!("is not set, and {other} is another key, since case matters")),
-            None => self.error(key, "is not set"),
+            Some(other) => format!("is not set, and {other} is another key, since case matters"),
+            None => "is not set".into(),
         }
+    }
+
+    pub fn refuse_missing(&mut self, key: &str) {
+        self.refuse(key, self.describe_missing(key));
     }
 
     pub fn text(&mut self, key: &str) -> Option<String> {
         self.values.remove(key).filter(|value| !value.is_empty())
     }
 
-    pub fn required_text(&mut self, key: &str) -> Result<String> {
-        self.text(key).ok_or_else(|| self.missing(key))
+    pub fn required_text(&mut self, key: &str) -> Option<String> {
+        let text = self.text(key);
+        if text.is_none() {
+            self.refuse_missing(key);
+        }
+        text
     }
 
     pub fn lowercase_text(&mut self, key: &str) -> Option<String> {
@@ -70,16 +94,17 @@ impl Properties {
     }
 
     /// A whole number from `min` to `max`, both included.
-    pub fn number<T: FromStr + PartialOrd + Display>(&mut self, key: &str, min: T, max: T) -> Result<Option<T>> {
-        let Some(text) = self.text(key) else { return Ok(None) };
-        match text.parse() {
-            Ok(number) if min <= number && number <= max => Ok(Some(number)),
-            _ => Err(self.error(key, format!("{text:?} is not a whole number from {min} to {max}"))),
+    pub fn number<T: FromStr + PartialOrd + Display>(&mut self, key: &str, min: T, max: T) -> Option<T> {
+        let text = self.text(key)?;
+        let number = text.parse().ok().filter(|number| min <= *number && *number <= max);
+        if number.is_none() {
+            self.refuse(key, format!("{text:?} is not a whole number from {min} to {max}"));
         }
+        number
     }
 
     /// Like [`Self::number`], for the keys that Java reads with `Integer.decode` and that people write in hexadecimal.
-    pub fn size(&mut self, key: &str, min: usize, max: usize) -> Result<Option<usize>> {
+    pub fn size(&mut self, key: &str, min: usize, max: usize) -> Option<usize> {
         if let Some(value) = self.values.get_mut(key)
             && let Some(digits) = value.to_lowercase().strip_prefix("0x")
             && let Ok(number) = usize::from_str_radix(digits, 16)
@@ -90,17 +115,18 @@ impl Properties {
     }
 
     /// `true` or `false`, in any case.
-    pub fn flag(&mut self, key: &str) -> Result<Option<bool>> {
-        let Some(text) = self.text(key) else { return Ok(None) };
-        match text.to_lowercase().parse() {
-            Ok(flag) => Ok(Some(flag)),
-            Err(_) => Err(self.error(key, format!("{text:?} is not true or false"))),
+    pub fn flag(&mut self, key: &str) -> Option<bool> {
+        let text = self.text(key)?;
+        let flag = text.to_lowercase().parse().ok();
+        if flag.is_none() {
+            self.refuse(key, format!("{text:?} is not true or false"));
         }
+        flag
     }
 
     /// A [`Self::flag`] that is false by default.
-    pub fn is_on(&mut self, key: &str) -> Result<bool> {
-        Ok(self.flag(key)?.unwrap_or(false))
+    pub fn is_on(&mut self, key: &str) -> bool {
+        self.flag(key).unwrap_or(false)
     }
 
     /// Takes every key that `is_wanted` picks, with its value, even if that is empty.

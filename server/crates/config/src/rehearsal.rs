@@ -18,8 +18,10 @@ pub fn rehearse(name: &str, lines: &str) -> Result<Vec<String>> {
     let text = format!("{SURROUNDINGS}{lines}");
     let mut properties = Properties::parse(Path::new(name), &text)?;
     // Only the server's own machine can tell whether its directories exist.
-    properties.flag("datadir.autocreate")?;
+    properties.flag("datadir.autocreate");
     let host = Host { ordinal: Some(0), memory: 1 << 30, cores: 1, entropy: Entropy([0; 32]) };
-    crate::read(&mut properties, None, text, host)?;
-    unread_keys::refuse_or_ignore(&mut properties)
+    crate::read(&mut properties, None, text, host);
+    let ignored = unread_keys::refuse_or_ignore(&mut properties);
+    properties.findings.first_refusal()?;
+    Ok(ignored)
 }

@@ -130,9 +130,9 @@ impl Group {
     }
 }
 
-pub fn read_for_peers(properties: &mut Properties) -> Result<Option<PeerTls>> {
-    let dials_with_tls = properties.is_on("sslQuorum")?;
-    let accepts_both = properties.is_on("portUnification")?;
+pub fn read_for_peers(properties: &mut Properties) -> Option<PeerTls> {
+    let dials_with_tls = properties.is_on("sslQuorum");
+    let accepts_both = properties.is_on("portUnification");
     let mode = if dials_with_tls && accepts_both {
         PeerTlsMode::Preferred
     } else if dials_with_tls {
@@ -140,58 +140,58 @@ pub fn read_for_peers(properties: &mut Properties) -> Result<Option<PeerTls>> {
     } else if accepts_both {
         PeerTlsMode::Accepted
     } else {
-        return Ok(None);
+        return None;
     };
-    let client_auth = read_client_auth(properties, Group::Peers)?;
-    Ok(Some(PeerTls { settings: read(properties, Group::Peers, client_auth)?, mode }))
+    let client_auth = read_client_auth(properties, Group::Peers);
+    Some(PeerTls { settings: read(properties, Group::Peers, client_auth)?, mode })
 }
 
-pub fn read_for_admin(properties: &mut Properties, peers: Option<&PeerTls>) -> Result<Option<AdminTls>> {
-    let is_forced = read_switch(properties, "admin.forceHttps")?.unwrap_or(false);
+pub fn read_for_admin(properties: &mut Properties, peers: Option<&PeerTls>) -> Option<AdminTls> {
+    let is_forced = read_switch(properties, "admin.forceHttps").unwrap_or(false);
     // The operator cannot set this key, because it does not know an image's version, and the first release refuses the
     // key. So a server that has TLS towards other servers offers it here unasked.
     let has_ssl_quorum = peers.is_some_and(|peers| peers.mode != PeerTlsMode::Accepted);
-    let is_unified = read_switch(properties, "admin.portUnification")?.unwrap_or(has_ssl_quorum);
+    let is_unified = read_switch(properties, "admin.portUnification").unwrap_or(has_ssl_quorum);
     if !is_forced && !is_unified {
-        return Ok(None);
+        return None;
     }
-    let needs_client_certificate = read_switch(properties, "admin.needClientAuth")?.unwrap_or(false);
+    let needs_client_certificate = read_switch(properties, "admin.needClientAuth").unwrap_or(false);
     let settings = match peers {
         Some(peers) => peers.settings.clone(),
         None if needs_client_certificate => read(properties, Group::Peers, ClientAuth::Need)?,
         None => read(properties, Group::Peers, ClientAuth::None)?,
     };
-    Ok(Some(AdminTls { settings, accepts_plain_too: !is_forced, needs_client_certificate }))
+    Some(AdminTls { settings, accepts_plain_too: !is_forced, needs_client_certificate })
 }
 
 /// Like [`Properties::flag`], but also takes `no`, which Apache reads as false.
-fn read_switch(properties: &mut Properties, key: &str) -> Result<Option<bool>> {
+fn read_switch(properties: &mut Properties, key: &str) -> Option<bool> {
     match properties.lowercase_text(key).as_deref() {
-        None => Ok(None),
-        Some("true") => Ok(Some(true)),
-        Some("false" | "no") => Ok(Some(false)),
-        Some(other) => Err(properties.error(key, format!("{other:?} is not true or false"))),
+        None => None,
+        Some("true") => Some(true),
+        Some("false" | "no") => Some(false),
+        Some(other) => {
+            properties.refuse(key, format!("{other:?} is not true or false"));
+            None
+        }
     }
 }
 
-pub fn read_for_clients(properties: &mut Properties) -> Result<TlsSettings> {
+pub fn read_for_clients(properties: &mut Properties) -> Option<TlsSettings> {
     const KEY: &str = "ssl.clientHostnameVerification";
-    if properties.is_on(KEY)? {
-        return Err(properties.error(KEY, "Zabra does not check a client's address against its certificate"));
+    if properties.is_on(KEY) {
+        properties.refuse(KEY, "Zabra does not check a client's address against its certificate");
     }
-    let client_auth = read_client_auth(properties, Group::Clients)?;
+    let client_auth = read_client_auth(properties, Group::Clients);
     read(properties, Group::Clients, client_auth)
 }
 
-fn read(properties: &mut Properties, group: Group, client_auth: ClientAuth) -> Result<TlsSettings> {
-    refuse_unsupported_keys(properties, group)?;
-    let Some(key_store) = read_store(properties, &group.key("keyStore"))? else {
-        return Err(properties.missing(&group.key("keyStore.location")));
-    };
-    let trust_store = read_store(properties, &group.key("trustStore"))?;
-    if trust_store.is_none() && client_auth != ClientAuth::None {
-        return Err(properties.missing(&group.key("trustStore.location")));
-    }
+/// Returns `None` after a refusal that leaves no key store to open.
+fn read(properties: &mut Properties, group: Group, client_auth: ClientAuth) -> Option<TlsSettings> {
+    refuse_unsupported_keys(properties, group);
+    let key_store = read_store(properties, &group.key("keyStore"), true);
+    let trust_store = read_store(properties, &group.key("trustStore"), client_auth != ClientAuth::None);
+    let key_store = key_store?;
     let key = format!("zabra.{}", group.key("privateKey.location"));
     let private_key = properties.text(&key).map(|path| StoreFile {
         key,
@@ -199,47 +199,50 @@ fn read(properties: &mut Properties, group: Group, client_auth: ClientAuth) -> R
         format: StoreFormat::Pem,
         password: key_store.password.clone(),
     });
-    Ok(TlsSettings {
+    Some(TlsSettings {
         key_store,
         private_key,
         trust_store,
         client_auth,
-        verifies_hostnames: properties.flag(&group.key("hostnameVerification"))?.unwrap_or(true),
+        verifies_hostnames: properties.flag(&group.key("hostnameVerification")).unwrap_or(true),
         protocols: AllowList::read(properties, group.key("enabledProtocols")),
         cipher_suites: AllowList::read(properties, group.key("ciphersuites")),
     })
 }
 
-fn refuse_unsupported_keys(properties: &mut Properties, group: Group) -> Result<()> {
+fn refuse_unsupported_keys(properties: &mut Properties, group: Group) {
     for key in [group.key("crl"), group.key("ocsp")] {
-        if properties.is_on(&key)? {
-            return Err(properties.error(&key, "Zabra does not support revocation"));
+        if properties.is_on(&key) {
+            properties.refuse(&key, "Zabra does not support revocation");
         }
     }
     let key = group.key("context.supplier.class");
     if properties.text(&key).is_some() {
-        return Err(properties.error(&key, "Zabra runs no Java"));
+        properties.refuse(&key, "Zabra runs no Java");
     }
-    Ok(())
 }
 
-fn read_client_auth(properties: &mut Properties, group: Group) -> Result<ClientAuth> {
+fn read_client_auth(properties: &mut Properties, group: Group) -> ClientAuth {
     let key = group.key("clientAuth");
     match properties.lowercase_text(&key).as_deref() {
-        None | Some("need") => Ok(ClientAuth::Need),
+        None | Some("need") => ClientAuth::Need,
         Some(_) if group == Group::Peers => {
-            Err(properties.error(&key, "servers always need each other's certificates"))
+            properties.refuse(&key, "servers always need each other's certificates");
+            ClientAuth::Need
         }
-        Some("want") => Ok(ClientAuth::Want),
-        Some("none") => Ok(ClientAuth::None),
-        Some(other) => Err(properties.error(&key, format!("{other:?} is not none, want or need"))),
+        Some("want") => ClientAuth::Want,
+        Some("none") => ClientAuth::None,
+        Some(other) => {
+            properties.refuse(&key, format!("{other:?} is not none, want or need"));
+            ClientAuth::Need
+        }
     }
 }
 
 /// Reads the keys that start with `store`, such as `ssl.keyStore`. Returns `None` if they name no file.
-fn read_store(properties: &mut Properties, store: &str) -> Result<Option<StoreFile>> {
+fn read_store(properties: &mut Properties, store: &str, is_required: bool) -> Option<StoreFile> {
     let key = format!("{store}.location");
-    let Some(path) = properties.text(&key).map(PathBuf::from) else { return Ok(None) };
+    let path = PathBuf::from(if is_required { properties.required_text(&key) } else { properties.text(&key) }?);
     let type_key = format!("{store}.type");
     let extension = path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
     let format = match properties.lowercase_text(&type_key).unwrap_or(extension.to_lowercase()).as_str() {
@@ -247,7 +250,8 @@ fn read_store(properties: &mut Properties, store: &str) -> Result<Option<StoreFi
         "pkcs12" | "p12" | "pfx" => StoreFormat::Pkcs12,
         "jks" => StoreFormat::Jks,
         _ => {
-            return Err(properties.error(&type_key, "must be PEM, PKCS12 or JKS, unless the file's name ends that way"));
+            properties.refuse(&type_key, "must be PEM, PKCS12 or JKS, unless the file's name ends that way");
+            return None;
         }
     };
     let given_password = properties.text(&format!("{store}.password")).unwrap_or_default();
@@ -255,5 +259,5 @@ fn read_store(properties: &mut Properties, store: &str) -> Result<Option<StoreFi
         Some(file) => Password::InFile(file.into()),
         None => Password::Given(given_password),
     };
-    Ok(Some(StoreFile { key, path, format, password }))
+    Some(StoreFile { key, path, format, password })
 }

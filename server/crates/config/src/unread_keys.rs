@@ -3,8 +3,6 @@
 //! Most of Apache's keys only tune the JVM, and ignoring them is harmless. A key that changes safety or security is
 //! different: a server that ignored it would give less than its owner believes, so the server refuses to start.
 
-use anyhow::Result;
-
 use crate::properties::Properties;
 
 const OFF: &[&str] = &["false", "no"];
@@ -27,20 +25,20 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("audit.enable", OFF, "an audit log"),
 ];
 
-/// Takes all the keys that are left. Fails on an unknown key of Zabra's, or a key that asks for an unsupported feature.
+/// Takes all the keys that are left. Refuses an unknown key of Zabra's, or a key that asks for an unsupported feature.
 /// Returns the keys that are ignored.
-pub fn refuse_or_ignore(properties: &mut Properties) -> Result<Vec<String>> {
+pub fn refuse_or_ignore(properties: &mut Properties) -> Vec<String> {
     let mut ignored = Vec::new();
     for (key, value) in properties.take_rest() {
         if key.starts_with("zabra.") {
-            return Err(properties.error(&key, "there is no such key"));
+            properties.refuse(&key, "there is no such key");
+        } else if let Some(feature) = unsupported_feature(&key, &value.to_lowercase()) {
+            properties.refuse(&key, format!("Zabra does not support {feature}"));
+        } else {
+            ignored.push(key);
         }
-        if let Some(feature) = unsupported_feature(&key, &value.to_lowercase()) {
-            return Err(properties.error(&key, format!("Zabra does not support {feature}")));
-        }
-        ignored.push(key);
     }
-    Ok(ignored)
+    ignored
 }
 
 fn unsupported_feature(key: &str, value: &str) -> Option<&'static str> {
