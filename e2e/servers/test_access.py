@@ -1,12 +1,14 @@
-"""SASL, required authentication, and the passwords of sessions."""
+"""SASL, the settings of ACLs, required authentication, and the passwords of sessions."""
 
 import signal
 import struct
+from base64 import b64encode
+from hashlib import sha3_256
 from types import SimpleNamespace
 
 import pytest
-from kazoo.exceptions import NoAuthError
-from kazoo.security import make_acl
+from kazoo.exceptions import InvalidACLError, NoAuthError
+from kazoo.security import CREATOR_ALL_ACL, make_acl
 
 from support.servers import raw
 from support.servers.cli import files, zabra
@@ -18,6 +20,10 @@ AUTH = 100
 SASL = 102
 AUTH_FAILED = -115
 AUTH_REQUIRED = -124
+NULL_TOKEN = struct.pack(">i", -1)
+PROVIDERS = "org.apache.zookeeper.server.auth"
+# The runs on Apache show that what these tests expect is what Apache does.
+BOTH_KINDS = ["zabra", pytest.param("apache", marks=[pytest.mark.apache, pytest.mark.slow])]
 
 
 @pytest.fixture
@@ -80,8 +86,69 @@ def test_a_changed_jaas_file_holds_for_new_logins_and_a_broken_one_changes_nothi
 def test_a_failed_sasl_exchange_ends_the_connection(make, jaas, required, error):
     client = RawClient(make("zabra", sessionRequireClientSASLAuth=required, **jaas).start())
     assert b"nonce=" in client.ask(raw.request(1, SASL, raw.buffer(""))).data()
-    assert client.ask(raw.request(2, SASL, raw.buffer('username="app",response=0'))).error == error
+    refusal = client.ask(raw.request(2, SASL, raw.buffer('username="app",response=0')))
+    assert (refusal.error, refusal.body) == (error, NULL_TOKEN)
     assert client.frame() == b""
+
+
+def add_auth(scheme, credential):
+    return raw.request(-4, AUTH, bytes(4) + raw.buffer(scheme) + raw.buffer(credential))
+
+
+def test_the_entry_for_any_sasl_user_lets_in_all_who_have_logged_in(make, jaas):
+    ensemble = make("zabra", letAnySaslUserDoX="anyone", **jaas)
+    ensemble.start()
+    user = ensemble.client(sasl_options={"mechanism": "DIGEST-MD5", "username": "other", "password": "b"})
+    user.create("/shared", b"x", [make_acl("sasl", "anyone", read=True), make_acl("sasl", "app", all=True)])
+    assert user.get("/shared")[0] == b"x"
+    for refused in (lambda: user.set("/shared", b""), lambda: ensemble.client().get("/shared")):
+        with pytest.raises(NoAuthError):
+            refused()
+    with pytest.raises(InvalidACLError):
+        user.create("/malformed", b"", [make_acl("sasl", "a/b/c@REALM", all=True)])
+
+
+@pytest.mark.parametrize("kind", BOTH_KINDS)
+def test_a_client_that_asks_for_another_ensemble_is_hung_up_on_and_keeps_its_session(make, kind):
+    provider = {"authProvider.1": f"{PROVIDERS}.EnsembleAuthenticationProvider"}
+    server = make(kind, ensembleAuthName="blue, green", **provider).start()
+    client = RawClient(server)
+    assert client.ask(add_auth("ensemble", "green")).error == 0
+    client.send(add_auth("ensemble", "red"))
+    assert client.frame() == b"" and RawClient(server, resume=client).timeout
+
+
+@pytest.mark.parametrize("kind", BOTH_KINDS)
+def test_the_digest_scheme_can_have_another_hash_or_be_off(make, kind):
+    ensemble = make(kind, **{"DigestAuthenticationProvider.digestAlg": "SHA3-256"})
+    ensemble.start()
+    client = ensemble.client(auth_data=[("digest", "app:pw")])
+    client.create("/mine", acl=CREATOR_ALL_ACL)
+    assert client.get_acls("/mine")[0][0].id.id == "app:" + b64encode(sha3_256(b"app:pw").digest()).decode()
+
+    ensemble = make(kind, **{"DigestAuthenticationProvider.enabled": "false"})
+    assert RawClient(ensemble.start()).ask(add_auth("digest", "app:pw")).error == AUTH_FAILED
+    with pytest.raises(InvalidACLError):
+        ensemble.client().create("/mine", acl=[make_acl("digest", "app:hash", all=True)])
+
+
+@pytest.mark.parametrize("kind", BOTH_KINDS)
+def test_with_skip_acl_anyone_reads_writes_and_reconfigures(make, kind):
+    ensemble = make(kind, kind, kind, skipACL="yes", reconfigEnabled="true")
+    ensemble.start()
+    used, leaver = ensemble.followers()
+    client = ensemble.client(used)
+    foreign = [make_acl("digest", "someone:hash", all=True)]
+    client.create("/locked", b"", foreign)
+    events = []
+    client.get("/locked", events.append)
+    # The read travels with the write behind it.
+    replies = [client.set_async("/locked", b"a"), client.get_async("/locked"), client.set_async("/locked", b"b")]
+    assert replies[1].get()[0] == b"a" and replies[2].get().version == 2
+    assert client.get_acls("/locked")[0] == foreign and eventually(lambda: events)
+    assert f"server.{leaver.myid}=".encode() not in client.reconfig(None, str(leaver.myid), None)[0]
+    if kind == "zabra":
+        used.await_message("skipACL: ACLs are off")
 
 
 @pytest.mark.parametrize("first", [raw.read(1, raw.GET_DATA, "/"), raw.create(1, "/no")], ids=["read", "write"])
@@ -90,7 +157,7 @@ def test_required_authentication_comes_before_any_request(make, first):
     stranger = RawClient(server)
     known = RawClient(server)
     assert stranger.ask(first).error == AUTH_REQUIRED and stranger.frame() == b""
-    known.send(raw.request(-4, AUTH, bytes(4) + raw.buffer("digest") + raw.buffer("a:b")))
+    known.send(add_auth("digest", "a:b"))
     assert known.reply().error == 0 and known.ask(first).error == 0
 
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use zabra_replica::digest_identity;
+use zabra_replica::DigestHash;
 use zabra_tree::auth::{self, DIGEST};
 use zabra_wire::client::ANY_VERSION;
 use zabra_wire::{AclEntry, ErrorCode, Identity, OpCode, Perms, Put, Reader, Stat};
@@ -213,7 +213,10 @@ impl Set {
             write!(names, " {}:{}", identity.scheme, identity.id)?;
         }
         // The server does not tell the hash, and a mistyped hash is the likeliest way to be locked out.
-        held.extend(self.session.digest_credential().map(|credential| digest_identity(credential.as_bytes())));
+        // Nor does it tell its algorithm, so a hash by any of them passes.
+        if let Some(credential) = self.session.digest_credential() {
+            held.extend(DigestHash::ALL.map(|hash| hash.identity_of(credential.as_bytes())));
+        }
         let is_admin =
             |identity| auth::is_super_user(identity) || admins().any(|entry| auth::covers(&entry.identity, identity));
         if held.iter().any(is_admin) {

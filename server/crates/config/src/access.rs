@@ -1,18 +1,18 @@
 //! The keys that say which clients get in: super users, SASL, and required authentication.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use zabra_replica::{Access, SaslUsers, SessionPasswords, SharedSaslUsers};
-use zabra_tree::auth::{DIGEST, SASL, X509};
+use percent_encoding::percent_decode_str;
+use zabra_replica::{Access, DigestHash, SaslUsers, SessionPasswords, SharedSaslUsers};
+use zabra_tree::auth::{AclRules, DIGEST, SASL, X509};
 use zabra_wire::Identity;
 
 use crate::jaas;
 use crate::properties::{Properties, read_text};
 
 const JAAS_FILE_KEY: &str = "java.security.auth.login.config";
-/// Apache's authentication providers whose schemes are always on in Zabra.
-const BUILT_IN_PROVIDERS: [&str; 4] = ["Digest", "IP", "SASL", "X509"];
 
 /// Where the SASL users come from. It holds a password, so it has no `Debug`.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ impl JaasFile {
         let path = properties.text(JAAS_FILE_KEY)?;
         Some(Self {
             // A second `=` after the key tells Java to use no other file.
-            path: path.trim_start_matches('=').into(),
+            path: path_of(path.trim_start_matches('=')),
             section: properties.text("sasl.serverconfig").unwrap_or("Server".into()),
             super_password: properties.text("SASLAuthenticationProvider.superPassword"),
         })
@@ -49,8 +49,15 @@ impl JaasFile {
     }
 }
 
+/// Java takes a `file:` URL as well as a path: `file:jaas.conf`, `file:/etc/jaas.conf` or `file:///etc/jaas.conf`.
+fn path_of(location: &str) -> PathBuf {
+    let Some(url) = location.strip_prefix("file:") else { return location.into() };
+    let path = url.strip_prefix("//localhost").or(url.strip_prefix("//")).unwrap_or(url);
+    percent_decode_str(path).decode_utf8_lossy().into_owned().into()
+}
+
 pub fn read(properties: &mut Properties, jaas_file: Option<&JaasFile>) -> Access {
-    check_providers(properties);
+    let has_ensemble_scheme = read_providers(properties);
     let sasl_users = SharedSaslUsers::default();
     if let Some(file) = jaas_file
         && let Some(users) = properties.value_or_refuse(JAAS_FILE_KEY, file.read_users()).flatten()
@@ -63,6 +70,9 @@ pub fn read(properties: &mut Properties, jaas_file: Option<&JaasFile>) -> Access
     }
     Access {
         super_users: read_super_users(properties),
+        acl_rules: Arc::new(read_acl_rules(properties)),
+        digest_hash: read_digest_hash(properties),
+        ensemble_names: has_ensemble_scheme.then(|| read_ensemble_names(properties)),
         sasl_users,
         keeps_sasl_failures: properties.is_on("allowSaslFailedClients"),
         required_schemes,
@@ -74,21 +84,60 @@ pub fn read(properties: &mut Properties, jaas_file: Option<&JaasFile>) -> Access
     }
 }
 
-/// Refuses a provider that is a Java class of the user's own.
-fn check_providers(properties: &mut Properties) {
+/// Refuses a provider that is a Java class of the user's own. Returns whether the scheme `ensemble` is asked for.
+fn read_providers(properties: &mut Properties) -> bool {
+    let mut has_ensemble_scheme = false;
     for (key, class) in properties.take_all(|key| key.starts_with("authProvider.")) {
-        let is_built_in = BUILT_IN_PROVIDERS
-            .iter()
-            .any(|name| class == format!("org.apache.zookeeper.server.auth.{name}AuthenticationProvider"));
-        if !class.is_empty() && !is_built_in {
-            properties.refuse(&key, "Zabra has only the digest, ip, sasl and x509 schemes");
+        let name = class.strip_prefix("org.apache.zookeeper.server.auth.");
+        match name.and_then(|name| name.strip_suffix("AuthenticationProvider")) {
+            // These schemes are always on.
+            Some("Digest" | "IP" | "SASL" | "X509") => {}
+            Some("Ensemble") => has_ensemble_scheme = true,
+            _ if class.is_empty() => {}
+            _ => properties
+                .refuse(&key, "Zabra runs no Java, and has only the schemes digest, ensemble, ip, sasl and x509"),
         }
     }
+    has_ensemble_scheme
+}
+
+fn read_ensemble_names(properties: &mut Properties) -> Vec<String> {
+    let Some(listed) = properties.text("ensembleAuthName") else { return Vec::new() };
+    listed.split(',').map(|name| name.trim().to_owned()).collect()
+}
+
+fn read_acl_rules(properties: &mut Properties) -> AclRules {
+    AclRules {
+        skips_checks: read_skip_acl(properties),
+        any_sasl_user: properties.text("letAnySaslUserDoX"),
+        refuses_digests: properties.flag("DigestAuthenticationProvider.enabled") == Some(false),
+    }
+}
+
+/// Apache skips ACLs for the exact value `yes`, and for no other. A swap must not open what Apache kept closed.
+fn read_skip_acl(properties: &mut Properties) -> bool {
+    const KEY: &str = "skipACL";
+    let Some(value) = properties.text(KEY) else { return false };
+    if value == "yes" {
+        properties.warn(KEY, "ACLs are off, so every client may read and change every node, and the membership");
+    } else if !matches!(value.to_lowercase().as_str(), "no" | "false") {
+        properties.warn(KEY, format!("{value:?} leaves ACLs on, in Apache too: only \"yes\" switches them off"));
+    }
+    value == "yes"
+}
+
+fn read_digest_hash(properties: &mut Properties) -> DigestHash {
+    const KEY: &str = "DigestAuthenticationProvider.digestAlg";
+    let Some(name) = properties.text(KEY) else { return DigestHash::default() };
+    DigestHash::named(&name).unwrap_or_else(|| {
+        properties.refuse(KEY, format!("{name:?} is none of {}", DigestHash::ALL.map(|hash| hash.name).join(", ")));
+        DigestHash::default()
+    })
 }
 
 fn read_super_users(properties: &mut Properties) -> Vec<Identity> {
     let mut super_users = Vec::new();
-    for id in properties.take_all(|key| key.starts_with("superUser")).into_values() {
+    for id in properties.take_all(|key| key == "superUser" || key.starts_with("superUser.")).into_values() {
         super_users.push(Identity::new(SASL, id));
     }
     if let Some(id) = properties.text("DigestAuthenticationProvider.superDigest") {
@@ -125,4 +174,52 @@ fn read_required_schemes(properties: &mut Properties) -> Vec<String> {
         }
     }
     schemes
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::Severity;
+
+    /// The result, and the number of warnings.
+    fn read_lines(lines: &str) -> (Access, usize) {
+        let mut properties = Properties::parse(Path::new("zoo.cfg"), lines).unwrap();
+        let access = read(&mut properties, None);
+        properties.findings.first_refusal().unwrap();
+        (access, properties.findings.messages(Severity::Warning).count())
+    }
+
+    #[test]
+    fn only_the_value_that_apache_takes_switches_acls_off() {
+        for (value, is_off, expected_warnings) in
+            [("yes", true, 1), ("true", false, 1), ("Yes", false, 1), ("no", false, 0)]
+        {
+            let (access, warnings) = read_lines(&format!("skipACL={value}"));
+            assert_eq!((access.acl_rules.skips_checks, warnings), (is_off, expected_warnings), "{value}");
+        }
+    }
+
+    #[test]
+    fn the_ensembles_names_count_only_with_their_provider() {
+        let provider = "authProvider.1=org.apache.zookeeper.server.auth.EnsembleAuthenticationProvider\n";
+        let names = |lines: &str| read_lines(lines).0.ensemble_names;
+        assert_eq!(names("ensembleAuthName=a, b"), None);
+        assert_eq!(names(&format!("{provider}ensembleAuthName=a, b")), Some(vec!["a".into(), "b".into()]));
+    }
+
+    #[test]
+    fn a_key_that_only_begins_like_the_super_users_makes_nobody_one() {
+        let (access, _) = read_lines("superUser=a\nsuperUser.2=b\nsuperUserOld=c");
+        assert_eq!(access.super_users, [Identity::new(SASL, "a"), Identity::new(SASL, "b")]);
+    }
+
+    #[test]
+    fn the_jaas_file_may_be_named_by_a_url() {
+        for location in ["/a b/jaas.conf", "file:/a b/jaas.conf", "file:///a%20b/jaas.conf"] {
+            assert_eq!(path_of(location), Path::new("/a b/jaas.conf"));
+        }
+        assert_eq!(path_of("file:jaas.conf"), Path::new("jaas.conf"));
+    }
 }

@@ -84,7 +84,6 @@ fn a_bad_value_gives_one_line_with_file_key_and_cause() {
         ("group.1=1:2", "group.1: Zabra does not support weighted quorums"),
         ("admin.forceHttps=true", "ssl.quorum.keyStore.location: is not set"),
         ("admin.forceHttps=yes", r#"admin.forceHttps: "yes" is not true or false"#),
-        ("skipACL=yes", "skipACL: Zabra does not support switching off ACLs"),
         ("datadir.autocreate=false\ndataLogDir=/no/such", "datadir.autocreate: is false, and /no/such does not exist"),
         ("znode.container.checkIntervalMs=0", r#"znode.container.checkIntervalMs: "0" is not a whole number from 1"#),
         ("zabra.ensembleID=x", "zabra.ensembleID: there is no such key"),

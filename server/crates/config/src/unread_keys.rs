@@ -18,9 +18,6 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("quorum.auth.learnerRequireSasl", OFF, "SASL between servers"),
     ("quorum.auth.serverRequireSasl", OFF, "SASL between servers"),
     ("ssl.authProvider", &["x509"], "another scheme for certificates"),
-    ("DigestAuthenticationProvider.enabled", &["true"], "switching off the digest scheme"),
-    ("DigestAuthenticationProvider.digestAlg", &["sha1", "sha-1"], "another hash for the digest scheme"),
-    ("skipACL", OFF, "switching off ACLs"),
     ("emulate353TTLNodes", OFF, "the TTL nodes of Apache 3.5.3"),
     ("audit.enable", OFF, "an audit log"),
 ];

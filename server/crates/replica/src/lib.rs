@@ -39,7 +39,7 @@ mod shared_state;
 mod status;
 mod writer;
 
-pub use self::auth::{Access, Entropy, SaslUsers, SessionPasswords, SharedSaslUsers, digest_identity, respond_to_sasl};
+pub use self::auth::{Access, DigestHash, Entropy, SaslUsers, SessionPasswords, SharedSaslUsers, respond_to_sasl};
 pub use self::boot::boot;
 pub use self::budgets::Budgets;
 pub use self::latency::{Histogram, Latencies};

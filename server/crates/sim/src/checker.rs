@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use zabra_tree::Tree;
+use zabra_tree::auth::Caller;
 use zabra_wire::client::{ReplyHeader, Request};
 use zabra_wire::{OpCode, Put, Reader, SessionId, Zxid};
 
@@ -271,7 +272,11 @@ impl Checker {
 pub(crate) fn children_of_root(tree: &Tree) -> Vec<String> {
     let mut body = Vec::new();
     let mut frame = Vec::new();
-    tree.read(&Request { xid: 1, op: OpCode::GET_CHILDREN, body: body.put("/").put(false) }, &[], &mut frame);
+    tree.read(
+        &Request { xid: 1, op: OpCode::GET_CHILDREN, body: body.put("/").put(false) },
+        Caller::ANONYMOUS,
+        &mut frame,
+    );
     let mut reply = Reader::new(&frame[4..]);
     reply.get::<ReplyHeader>().expect("a reply has a header");
     reply.get::<Vec<&str>>().expect("the root lists its children").into_iter().map(Into::into).collect()

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use zabra_wire::{AclEntry, AclList, ErrorCode, Identity, OPEN_ACL, Perms};
+use zabra_wire::{AclEntry, AclList, ErrorCode, OPEN_ACL, Perms};
 
-use crate::{auth, footprint};
+use crate::auth::{self, Caller};
+use crate::footprint;
 
 #[inline]
 fn is_open(entries: &[AclEntry]) -> bool {
@@ -44,21 +45,20 @@ impl Acl {
         length_of(self.entries())
     }
 
-    /// Whether a client that has proved the identities `held` has any of the permissions `wanted`.
-    pub fn allows(&self, wanted: Perms, held: &[Identity]) -> bool {
+    /// Whether the caller has any of the permissions `wanted`.
+    pub fn allows(&self, wanted: Perms, caller: Caller<'_>) -> bool {
         let Some(entries) = &self.0 else { return true };
-        let names_caller = |named| named == &Identity::ANYONE || held.iter().any(|held| auth::covers(named, held));
-        entries.iter().any(|entry| entry.perms.intersects(wanted) && names_caller(&entry.identity))
-            || held.iter().any(auth::is_super_user)
+        entries.iter().any(|entry| entry.perms.intersects(wanted) && caller.is_covered_by(&entry.identity))
+            || caller.passes_every_acl()
     }
 
-    pub(crate) fn require(&self, wanted: Perms, held: &[Identity]) -> Result<(), ErrorCode> {
-        if self.allows(wanted, held) { Ok(()) } else { Err(ErrorCode::NO_AUTH) }
+    pub(crate) fn require(&self, wanted: Perms, caller: Caller<'_>) -> Result<(), ErrorCode> {
+        if self.allows(wanted, caller) { Ok(()) } else { Err(ErrorCode::NO_AUTH) }
     }
 }
 
 /// Checks the ACL that a client asks for, drops repeats, and replaces `auth` by the caller's identities.
-pub(crate) fn resolve(requested: AclList, held: &[Identity]) -> Result<AclList, ErrorCode> {
+pub(crate) fn resolve(requested: AclList, caller: Caller<'_>) -> Result<AclList, ErrorCode> {
     if is_open(&requested) {
         return Ok(requested);
     }
@@ -67,7 +67,7 @@ pub(crate) fn resolve(requested: AclList, held: &[Identity]) -> Result<AclList, 
     let mut resolved = Vec::new();
     for entry in &*requested {
         if entry.identity.scheme == "auth" {
-            let mut proofs = held.iter().filter(|identity| auth::is_proof(identity)).peekable();
+            let mut proofs = caller.identities.iter().filter(|identity| auth::is_proof(identity)).peekable();
             if proofs.peek().is_none() {
                 return Err(ErrorCode::INVALID_ACL);
             }
@@ -77,7 +77,7 @@ pub(crate) fn resolve(requested: AclList, held: &[Identity]) -> Result<AclList, 
             if seen_for_caller.insert(perms) {
                 resolved.extend(proofs.map(|identity| AclEntry { perms, identity: identity.clone() }));
             }
-        } else if !auth::is_valid(&entry.identity) {
+        } else if !auth::is_valid(&entry.identity, caller.rules) {
             return Err(ErrorCode::INVALID_ACL);
         } else if seen.insert(entry) {
             resolved.push(entry.clone());

@@ -9,6 +9,7 @@ use zabra_wire::client::{ANY_VERSION, Operation, RequestKind, ServerWriteOp, Set
 use zabra_wire::txn::{Body, Create, Header, Lifetime};
 use zabra_wire::{AclList, ErrorCode, OpCode, Perms, Reader};
 
+use crate::auth::Caller;
 use crate::node::{ContentHash, Meta, Owner};
 use crate::overlay::{ChangeRecord, Overlay};
 use crate::quota::{Limit, Usage};
@@ -19,6 +20,7 @@ pub(crate) struct Checker<'a, 'w> {
     pub overlay: &'a mut Overlay,
     pub tree: &'a Tree,
     pub write: &'a WriteRequest<'w>,
+    pub caller: Caller<'a>,
     pub rules: Rules,
     /// Receives the path of a soft quota that the write passes.
     pub over_soft_quota: &'a mut Option<SmolStr>,
@@ -253,7 +255,7 @@ impl<'w> Checker<'_, 'w> {
     }
 
     fn resolve(&mut self, requested: AclList) -> Result<AclList, ErrorCode> {
-        let acl = acl::resolve(requested, self.write.identities)?;
+        let acl = acl::resolve(requested, self.caller)?;
         let Some(bytes_left) = self.bytes_left.checked_sub(acl::length_of(&acl)) else {
             self.refused.by_length += 1;
             return Err(ErrorCode::BAD_ARGUMENTS);
@@ -281,7 +283,7 @@ impl<'w> Checker<'_, 'w> {
     /// The node, if it exists and its ACL grants the client `wanted`.
     fn accessible(&mut self, path: &str, wanted: Perms) -> Result<ChangeRecord, ErrorCode> {
         let node = self.overlay.get(self.tree, path).ok_or(ErrorCode::NO_NODE)?;
-        node.acl.require(wanted, self.write.identities).inspect_err(|_| self.refused.by_acl += 1)?;
+        node.acl.require(wanted, self.caller).inspect_err(|_| self.refused.by_acl += 1)?;
         Ok(node)
     }
 

@@ -12,6 +12,7 @@ use zabra_wire::txn::{Body, Digest, Header, Lifetime, Txn};
 use zabra_wire::{ErrorCode, Identity, OpCode, Put, Reader, SessionId, Zxid};
 
 use crate::Tree;
+use crate::auth::{AclRules, Caller};
 use crate::checker::{Checker, failed_steps};
 use crate::overlay::Overlay;
 
@@ -83,6 +84,7 @@ pub struct Preparer {
     overlay: Overlay,
     max_txn_length: usize,
     rules: Rules,
+    acl_rules: AclRules,
     over_soft_quota: Option<SmolStr>,
     refused: RefusedWrites,
     /// The transactions in flight that add to the tree's memory, oldest first, each with the bytes that it adds.
@@ -92,11 +94,12 @@ pub struct Preparer {
 }
 
 impl Preparer {
-    pub fn new(tree: &Tree, max_txn_length: usize, rules: Rules) -> Self {
+    pub fn new(tree: &Tree, max_txn_length: usize, rules: Rules, acl_rules: AclRules) -> Self {
         Self {
             overlay: Overlay::over(tree),
             max_txn_length,
             rules,
+            acl_rules,
             over_soft_quota: None,
             refused: RefusedWrites::default(),
             growths: VecDeque::new(),
@@ -126,6 +129,7 @@ impl Preparer {
             overlay: &mut self.overlay,
             tree,
             write,
+            caller: Caller { identities: write.identities, rules: &self.acl_rules },
             rules: self.rules,
             over_soft_quota: &mut self.over_soft_quota,
             refused: &mut self.refused,

@@ -8,6 +8,7 @@ use std::ops::Bound;
 use zabra_wire::client::{MultiHeader, NodeView, Read, ReadOp, ReadRequest, Request, RequestKind};
 use zabra_wire::{AclEntry, Encode, ErrorCode, Identity, OpCode, Perms, Put, Reader, SessionId, Stat};
 
+use crate::auth::Caller;
 use crate::node::Node;
 use crate::sorted::Named;
 use crate::{Tree, Watch, WatchKind, auth, put_error_reply, put_reply};
@@ -59,12 +60,12 @@ impl LongBody<'_> {
 
 impl Tree {
     /// Appends the whole reply to a [`RequestKind::Read`], and sets no watch. Any other request is unimplemented here.
-    pub fn read(&self, request: &Request<'_>, identities: &[Identity], out: &mut Vec<u8>) {
+    pub fn read(&self, request: &Request<'_>, caller: Caller<'_>, out: &mut Vec<u8>) {
         let Some(read) = request.as_read() else {
             put_error_reply(out, request.xid, self.zxid, ErrorCode::UNIMPLEMENTED);
             return;
         };
-        self.read_unless_long(&read, identities, usize::MAX, out);
+        self.read_unless_long(&read, caller, usize::MAX, out);
     }
 
     /// Appends the reply to a read, unless it would show data or a listing of at least `long` bytes.
@@ -72,14 +73,14 @@ impl Tree {
     pub fn read_unless_long<'a>(
         &self,
         request: &ReadRequest<'a>,
-        identities: &[Identity],
+        caller: Caller<'_>,
         long: usize,
         out: &mut Vec<u8>,
     ) -> ReadOutcome<'a> {
         let start = out.len();
         let mut outcome = ReadOutcome::default();
         put_reply(out, request.xid, self.zxid, |out| {
-            let result = self.put_read(request, identities, long, out, &mut outcome);
+            let result = self.put_read(request, caller, long, out, &mut outcome);
             result.inspect_err(|error| outcome.is_denied = *error == ErrorCode::NO_AUTH)
         });
         if outcome.long.is_some() {
@@ -92,15 +93,15 @@ impl Tree {
     fn put_read<'a>(
         &self,
         request: &ReadRequest<'a>,
-        identities: &[Identity],
+        caller: Caller<'_>,
         long: usize,
         out: &mut Vec<u8>,
         outcome: &mut ReadOutcome<'a>,
     ) -> Result<(), ErrorCode> {
         match request.decode()? {
             Read::Ping => {}
-            Read::GetAcl { path } => put_acl(self.node(path).ok_or(ErrorCode::NO_NODE)?, identities, out)?,
-            Read::GetAllChildrenNumber { path } => self.readable(path, identities)?.descendants().encode(out),
+            Read::GetAcl { path } => put_acl(self.node(path).ok_or(ErrorCode::NO_NODE)?, caller, out)?,
+            Read::GetAllChildrenNumber { path } => self.readable(path, caller)?.descendants().encode(out),
             Read::Node { view, path, watch } => {
                 let watch = watch.then_some(Watch { kind: watch_kind(view), path });
                 let Some(node) = self.node(path) else {
@@ -114,7 +115,7 @@ impl Tree {
                     return Err(ErrorCode::NO_NODE);
                 };
                 outcome.acl_checks = node.acl.checks();
-                node.acl.require(Perms::READ, identities)?;
+                node.acl.require(Perms::READ, caller)?;
                 outcome.watch = watch;
                 if view_length(node, view) < long {
                     put_view(node, view, out);
@@ -129,14 +130,14 @@ impl Tree {
     /// Appends the body of the reply to a multiRead. Each item succeeds or fails by itself, and none sets a watch.
     ///
     /// Returns whether an ACL has forbidden any item.
-    pub fn put_multi_read(&self, body: &[u8], identities: &[Identity], out: &mut Vec<u8>) -> Result<bool, ErrorCode> {
+    pub fn put_multi_read(&self, body: &[u8], caller: Caller<'_>, out: &mut Vec<u8>) -> Result<bool, ErrorCode> {
         // Measuring comes first, so that the usual way of asking for too much costs no memory at all.
         let mut length = 0;
         for (op, path) in multi_read_items(body) {
             if length > MAX_MULTI_READ {
                 return Err(ErrorCode::BAD_ARGUMENTS);
             }
-            length += self.readable(path, identities).map_or(0, |node| item_length(node, op));
+            length += self.readable(path, caller).map_or(0, |node| item_length(node, op));
         }
         let start = out.len();
         let input = &mut Reader::new(body);
@@ -150,7 +151,7 @@ impl Tree {
             }
             let path = input.get()?;
             let _watch: bool = input.get()?;
-            match self.readable(path, identities) {
+            match self.readable(path, caller) {
                 Ok(node) => put_view(node, view, out.put(MultiHeader::new(op, ErrorCode::OK))),
                 Err(error) => {
                     is_any_denied |= error == ErrorCode::NO_AUTH;
@@ -177,8 +178,8 @@ impl Tree {
     }
 
     /// As [`Self::read_reply_length`], but zero unless the client may read the node.
-    pub fn permitted_reply_length(&self, request: &ReadRequest<'_>, identities: &[Identity]) -> usize {
-        let node = request.path().and_then(|path| self.readable(path, identities).ok());
+    pub fn permitted_reply_length(&self, request: &ReadRequest<'_>, caller: Caller<'_>) -> usize {
+        let node = request.path().and_then(|path| self.readable(path, caller).ok());
         node.map_or(0, |node| reply_length(node, request.op))
     }
 
@@ -193,9 +194,9 @@ impl Tree {
         self.ephemeral_count_of(session) * USUAL_PATH
     }
 
-    fn readable(&self, path: &str, identities: &[Identity]) -> Result<&Node, ErrorCode> {
+    fn readable(&self, path: &str, caller: Caller<'_>) -> Result<&Node, ErrorCode> {
         let node = self.node(path).ok_or(ErrorCode::NO_NODE)?;
-        node.acl.require(Perms::READ, identities)?;
+        node.acl.require(Perms::READ, caller)?;
         Ok(node)
     }
 }
@@ -262,11 +263,11 @@ fn put_view(node: &Node, view: NodeView, out: &mut Vec<u8>) {
 }
 
 /// Appends the body of the reply to a getACL. Only a client with the admin permission sees the hashes of passwords.
-fn put_acl(node: &Node, identities: &[Identity], out: &mut Vec<u8>) -> Result<(), ErrorCode> {
-    if node.acl.allows(Perms::ADMIN, identities) {
+fn put_acl(node: &Node, caller: Caller<'_>, out: &mut Vec<u8>) -> Result<(), ErrorCode> {
+    if node.acl.allows(Perms::ADMIN, caller) {
         out.put(node.acl.entries());
     } else {
-        node.acl.require(Perms::READ, identities)?;
+        node.acl.require(Perms::READ, caller)?;
         let masked: Vec<_> = node.acl.entries().iter().map(without_password_hash).collect();
         out.put(&masked[..]);
     }

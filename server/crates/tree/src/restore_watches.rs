@@ -3,9 +3,10 @@
 //! Watches belong to a connection, so the client lists them again on the next connection, with the last zxid that it
 //! saw. A one-shot watch whose node has changed since then fires at once.
 
+use zabra_wire::Perms;
 use zabra_wire::client::{EventKind, SetWatches};
-use zabra_wire::{Identity, Perms};
 
+use crate::auth::Caller;
 use crate::{Tree, Watch, WatchKind};
 
 /// What becomes of one watch that a client has listed.
@@ -24,7 +25,7 @@ impl Tree {
     pub fn restore_watches<'a>(
         &self,
         held: &SetWatches<'a>,
-        identities: &[Identity],
+        caller: Caller<'_>,
     ) -> impl Iterator<Item = RestoredWatch<'a>> {
         use RestoredWatch::{Fired, Set};
         let seen = held.last_zxid_seen;
@@ -45,9 +46,9 @@ impl Tree {
         // Persistent watches are told nothing of what they missed.
         let persistent = held.persistent.iter().map(|&path| Set(Watch { kind: WatchKind::Persistent, path }));
         let recursive = held.recursive.iter().map(|&path| Set(Watch { kind: WatchKind::Recursive, path }));
-        data.chain(exists).chain(children).chain(persistent).chain(recursive).filter(|restored| match restored {
+        data.chain(exists).chain(children).chain(persistent).chain(recursive).filter(move |restored| match restored {
             Set(_) => true,
-            Fired { path, .. } => self.node(path).is_none_or(|node| node.acl.allows(Perms::READ, identities)),
+            Fired { path, .. } => self.node(path).is_none_or(|node| node.acl.allows(Perms::READ, caller)),
         })
     }
 }

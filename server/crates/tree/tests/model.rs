@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use proptest::prelude::*;
+use zabra_tree::auth::{AclRules, Caller};
 use zabra_tree::{Compaction, Preparer, Rules, SnapshotReader, SnapshotWriter, Tree, WriteLimit, WriteRequest};
 use zabra_wire::client::{MultiHeader, Operation, Request};
 use zabra_wire::txn::{Body, Header, Txn};
@@ -22,7 +23,7 @@ struct Leader {
 impl Leader {
     fn new() -> Self {
         let tree = Tree::default();
-        let preparer = Preparer::new(&tree, LIMIT, RULES);
+        let preparer = Preparer::new(&tree, LIMIT, RULES, AclRules::default());
         Self { preparer, tree, limit: WriteLimit::Unlimited, proposed: Vec::new(), in_flight: VecDeque::new() }
     }
 
@@ -76,7 +77,7 @@ fn encode_snapshot(tree: &Tree) -> Vec<u8> {
 /// The body of the reply, or its error.
 fn read(tree: &Tree, op: OpCode, path: &str) -> Vec<u8> {
     let mut reply = Vec::new();
-    tree.read(&Request { xid: 1, op, body: Vec::new().put(path).put(false) }, &[], &mut reply);
+    tree.read(&Request { xid: 1, op, body: Vec::new().put(path).put(false) }, Caller::ANONYMOUS, &mut reply);
     reply.split_off(16)
 }
 
@@ -277,7 +278,7 @@ fn a_multi_read_cannot_ask_for_gigabytes() {
     let outcome = |count| {
         let mut body =
             Vec::new().put(MultiHeader::new(OpCode::GET_DATA, ErrorCode::OK)).put("/").put(false).repeat(count);
-        leader.tree.put_multi_read(body.put(MultiHeader::END), &[], &mut Vec::new())
+        leader.tree.put_multi_read(body.put(MultiHeader::END), Caller::ANONYMOUS, &mut Vec::new())
     };
     assert_eq!((outcome(4000), outcome(5000)), (Ok(false), Err(ErrorCode::BAD_ARGUMENTS)));
 }

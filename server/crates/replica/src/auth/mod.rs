@@ -3,6 +3,7 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | [`credentials`] | The identities that one connection has proved, by its address, a certificate, addAuth or SASL |
+//! | [`digest`] | The identities of the `digest` scheme |
 //! | [`sasl`] | The SASL exchange, and the trait that a mechanism implements |
 //! | [`digest_md5`] | The DIGEST-MD5 mechanism |
 //! | [`password`] | The passwords that resume sessions |
@@ -10,6 +11,7 @@
 //! What an identity may do is a question for ACLs, which [`zabra_tree::auth`] answers.
 
 mod credentials;
+mod digest;
 mod digest_md5;
 mod entropy;
 pub(crate) mod password;
@@ -21,10 +23,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+use zabra_tree::auth::AclRules;
 use zabra_wire::Identity;
 
-pub use self::credentials::digest_identity;
-pub(crate) use self::credentials::{Credentials, user_name};
+pub(crate) use self::credentials::{AddAuthReply, Credentials, user_name};
+pub use self::digest::DigestHash;
 pub use self::digest_md5::respond as respond_to_sasl;
 pub use self::entropy::Entropy;
 pub(crate) use self::sasl::SaslReply;
@@ -34,6 +37,11 @@ pub(crate) use self::sasl::SaslReply;
 pub struct Access {
     /// The identities that pass every ACL.
     pub super_users: Vec<Identity>,
+    pub acl_rules: Arc<AclRules>,
+    pub digest_hash: DigestHash,
+    /// The names that a client may ask for with the scheme `ensemble`. An empty list answers to every name, and `None`
+    /// leaves the scheme off.
+    pub ensemble_names: Option<Vec<String>>,
     pub sasl_users: SharedSaslUsers,
     /// Whether a client whose SASL exchange fails stays connected, without that identity.
     pub keeps_sasl_failures: bool,

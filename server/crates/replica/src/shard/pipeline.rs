@@ -229,7 +229,7 @@ impl<'a> Pipeline<'a> {
         if op == OpCode::PING {
             self.counted += 1;
         } else if shard.surveys.any_runs() {
-            shard.surveys.note_read(&input.bytes()[..group.length], tree, credentials.identities());
+            shard.surveys.note_read(&input.bytes()[..group.length], tree, credentials.caller());
         }
         input.discard(group.length, &mut shard.usage);
         self.session.advance(group.length);
@@ -253,7 +253,7 @@ impl<'a> Pipeline<'a> {
         counters.reads += group.reads;
         counters.writes += 1;
         if shard.surveys.any_runs() {
-            shard.surveys.note_write(&input.bytes()[..group.length], tree, credentials.identities());
+            shard.surveys.note_write(&input.bytes()[..group.length], tree, credentials.caller());
         }
         let mut reads = input.take(group.length, &mut shard.usage);
         let request = reads.split_off(group.length - group.last_length);

@@ -2,24 +2,25 @@
 //!
 //! The [pipeline](super::pipeline) calls this only when all earlier requests of the connection have been answered.
 
+use zabra_tree::auth::Caller;
 use zabra_tree::{RestoredWatch, Tree, Watch, put_error_reply, put_reply};
 use zabra_wire::client::{
-    AuthRequest, Event, ReadOp, ReadRequest, Request, RequestKind, SetWatches, WatchRequest, WriteOp,
+    AuthRequest, Event, ReadOp, ReadRequest, ReplyHeader, Request, RequestKind, SetWatches, WatchRequest, WriteOp,
 };
-use zabra_wire::{DecodeError, ErrorCode, Identity, Put, Reader, SessionId, Zxid};
+use zabra_wire::{DecodeError, ErrorCode, Put, Reader, SessionId, Zxid, put_frame};
 
 use super::output::Output;
 use super::queues::Queue;
 use super::state::{ACL_CHECK_WORK, ShardState, WATCH_WORK};
 use super::stats::Counters;
-use crate::auth::{self, Credentials, SaslReply};
+use crate::auth::{self, AddAuthReply, Credentials, SaslReply};
 use crate::long_replies::BudgetRule;
 use crate::{ConnectionId, Refusal};
 
 /// What became of a request.
 pub(super) enum Outcome {
     Answered,
-    /// The request is answered, and the connection is to be closed after that reply.
+    /// The connection is to be closed, after the request's reply if it has one.
     AnsweredLast,
     /// The request is not answered. It is tried again once the connection reaches the front of this queue.
     Postponed(Queue),
@@ -112,7 +113,7 @@ impl Responder<'_> {
     #[inline]
     fn read(&mut self, request: &ReadRequest<'_>) -> Outcome {
         let long = self.shard.usage.buffer_limits().long_reply;
-        let outcome = self.tree.read_unless_long(request, self.credentials.identities(), long, self.output.tail());
+        let outcome = self.tree.read_unless_long(request, self.credentials.caller(), long, self.output.tail());
         self.shard.work += outcome.acl_checks * ACL_CHECK_WORK;
         if outcome.is_denied {
             self.shard.note_refusal(Refusal::Acl);
@@ -134,8 +135,8 @@ impl Responder<'_> {
 
     fn get_acl(&mut self, request: &ReadRequest<'_>) -> Outcome {
         let mut is_denied = false;
-        let outcome = self.reply_unshared(self.tree.read_reply_length(request), |tree, identities, out| {
-            is_denied = tree.read_unless_long(request, identities, usize::MAX, out).is_denied;
+        let outcome = self.reply_unshared(self.tree.read_reply_length(request), |tree, caller, out| {
+            is_denied = tree.read_unless_long(request, caller, usize::MAX, out).is_denied;
         });
         if is_denied {
             self.shard.note_refusal(Refusal::Acl);
@@ -145,9 +146,9 @@ impl Responder<'_> {
 
     fn multi_read(&mut self, xid: i32, body: &[u8]) -> Outcome {
         let mut result = Ok(false);
-        let outcome = self.reply_unshared(self.tree.multi_read_reply_length(body), |tree, identities, out| {
+        let outcome = self.reply_unshared(self.tree.multi_read_reply_length(body), |tree, caller, out| {
             put_reply(out, xid, tree.zxid(), |out| {
-                result = tree.put_multi_read(body, identities, out);
+                result = tree.put_multi_read(body, caller, out);
                 result.map(drop)
             });
         });
@@ -171,13 +172,9 @@ impl Responder<'_> {
 
     /// Sends the reply that `put` appends, which depends on who asks and so cannot be shared. A long one still counts
     /// against the budget for long replies.
-    fn reply_unshared(
-        &mut self,
-        expected_length: usize,
-        put: impl FnOnce(&Tree, &[Identity], &mut Vec<u8>),
-    ) -> Outcome {
+    fn reply_unshared(&mut self, expected_length: usize, put: impl FnOnce(&Tree, Caller<'_>, &mut Vec<u8>)) -> Outcome {
         if expected_length < self.shard.usage.buffer_limits().long_reply {
-            put(self.tree, self.credentials.identities(), self.output.tail());
+            put(self.tree, self.credentials.caller(), self.output.tail());
             return Outcome::Answered;
         }
         let queue = Queue::for_reply(expected_length);
@@ -185,7 +182,7 @@ impl Responder<'_> {
             return Outcome::Postponed(queue);
         }
         let mut reply = Vec::new();
-        put(self.tree, self.credentials.identities(), &mut reply);
+        put(self.tree, self.credentials.caller(), &mut reply);
         let body = self.shard.shared.long_replies.adopt(reply);
         self.shard.send_long_body(body, self.output);
         Outcome::Answered
@@ -213,7 +210,7 @@ impl Responder<'_> {
     }
 
     fn restore_watches(&mut self, held: &SetWatches<'_>) {
-        for restored in self.tree.restore_watches(held, self.credentials.identities()) {
+        for restored in self.tree.restore_watches(held, self.credentials.caller()) {
             self.shard.work += WATCH_WORK;
             match restored {
                 RestoredWatch::Set(watch) => self.shard.watches.add(self.connection, watch),
@@ -230,26 +227,34 @@ impl Responder<'_> {
         let settings = &self.shard.settings;
         match request {
             AuthRequest::AddAuth { scheme, credential } => {
-                if !self.credentials.add_auth(scheme, credential, &settings.access) {
+                let reply = self.credentials.add_auth(scheme, credential, &settings.access);
+                if reply != AddAuthReply::Accept {
                     self.shard.note_refusal(Refusal::Login);
-                    return self.reply_last(xid, Zxid::ZERO, ErrorCode::AUTH_FAILED);
                 }
-                put_error_reply(self.output.tail(), xid, Zxid::ZERO, ErrorCode::OK);
+                match reply {
+                    AddAuthReply::Accept => put_error_reply(self.output.tail(), xid, Zxid::ZERO, ErrorCode::OK),
+                    AddAuthReply::Refuse => return self.reply_last(xid, Zxid::ZERO, ErrorCode::AUTH_FAILED),
+                    AddAuthReply::HangUp => return Outcome::AnsweredLast,
+                }
             }
             AuthRequest::Sasl { token } => {
                 let reply = self.credentials.sasl(token, self.connection, settings);
                 if !matches!(reply, SaslReply::Token(_)) {
                     self.shard.note_refusal(Refusal::Login);
                 }
-                let token = match reply {
-                    SaslReply::Token(token) => Some(token),
-                    SaslReply::NoToken => None,
-                    SaslReply::Refuse(error) => return self.reply_last(xid, Zxid::ZERO, error),
+                let (token, error) = match reply {
+                    SaslReply::Token(token) => (Some(token), ErrorCode::OK),
+                    SaslReply::NoToken => (None, ErrorCode::OK),
+                    SaslReply::Refuse(error) => (None, error),
                 };
-                put_reply(self.output.tail(), xid, Zxid::ZERO, |out| {
-                    out.put(token.as_deref());
-                    Ok(())
+                // Even a refusal has a token, which is null. Java's client reads the token before it looks at the
+                // error, and would take a reply without one for a broken connection and try again for ever.
+                put_frame(self.output.tail(), |out| {
+                    out.put(ReplyHeader { xid, zxid: Zxid::ZERO, error }).put(token.as_deref());
                 });
+                if error != ErrorCode::OK {
+                    return Outcome::AnsweredLast;
+                }
             }
         }
         Outcome::Answered

@@ -91,14 +91,14 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(id: ConnectionId, address: IpAddr, now: Duration) -> Self {
+    pub fn new(id: ConnectionId, address: IpAddr, access: &Access, now: Duration) -> Self {
         Self {
             id,
             port: 0,
             accepted_at: now,
             state: State::Greeting { freshness: Freshness::Unknown },
             drain: Drain::NotScheduled,
-            credentials: Credentials::new(address),
+            credentials: Credentials::new(address, access),
             input: Input::new(now),
             output: Output::default(),
             last_slice: SliceEnd::Idle,
@@ -357,7 +357,7 @@ impl Connection {
     /// Whether the connection is open, and its client may read a node with this ACL.
     #[inline]
     pub fn may_get_event(&self, acl: &Acl) -> bool {
-        matches!(self.state, State::Open(_)) && acl.allows(Perms::READ, self.credentials.identities())
+        matches!(self.state, State::Open(_)) && acl.allows(Perms::READ, self.credentials.caller())
     }
 
     /// `total` and `queues` are the shard's, whose watches are borrowed meanwhile.

@@ -12,7 +12,8 @@ use std::net::SocketAddr;
 
 use foldhash::HashMap;
 use zabra_tree::Tree;
-use zabra_wire::{Identity, SessionId};
+use zabra_tree::auth::Caller;
+use zabra_wire::SessionId;
 
 use self::paths::PathTable;
 use self::sampler::Sampler;
@@ -97,20 +98,20 @@ impl Surveys {
 
     /// A request has been answered. `frame` is the whole request, with its length.
     #[inline]
-    pub fn note_read(&mut self, frame: &[u8], tree: &Tree, identities: &[Identity]) {
+    pub fn note_read(&mut self, frame: &[u8], tree: &Tree, caller: Caller<'_>) {
         for survey in &mut self.0 {
             if survey.reads.is_due() {
-                survey.reads.take(|weight| survey.paths.add_requests(frame, weight, tree, identities));
+                survey.reads.take(|weight| survey.paths.add_requests(frame, weight, tree, caller));
             }
         }
     }
 
     /// A write has been submitted. `frames` are the reads that it carries, and then the write.
     #[inline]
-    pub fn note_write(&mut self, frames: &[u8], tree: &Tree, identities: &[Identity]) {
+    pub fn note_write(&mut self, frames: &[u8], tree: &Tree, caller: Caller<'_>) {
         for survey in &mut self.0 {
             if survey.writes.is_due() {
-                survey.writes.take(|weight| survey.paths.add_requests(frames, weight, tree, identities));
+                survey.writes.take(|weight| survey.paths.add_requests(frames, weight, tree, caller));
             }
         }
     }

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use zabra_tree::Tree;
+use zabra_tree::auth::Caller;
 use zabra_wire::client::{MultiHeader, Operation, ReadOp, ReadRequest, Request, RequestKind, WatchOp, WriteOp};
-use zabra_wire::{DecodeError, Identity, Reader, split_frame};
+use zabra_wire::{DecodeError, Reader, split_frame};
 
 use super::SurveyPlan;
 use crate::shard::input::LENGTH_PREFIX;
@@ -27,7 +28,7 @@ struct Sample<'a> {
     table: &'a mut PathTable,
     weight: u64,
     tree: &'a Tree,
-    identities: &'a [Identity],
+    caller: Caller<'a>,
     paths_seen: usize,
 }
 
@@ -37,8 +38,8 @@ impl PathTable {
     }
 
     /// Counts each path in these whole frames `weight` times, and returns how many paths they name.
-    pub fn add_requests(&mut self, mut frames: &[u8], weight: u64, tree: &Tree, identities: &[Identity]) -> usize {
-        let mut sample = Sample { table: self, weight, tree, identities, paths_seen: 0 };
+    pub fn add_requests(&mut self, mut frames: &[u8], weight: u64, tree: &Tree, caller: Caller<'_>) -> usize {
+        let mut sample = Sample { table: self, weight, tree, caller, paths_seen: 0 };
         while let Ok(Some((frame, rest))) = split_frame(frames, usize::MAX) {
             // A malformed request gets its error elsewhere, and counts only as far as it can be read.
             let _ = sample.add_request(frame);
@@ -139,7 +140,7 @@ impl Sample<'_> {
     }
 
     fn reply_length(&self, op: ReadOp, body: &[u8]) -> usize {
-        self.tree.permitted_reply_length(&ReadRequest { xid: 0, op, body }, self.identities)
+        self.tree.permitted_reply_length(&ReadRequest { xid: 0, op, body }, self.caller)
     }
 
     fn add_read(&mut self, path: &str, bytes_in: usize, bytes_out: usize) {

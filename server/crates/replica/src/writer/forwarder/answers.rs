@@ -3,6 +3,7 @@
 //! The writer calls [`Forwarder::before_apply`], applies the transaction, and calls [`Forwarder::after_apply`].
 
 use tracing::warn;
+use zabra_tree::auth::Caller;
 use zabra_tree::{Tree, put_write_reply};
 use zabra_wire::quorum::Touch;
 use zabra_wire::txn::Txn;
@@ -48,9 +49,10 @@ impl Forwarder {
     #[inline]
     fn answer_carried_reads(&self, write: &ClientWrite, tree: &Tree, batch: &mut CommitBatch) -> bool {
         let connection = write.connection;
+        let caller = Caller { identities: &write.identities, rules: &self.acl_rules };
         for read in reads_in(&write.reads) {
-            let outcome = batch
-                .push_read_reply(connection, |out| tree.read_unless_long(&read, &write.identities, LONG_REPLY, out));
+            let outcome =
+                batch.push_read_reply(connection, |out| tree.read_unless_long(&read, caller, LONG_REPLY, out));
             if outcome.is_denied {
                 batch.push(connection, Delivery::Refused(Refusal::Acl));
             }

@@ -45,6 +45,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use zabra_tree::auth::AclRules;
 use zabra_wire::quorum::Touch;
 use zabra_wire::{Dialect, OpCode, ServerId, SessionId};
 use zabra_zab::Leadership;
@@ -83,11 +84,19 @@ pub(super) struct Forwarder {
     /// Rises whenever all connections are forgotten. See [`crate::shared_state::View::generation`].
     generation: u64,
     long_replies: Arc<LongReplies>,
+    /// For the reads that writes carry.
+    acl_rules: Arc<AclRules>,
 }
 
 impl Forwarder {
     /// `seed` is random, so that a transaction of an earlier run is unlikely to carry one of this run's tags.
-    pub fn new(server: ServerId, long_replies: Arc<LongReplies>, seed: u64, now: Now) -> Self {
+    pub fn new(
+        server: ServerId,
+        long_replies: Arc<LongReplies>,
+        acl_rules: Arc<AclRules>,
+        seed: u64,
+        now: Now,
+    ) -> Self {
         Self {
             attachments: Attachments::default(),
             unsent: VecDeque::new(),
@@ -102,6 +111,7 @@ impl Forwarder {
             last_leadership: None,
             generation: 0,
             long_replies,
+            acl_rules,
         }
     }
 

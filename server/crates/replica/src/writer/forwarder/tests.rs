@@ -48,7 +48,7 @@ impl Fixture {
     fn under(leadership: Leadership) -> Self {
         let now = Now { monotonic: Duration::ZERO, unix_ms: 0 };
         let mut fixture = Self {
-            forwarder: Forwarder::new(ServerId(1), Arc::new(LongReplies::within(1 << 20)), 0, now),
+            forwarder: Forwarder::new(ServerId(1), Arc::new(LongReplies::within(1 << 20)), Arc::default(), 0, now),
             leadership,
             session: SessionId::NONE,
             tree: Tree::default(),

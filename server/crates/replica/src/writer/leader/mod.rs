@@ -23,6 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::warn;
+use zabra_tree::auth::AclRules;
 use zabra_tree::{Preparer, Tree};
 use zabra_wire::client::Reconfig;
 use zabra_wire::quorum::Capacity;
@@ -55,7 +56,12 @@ pub(super) struct LeaderState {
 impl LeaderState {
     pub fn new(settings: Arc<Settings>, tree: &Tree, now: Now) -> Self {
         Self {
-            preparer: Preparer::new(tree, settings.max_txn(), settings.features.rules),
+            preparer: Preparer::new(
+                tree,
+                settings.max_txn(),
+                settings.features.rules,
+                AclRules::clone(&settings.access.acl_rules),
+            ),
             requests: Requests::new(settings, tree, now),
             scratch: Vec::new(),
             work: 0,
