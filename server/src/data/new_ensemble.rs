@@ -156,7 +156,7 @@ pub fn prepare(config: &Config, volume: &Volume, request: NewEnsembleRequest, af
     } else if zab.reconfig {
         // This server starts as the only voter, so that no majority can form without this data. The other servers are
         // then added like any new voter.
-        let alone = Membership { version: zxid, members: [(zab.id, own)].into() };
+        let alone = Membership { version: zxid, members: [(zab.id, own)].into(), ..Membership::default() };
         tree.set_config(&alone.to_string(), zxid, now_ms);
     } else {
         tree.set_config(&zab.seed.to_string(), zab.seed.version, now_ms);

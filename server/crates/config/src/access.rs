@@ -57,7 +57,7 @@ fn path_of(location: &str) -> PathBuf {
 }
 
 pub fn read(properties: &mut Properties, jaas_file: Option<&JaasFile>) -> Access {
-    let has_ensemble_scheme = read_providers(properties);
+    let providers = Providers::read(properties);
     let sasl_users = SharedSaslUsers::default();
     if let Some(file) = jaas_file
         && let Some(users) = properties.value_or_refuse(JAAS_FILE_KEY, file.read_users()).flatten()
@@ -66,13 +66,16 @@ pub fn read(properties: &mut Properties, jaas_file: Option<&JaasFile>) -> Access
     }
     let required_schemes = read_required_schemes(properties);
     if sasl_users.current().is_none() && required_schemes == [SASL] {
-        properties.refuse(JAAS_FILE_KEY, "names no users, and SASL is required");
+        properties.warn(JAAS_FILE_KEY, "names no users, and SASL is required, so every client is turned away");
+    } else if jaas_file.is_none() && providers.has_sasl {
+        properties.warn(JAAS_FILE_KEY, "is not set, so SASL is off. If Apache is given it with -D, copy it here");
     }
+    providers.judge_own_classes(properties, &required_schemes);
     Access {
         super_users: read_super_users(properties),
         acl_rules: Arc::new(read_acl_rules(properties)),
         digest_hash: read_digest_hash(properties),
-        ensemble_names: has_ensemble_scheme.then(|| read_ensemble_names(properties)),
+        ensemble_names: providers.has_ensemble.then(|| read_ensemble_names(properties)),
         sasl_users,
         keeps_sasl_failures: properties.is_on("allowSaslFailedClients"),
         required_schemes,
@@ -84,21 +87,46 @@ pub fn read(properties: &mut Properties, jaas_file: Option<&JaasFile>) -> Access
     }
 }
 
-/// Refuses a provider that is a Java class of the user's own. Returns whether the scheme `ensemble` is asked for.
-fn read_providers(properties: &mut Properties) -> bool {
-    let mut has_ensemble_scheme = false;
-    for (key, class) in properties.take_all(|key| key.starts_with("authProvider.")) {
-        let name = class.strip_prefix("org.apache.zookeeper.server.auth.");
-        match name.and_then(|name| name.strip_suffix("AuthenticationProvider")) {
-            // These schemes are always on.
-            Some("Digest" | "IP" | "SASL" | "X509") => {}
-            Some("Ensemble") => has_ensemble_scheme = true,
-            _ if class.is_empty() => {}
-            _ => properties
-                .refuse(&key, "Zabra runs no Java, and has only the schemes digest, ensemble, ip, sasl and x509"),
+/// The `authProvider.N` lines. Of Apache's own schemes, all but `ensemble` are on even without a line.
+#[derive(Default)]
+struct Providers {
+    has_ensemble: bool,
+    has_sasl: bool,
+    /// The keys that name any other Java class.
+    of_own_classes: Vec<String>,
+}
+
+impl Providers {
+    fn read(properties: &mut Properties) -> Self {
+        let mut providers = Self::default();
+        for (key, class) in properties.take_all(|key| key.starts_with("authProvider.")) {
+            let name = class.strip_prefix("org.apache.zookeeper.server.auth.");
+            match name.and_then(|name| name.strip_suffix("AuthenticationProvider")) {
+                Some("Digest" | "IP" | "X509") => {}
+                Some("Ensemble") => providers.has_ensemble = true,
+                Some("SASL") => providers.has_sasl = true,
+                _ if class.is_empty() => {}
+                _ => providers.of_own_classes.push(key),
+            }
+        }
+        providers
+    }
+
+    /// Apache starts without a class that it cannot load, and so does Zabra. That lets nobody in: a login with the
+    /// class's scheme fails, and an ACL entry of that scheme covers nobody.
+    ///
+    /// Required authentication is the exception. The class may replace the required scheme by a stricter one, such as a
+    /// `digest` that knows its users, and without it every client would pass.
+    fn judge_own_classes(&self, properties: &mut Properties, required_schemes: &[String]) {
+        for key in &self.of_own_classes {
+            if required_schemes.is_empty() {
+                properties
+                    .warn(key, "Zabra runs no Java, so a client that logs in with this class's scheme is refused");
+            } else {
+                properties.refuse(key, "Zabra runs no Java, and this class may be what decides who is authenticated");
+            }
         }
     }
-    has_ensemble_scheme
 }
 
 fn read_ensemble_names(properties: &mut Properties) -> Vec<String> {
@@ -138,7 +166,9 @@ fn read_digest_hash(properties: &mut Properties) -> DigestHash {
 fn read_super_users(properties: &mut Properties) -> Vec<Identity> {
     let mut super_users = Vec::new();
     for id in properties.take_all(|key| key == "superUser" || key.starts_with("superUser.")).into_values() {
-        super_users.push(Identity::new(SASL, id));
+        if !id.is_empty() {
+            super_users.push(Identity::new(SASL, id));
+        }
     }
     if let Some(id) = properties.text("DigestAuthenticationProvider.superDigest") {
         super_users.push(Identity::new(DIGEST, id));
@@ -167,7 +197,7 @@ fn read_required_schemes(properties: &mut Properties) -> Vec<String> {
         properties.refuse_missing(KEY);
         return Vec::new();
     };
-    let schemes: Vec<String> = listed.split(',').map(|scheme| scheme.trim().to_owned()).collect();
+    let schemes: Vec<String> = listed.trim_end_matches(',').split(',').map(|scheme| scheme.trim().to_owned()).collect();
     for scheme in &schemes {
         if !matches!(scheme.as_str(), DIGEST | SASL | X509 | "ip") {
             properties.refuse(KEY, format!("{scheme:?} is not digest, ip, sasl or x509"));
@@ -207,6 +237,22 @@ mod tests {
         let names = |lines: &str| read_lines(lines).0.ensemble_names;
         assert_eq!(names("ensembleAuthName=a, b"), None);
         assert_eq!(names(&format!("{provider}ensembleAuthName=a, b")), Some(vec!["a".into(), "b".into()]));
+    }
+
+    #[test]
+    fn a_java_class_is_left_out_unless_it_may_decide_who_gets_in() {
+        assert_eq!(read_lines("authProvider.1=org.example.Ldap").1, 1);
+        let lines = "authProvider.1=org.example.Ldap\nenforce.auth.enabled=true\nenforce.auth.schemes=digest,";
+        let mut properties = Properties::parse(Path::new("zoo.cfg"), lines).unwrap();
+        read(&mut properties, None);
+        let refusals = Vec::from_iter(properties.findings.messages(Severity::Refusal));
+        assert!(matches!(refusals[..], [only] if only.contains("authProvider.1")), "{refusals:?}");
+    }
+
+    #[test]
+    fn required_sasl_without_users_starts_and_turns_everyone_away() {
+        let (access, warnings) = read_lines("sessionRequireClientSASLAuth=true");
+        assert_eq!((access.required_schemes, warnings), (vec![SASL.into()], 1));
     }
 
     #[test]

@@ -4,7 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use zabra_wire::{Address, Member, Membership};
@@ -24,27 +24,29 @@ pub fn record_membership(
     let dynamic_file = absolute.with_added_extension(format!("dynamic.{:x}", membership.version.0));
     let backup = absolute.with_added_extension("bak");
     let text = read_text(zoo_cfg)?;
-    let lines: String = membership.members.iter().map(|(id, member)| format!("server.{id}={member}\n")).collect();
-    replace_file(&dynamic_file, &lines, zoo_cfg)?;
+    replace_file(&dynamic_file, &membership.lines(), zoo_cfg)?;
     if !backup.exists() {
         replace_file(&backup, &text, zoo_cfg)?;
     }
     // If zoo.cfg is a symbolic link, the link stays and its target is replaced.
     let target = fs::canonicalize(zoo_cfg)?;
-    replace_file(&target, &pointing_to(&dynamic_file, &text, membership, own, listed_client)?, zoo_cfg)?;
-    remove_outdated_proposal(&absolute.with_added_extension("dynamic.next"), membership)
+    replace_file(&target, &pointing_to(&dynamic_file, &text, membership, own, listed_client)?, zoo_cfg)
 }
 
-/// Apache keeps an uncommitted membership in a file of its own. If it found such a file from before `current`, it would
-/// take the proposal up as if that were still pending.
-fn remove_outdated_proposal(path: &Path, current: &Membership) -> Result<()> {
-    if let Ok(text) = read_text(path)
-        && let Ok(proposed) = text.parse::<Membership>()
-        && proposed.version <= current.version
-    {
-        fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))?;
-    }
-    Ok(())
+/// Where Apache keeps the membership of a reconfig that has not finished.
+pub(crate) fn proposal_file(zoo_cfg: &Path) -> PathBuf {
+    zoo_cfg.with_added_extension("dynamic.next")
+}
+
+/// Removes Apache's record of an unfinished reconfig, once a leader has settled it. At a later start, either kind of
+/// server would take the reconfig up as if it were still pending.
+pub fn remove_proposal(zoo_cfg: &Path) -> Result<()> {
+    let path = std::path::absolute(proposal_file(zoo_cfg))?;
+    let remove = || {
+        fs::remove_file(&path)?;
+        File::open(path.parent().unwrap_or(&path))?.sync_all()
+    };
+    remove().with_context(|| format!("cannot remove {}", path.display()))
 }
 
 /// Returns the text of zoo.cfg with the dynamic file in place of the members. Other lines stay as they were typed.
@@ -56,16 +58,16 @@ fn pointing_to(
     listed_client: Option<&Address>,
 ) -> Result<String> {
     // By default, a server with one member listed starts standalone, and would forget the ensemble.
-    let has_one_voter = membership.voters().count() == 1;
+    let has_one_voter = membership.members.keys().filter(|id| membership.is_participant(**id)).count() == 1;
     // A new line without a client address must not leave the server without a client port at its next start.
     let client_to_keep = if own.client.is_none() { listed_client } else { None };
     let is_superseded = |key: &str, value: &str| match key {
-        "dynamicConfigFile" | "version" => true,
+        "dynamicConfigFile" => true,
         "standaloneEnabled" => has_one_voter,
         "clientPort" | "clientPortAddress" if client_to_keep.is_some() => true,
         "clientPort" => own.client.as_ref().is_some_and(|client| client.port.to_string() != value),
         "clientPortAddress" => own.client.as_ref().is_some_and(|client| client.host != value.trim_matches(['[', ']'])),
-        _ => key.starts_with("server."),
+        _ => Membership::has_key(key),
     };
     let mut edited = String::new();
     for line in logical_lines(text) {

@@ -33,7 +33,7 @@ use zabra_wire::Epoch;
 
 pub use self::access::JaasFile;
 pub use self::admin::AdminSettings;
-pub use self::dynamic_file::record_membership;
+pub use self::dynamic_file::{record_membership, remove_proposal};
 pub use self::findings::{Finding, Findings, Severity};
 pub use self::members::read_myid;
 pub use self::ports::{ClientPorts, ConnectionLimits, PeerAddresses};
@@ -142,7 +142,7 @@ fn read(properties: &mut Properties, path: Option<&Path>, text: String, host: Ho
     let data_dir = PathBuf::from(properties.required_text("dataDir").unwrap_or_default());
     let log_dir = properties.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from);
     check_autocreate(properties, [&data_dir, &log_dir]);
-    let members = members::read(properties, &data_dir, host.ordinal);
+    let members = members::read(properties, path, &data_dir, host.ordinal);
     let ensemble_id = properties.text("zabra.ensembleId");
     let memory_limit = read_memory_limit(properties);
     let host = Host { memory: memory_limit.map_or(host.memory, |limit| limit.min(host.memory)), ..host };

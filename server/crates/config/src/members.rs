@@ -1,14 +1,16 @@
 //! The part of the configuration that says which servers there are, and which of them this server is.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use zabra_wire::{Address, Member, Membership, ServerId, Zxid};
 
+use crate::dynamic_file::proposal_file;
 use crate::properties::{Properties, read_text};
 use crate::unread_keys;
 
-/// A session id has one byte for the myid of the session's server.
+/// The operator's servers each have a session prefix of their own.
 const MAX_ID: u64 = 255;
 
 /// The ensemble as the configuration describes it.
@@ -18,6 +20,8 @@ pub struct Members {
     pub id_from_ordinal: bool,
     /// The membership to start from. With reconfig, a later membership in the data directory takes its place.
     pub seed: Membership,
+    /// The membership of a reconfig that Apache has left unfinished.
+    pub proposed: Option<Membership>,
     /// The server runs alone, and has no ports for other servers.
     pub standalone: bool,
 }
@@ -38,21 +42,21 @@ impl Members {
             client: None,
         });
         let seed = Membership { members: [(id, member)].into(), ..Membership::default() };
-        Self { id, id_from_ordinal: false, seed, standalone: true }
+        Self { id, id_from_ordinal: false, seed, proposed: None, standalone: true }
     }
 }
 
-/// Reads a `myid` file.
+/// Reads a `myid` file. As in Apache, only its first line counts.
 pub fn read_myid(path: &Path) -> Result<ServerId> {
     let text = read_text(path)?;
-    match text.trim().parse() {
-        Ok(id @ ..=MAX_ID) => Ok(ServerId(id)),
-        _ => bail!("{}: {:?} is not a whole number from 0 to {MAX_ID}", path.display(), text.trim()),
-    }
+    let line = text.trim().lines().next().unwrap_or_default();
+    ServerId::parse(line)
+        .with_context(|| format!("{}: {line:?} is not a whole number from 0 to {}", path.display(), ServerId::MAX))
 }
 
-pub fn read(properties: &mut Properties, data_dir: &Path, ordinal: Option<u32>) -> Members {
-    let seed = read_seed(properties);
+pub fn read(properties: &mut Properties, zoo_cfg: Option<&Path>, data_dir: &Path, ordinal: Option<u32>) -> Members {
+    let dynamic_file = properties.text("dynamicConfigFile");
+    let seed = read_seed(properties, dynamic_file.as_deref());
     let standalone_is_enabled = properties.flag("standaloneEnabled").unwrap_or(true);
     let first_id = properties.number("zabra.firstId", 0, MAX_ID);
     let is_standalone = match seed.members.len() {
@@ -64,13 +68,44 @@ pub fn read(properties: &mut Properties, data_dir: &Path, ordinal: Option<u32>) 
         return Members::standalone(seed.members.into_values().next());
     }
     properties.value_or_refuse("server.N", seed.validate());
+    if first_id.is_some() && !seed.groups.is_empty() {
+        properties.refuse("group.N", "the operator counts plain majorities, so its servers take no groups");
+    }
+    warn_of_shared_session_prefix(properties, &seed);
+    // Apache looks for an unfinished reconfig only beside a zoo.cfg that names a dynamic file.
+    let proposed = zoo_cfg.filter(|_| dynamic_file.is_some()).and_then(|zoo_cfg| read_proposal(properties, zoo_cfg));
     let id = match first_id {
         Some(first_id) => id_from_ordinal(properties, first_id, ordinal),
         None => properties.findings.value_or_refuse(read_myid(&data_dir.join("myid"))),
     };
     // A listed id stands in for one that was refused, so that the other keys are not blamed for it.
     let id = id.or(seed.voters().next()).unwrap_or(ServerId(1));
-    Members { id, id_from_ordinal: first_id.is_some(), seed, standalone: false }
+    Members { id, id_from_ordinal: first_id.is_some(), seed, proposed, standalone: false }
+}
+
+/// A session's id has one byte for its server, and otherwise comes from the time at which that server started.
+fn warn_of_shared_session_prefix(properties: &mut Properties, seed: &Membership) {
+    let mut by_prefix = BTreeMap::new();
+    for id in seed.members.keys() {
+        if let Some(other) = by_prefix.insert(id.session_prefix(), id) {
+            let cause = format!(
+                "differs from server.{other} by a multiple of 256, so the two can give out the same session id"
+            );
+            properties.warn(&format!("server.{id}"), cause);
+        }
+    }
+}
+
+fn read_proposal(properties: &mut Properties, zoo_cfg: &Path) -> Option<Membership> {
+    let path = proposal_file(zoo_cfg);
+    if !path.exists() {
+        return None;
+    }
+    let mut file = properties.findings.value_or_refuse(Properties::read(&path))?;
+    let proposed = read_server_lines(&mut file);
+    file.value_or_refuse("server.N", proposed.validate());
+    properties.findings.append(file.findings);
+    Some(proposed)
 }
 
 fn id_from_ordinal(properties: &mut Properties, first_id: u64, ordinal: Option<u32>) -> Option<ServerId> {
@@ -82,21 +117,21 @@ fn id_from_ordinal(properties: &mut Properties, first_id: u64, ordinal: Option<u
 }
 
 /// The members are listed either in zoo.cfg, or in the dynamic file that zoo.cfg names.
-fn read_seed(properties: &mut Properties) -> Membership {
+fn read_seed(properties: &mut Properties, dynamic_file: Option<&str>) -> Membership {
     let listed = read_server_lines(properties);
-    let Some(path) = properties.text("dynamicConfigFile") else { return listed };
+    let Some(path) = dynamic_file else { return listed };
     if !listed.members.is_empty() {
         let cause = "the server.N lines belong in that file, and not here as well";
         properties.refuse("dynamicConfigFile", cause);
     }
-    let Some(mut dynamic_file) = properties.findings.value_or_refuse(Properties::read(Path::new(&path))) else {
+    let Some(mut dynamic_file) = properties.findings.value_or_refuse(Properties::read(Path::new(path))) else {
         return listed;
     };
     let mut seed = read_server_lines(&mut dynamic_file);
     unread_keys::refuse_or_ignore(&mut dynamic_file);
     properties.findings.append(dynamic_file.findings);
-    // Apache keeps the membership's version in the file's name.
-    if let Some((_, digits)) = path.rsplit_once(".dynamic.")
+    // Apache keeps the membership's version in the file's name, behind the last dot.
+    if let Some((_, digits)) = path.rsplit_once('.')
         && let Ok(version) = u64::from_str_radix(digits, 16)
     {
         seed.version = seed.version.max(Zxid(version));
@@ -106,7 +141,7 @@ fn read_seed(properties: &mut Properties) -> Membership {
 
 fn read_server_lines(properties: &mut Properties) -> Membership {
     let mut membership = Membership::default();
-    for (key, value) in properties.take_all(|key| key.starts_with("server.") || key == "version") {
+    for (key, value) in properties.take_all(Membership::has_key) {
         properties.value_or_refuse(&key, membership.read_line(&format!("{key}={value}")));
     }
     membership

@@ -73,6 +73,7 @@ fn read_consensus(
     zabra_zab::Settings {
         id: members.id,
         seed: members.seed.clone(),
+        proposed: members.proposed.clone(),
         reconfig,
         standalone: members.standalone,
         is_managed,
@@ -94,10 +95,10 @@ fn read_features(properties: &mut Properties, id: ServerId) -> Features {
     let ttl = properties.is_on("extendedTypesEnabled");
     let enforce_quota = properties.is_on("enforceQuota");
     let unused_container_ms = properties.number("znode.container.maxNeverUsedIntervalMs", 0, i64::MAX);
-    // A node's owner field holds either a session id, whose first byte is the myid of the session's server, or the byte
-    // 0xff and a TTL. The sessions of server 255 would be mistaken for TTLs.
-    if ttl && id == ServerId(0xff) {
-        properties.refuse("extendedTypesEnabled", "needs a myid below 255");
+    // A node's owner field holds either a session id, whose first byte comes from the myid of the session's server, or
+    // the byte 0xff and a TTL. The sessions of server 255 would be mistaken for TTLs.
+    if ttl && id.session_prefix() == 0xff {
+        properties.refuse("extendedTypesEnabled", "needs a myid other than 255, or 255 plus a multiple of 256");
     }
     let reap_interval_ms = properties.number("znode.container.checkIntervalMs", 1, i32::MAX as u64);
     Features {

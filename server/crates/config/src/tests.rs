@@ -81,7 +81,7 @@ fn a_bad_value_gives_one_line_with_file_key_and_cause() {
         ("server.4=a:2888:3888", "server.N: a:2888 is given twice"),
         ("server.2=b:1:2;2182", "clientPort: 2181 differs from the 2182"),
         ("reconfigEnabled=yes", r#"reconfigEnabled: "yes" is not true or false"#),
-        ("group.1=1:2", "group.1: Zabra does not support weighted quorums"),
+        ("group.1=1", "server.N: server 2 is in no group"),
         ("admin.forceHttps=true", "ssl.quorum.keyStore.location: is not set"),
         ("admin.forceHttps=yes", r#"admin.forceHttps: "yes" is not true or false"#),
         ("datadir.autocreate=false\ndataLogDir=/no/such", "datadir.autocreate: is false, and /no/such does not exist"),

@@ -9,8 +9,6 @@ const OFF: &[&str] = &["false", "no"];
 
 /// Each row has the start of a key, the values that ask for nothing, and the feature that any other value asks for.
 const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
-    ("group.", &[], "weighted quorums"),
-    ("weight.", &[], "weighted quorums"),
     ("oraclePath", &[], "an oracle for quorums"),
     ("electionAlg", &["3"], "another election algorithm"),
     ("multiAddress.enabled", OFF, "several addresses for one server"),

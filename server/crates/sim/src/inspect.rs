@@ -61,7 +61,7 @@ impl World {
         let Some(leader) = self.consensus_of_leader() else { return false };
         let has_proper_role = if self.plan.is_observer(id) {
             own.activity == Activity::Observing
-        } else if leader.membership.is_voter(ServerId(id)) {
+        } else if leader.membership.is_participant(ServerId(id)) {
             matches!(own.activity, Activity::Leading | Activity::Following)
         } else {
             own.activity == Activity::StandingBy

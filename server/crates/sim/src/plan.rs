@@ -27,6 +27,8 @@ pub struct Plan {
     /// Servers that follow without a vote until a reconfig adds them.
     pub spares: u64,
     pub observers: u64,
+    /// The `group.N` and `weight.N` lines of every zoo.cfg.
+    pub groups: Vec<String>,
     /// zoo.cfg's `reconfigEnabled`.
     pub reconfig: bool,
     /// The servers that speak only Apache's dialect.
@@ -84,6 +86,7 @@ impl Plan {
             first_voters: voters,
             spares: 0,
             observers: 0,
+            groups: Vec::new(),
             reconfig: false,
             apache: Vec::new(),
             bootstrap: Bootstrap::Unanimous,
@@ -128,7 +131,7 @@ impl Plan {
                 apache.push(id);
             }
         }
-        Self {
+        let mut plan = Self {
             first_voters,
             has_mishaps,
             spares,
@@ -149,7 +152,28 @@ impl Plan {
             faults_until: Duration::from_secs(rng.random_range(4..14)),
             has_tight_budgets: rng.random_bool(0.3),
             ..Self::plain(seed, voters)
+        };
+        // Reconfigs, growth and mishaps all change single lines of the member list, which groups do not allow.
+        if voters >= 3 && !reconfig && !grows && !has_mishaps && rng.random_bool(0.4) {
+            plan.draw_groups(rng);
         }
+        plan
+    }
+
+    /// Spreads the voters over one group or three, with random weights.
+    fn draw_groups(&mut self, rng: &mut Rng) {
+        let count = pick(rng, &[1, 3]);
+        for group in 0..count {
+            let ids: Vec<_> = (1..=self.voters).filter(|id| id % count == group).map(|id| id.to_string()).collect();
+            self.groups.push(format!("group.{group}={}", ids.join(":")));
+        }
+        for id in 2..=self.voters {
+            self.groups.push(format!("weight.{id}={}", pick(rng, &[0, 1, 1, 2, 3])));
+        }
+        // No other server need have the writes of a voter that is a quorum by itself, and none can lead without a voter
+        // that is in every quorum.
+        let voters = self.settings(1).zab.seed.voter_set();
+        self.loses_disks &= voters.ids().all(|lost| voters.agree(|id| id != lost));
     }
 
     /// Servers whose work takes time, and enough clients for [`crate::World::run_loads`].
@@ -201,7 +225,8 @@ impl Plan {
 
     /// The settings of a server whose zoo.cfg lists `voters` and the server itself.
     pub(crate) fn settings_listing(&self, id: u64, voters: &[u64]) -> Settings {
-        let lines: Vec<_> = voters.iter().copied().chain([id]).map(|id| self.member_line(id)).collect();
+        let lines: Vec<_> =
+            voters.iter().copied().chain([id]).map(|id| self.member_line(id)).chain(self.groups.clone()).collect();
         let Limits { budgets, backlog_bytes, link_bytes } = self.limits();
         Settings {
             zab: zabra_zab::Settings {
@@ -210,6 +235,7 @@ impl Plan {
                 reconfig: self.reconfig,
                 standalone: self.standalone,
                 is_managed: false,
+                proposed: None,
                 observer: self.is_observer(id),
                 bootstrap: if id > self.voters { Bootstrap::OnCall } else { self.bootstrap },
                 dialect: if self.apache.contains(&id) { Dialect::Apache } else { Dialect::LATEST },

@@ -201,7 +201,7 @@ fn provenance() -> Provenance {
         epoch: Epoch(1),
         last,
         lineage: tree.lineage().clone(),
-        previous_voters: vec![ServerId(2)],
+        previous_voters: [ServerId(2)].into_iter().collect(),
         mismatch: None,
         is_from_a_copy: false,
         is_serving: true,

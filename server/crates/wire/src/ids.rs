@@ -47,6 +47,21 @@ impl Zxid {
     }
 }
 
+impl ServerId {
+    /// Apache's ids are signed, and it keeps the highest for observers without an id. Zabra keeps the one below that for
+    /// [callbacks](crate::election::Opening::CALLBACK).
+    pub const MAX: Self = Self(i64::MAX as u64 - 2);
+
+    pub fn parse(text: &str) -> Option<Self> {
+        text.trim().parse().ok().map(Self).filter(|id| *id <= Self::MAX)
+    }
+
+    /// The first byte of the ids of the sessions that this server opens.
+    pub fn session_prefix(self) -> u8 {
+        self.0 as u8
+    }
+}
+
 impl SessionId {
     /// The session of a transaction that the server makes on its own behalf.
     pub const NONE: Self = Self(0);

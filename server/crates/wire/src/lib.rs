@@ -22,6 +22,7 @@ pub mod quorum;
 mod records;
 mod slab;
 pub mod txn;
+mod voters;
 
 pub use codes::{ErrorCode, OpCode};
 pub use dialect::Dialect;
@@ -31,3 +32,4 @@ pub use lineage::{EpochStart, Fingerprint, Lineage};
 pub use membership::{Address, Member, Membership, MembershipError};
 pub use provenance::{Branch, Incarnation, Mismatch, Provenance};
 pub use records::{AclEntry, AclList, Identity, OPEN_ACL, Perms, Stat};
+pub use voters::{Groups, Voters};

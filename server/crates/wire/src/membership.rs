@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{ServerId, Zxid};
+use crate::{Groups, ServerId, Voters, Zxid};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MembershipError {
@@ -16,12 +16,18 @@ pub enum MembershipError {
     Host(String),
     #[error("several addresses for one server are not supported")]
     SeveralAddresses,
-    #[error("{0:?} is not of the form server.N=address or version=hex")]
+    #[error("{0:?} is not of the form server.N=address, group.N=id:id, weight.N=number or version=hex")]
     Line(String),
     #[error("there is no voter")]
     NoVoter,
     #[error("{0} is given twice")]
     SharedAddress(Address),
+    #[error("server {0} is in no group")]
+    InNoGroup(ServerId),
+    #[error("server {0} is in more than one group")]
+    InSeveralGroups(ServerId),
+    #[error("even all the voters together are no quorum, because the groups name servers that do not vote")]
+    NoQuorum,
 }
 
 /// A host, which is resolved at each use, and a port.
@@ -112,7 +118,7 @@ impl FromStr for Member {
         }
         let malformed = || MembershipError::Form(text.into());
         let (peer, client) = match text.split_once(';') {
-            Some((peer, client)) => (peer, Some(client.trim())),
+            Some((peer, client)) => (peer, Some(client.trim()).filter(|client| !client.is_empty())),
             None => (text, None),
         };
         let (peer, observer) = match peer.rsplit_once(':').ok_or_else(malformed)? {
@@ -142,6 +148,7 @@ pub struct Membership {
     /// The zxid of the reconfig that made this membership. Zero if it comes only from zoo.cfg.
     pub version: Zxid,
     pub members: BTreeMap<ServerId, Member>,
+    pub groups: Groups,
 }
 
 impl Membership {
@@ -154,23 +161,60 @@ impl Membership {
         membership.map(Self::to_string).unwrap_or_default()
     }
 
+    /// The participants whose vote counts. One with the weight zero follows the leader as they do, but is needed by no
+    /// quorum, and never leads.
     pub fn voters(&self) -> impl Iterator<Item = ServerId> {
-        self.members.iter().filter(|(_, member)| !member.observer).map(|(id, _)| *id)
+        self.participants().filter(|id| self.groups.weight_of(*id) > 0)
     }
 
     pub fn is_voter(&self, id: ServerId) -> bool {
+        self.is_participant(id) && self.groups.weight_of(id) > 0
+    }
+
+    /// The members that are not observers.
+    fn participants(&self) -> impl Iterator<Item = ServerId> {
+        self.members.iter().filter(|(_, member)| !member.observer).map(|(id, _)| *id)
+    }
+
+    pub fn is_participant(&self, id: ServerId) -> bool {
         self.members.get(&id).is_some_and(|member| !member.observer)
     }
 
-    /// Adds or replaces what a `server.N=...` or `version=...` line gives.
+    pub fn voter_set(&self) -> Voters {
+        Voters { ids: self.voters().collect(), groups: self.groups.clone() }
+    }
+
+    /// The highest value that a quorum has reached, given each voter's value.
+    pub fn reached<T: Ord + Copy + Default>(&self, value_of: impl Fn(ServerId) -> T) -> T {
+        self.groups.reached(self.voters(), value_of)
+    }
+
+    /// Whether the two differ in nothing but their versions.
+    pub fn has_same_lines(&self, other: &Self) -> bool {
+        self.members == other.members && self.groups == other.groups
+    }
+
+    /// The text without the version, as in Apache's dynamic configuration file.
+    pub fn lines(&self) -> String {
+        let servers: String = self.members.iter().map(|(id, member)| format!("server.{id}={member}\n")).collect();
+        format!("{servers}{}", self.groups)
+    }
+
+    /// Whether a properties file's key is one of a membership's.
+    pub fn has_key(key: &str) -> bool {
+        key == "version" || ["server.", "group.", "weight."].iter().any(|prefix| key.starts_with(prefix))
+    }
+
+    /// Adds or replaces what one line gives.
     pub fn read_line(&mut self, line: &str) -> Result<(), MembershipError> {
         let malformed = || MembershipError::Line(line.into());
-        match line.split_once('=').map(|(key, value)| (key.trim(), value.trim())).ok_or_else(malformed)? {
-            ("version", hex) => self.version = Zxid(u64::from_str_radix(hex, 16).map_err(|_| malformed())?),
-            (key, member) => {
-                let id = key.strip_prefix("server.").and_then(|id| id.parse::<i64>().ok()?.try_into().ok());
-                self.members.insert(ServerId(id.ok_or_else(malformed)?), member.parse()?);
-            }
+        let (key, value) = line.split_once('=').map(|(key, value)| (key.trim(), value.trim())).ok_or_else(malformed)?;
+        if key == "version" {
+            self.version = Zxid(u64::from_str_radix(value, 16).map_err(|_| malformed())?);
+        } else if let Some(id) = key.strip_prefix("server.") {
+            self.members.insert(ServerId::parse(id).ok_or_else(malformed)?, value.parse()?);
+        } else {
+            self.groups.read_line(key, value).ok_or_else(malformed)?;
         }
         Ok(())
     }
@@ -196,6 +240,10 @@ impl Membership {
     /// Whether an ensemble can run like this.
     pub fn validate(&self) -> Result<(), MembershipError> {
         self.voters().next().ok_or(MembershipError::NoVoter)?;
+        self.groups.validate(self.participants())?;
+        if !self.reached(|_| true) {
+            return Err(MembershipError::NoQuorum);
+        }
         let mut addresses: Vec<_> =
             self.members.values().flat_map(|member| [member.quorum.clone(), member.election()]).collect();
         addresses.sort();
@@ -208,10 +256,7 @@ impl Membership {
 
 impl fmt::Display for Membership {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (id, member) in &self.members {
-            writeln!(f, "server.{id}={member}")?;
-        }
-        write!(f, "version={:x}", self.version.0)
+        write!(f, "{}version={:x}", self.lines(), self.version.0)
     }
 }
 
@@ -236,6 +281,7 @@ mod tests {
     fn every_form_of_a_member_prints_as_apache_prints_it() {
         for (given, printed) in [
             ("a:2888:3888", "a:2888:3888:participant"),
+            ("a:2888:3888;", "a:2888:3888:participant"),
             ("a : 2888 : 3888 : OBSERVER ; 2181", "a:2888:3888:observer;0.0.0.0:2181"),
             ("[::1]:2888:3888:participant;[::]:2181", "[::1]:2888:3888:participant;[::]:2181"),
         ] {
@@ -245,9 +291,7 @@ mod tests {
 
     #[test]
     fn a_malformed_member_is_refused() {
-        for text in
-            ["a", "a:2888", "a:2888:x", "a:1:2:voter", "::1:2888:3888", "a b:1:2", "a:1:2;", "a:1:2|b:1:2", ":1:2"]
-        {
+        for text in ["a", "a:2888", "a:2888:x", "a:1:2:voter", "::1:2888:3888", "a b:1:2", "a:1:2|b:1:2", ":1:2"] {
             assert!(text.parse::<Member>().is_err(), "{text}");
         }
     }

@@ -1,6 +1,6 @@
 //! What a Zabra server says about where its history comes from, so that others need not take its epoch on trust.
 
-use crate::{Decode, DecodeError, Encode, Epoch, Lineage, Put, Reader, ServerId, Zxid};
+use crate::{Decode, DecodeError, Encode, Epoch, Lineage, Put, Reader, Voters, Zxid};
 
 /// One run of one server, drawn at random. It tells a member from a copy of it, which has the same id and files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +42,7 @@ pub struct Provenance {
     pub last: Zxid,
     pub lineage: Lineage,
     /// The voters before the sender's member list was edited. Empty once a leader has carried the edit out.
-    pub previous_voters: Vec<ServerId>,
+    pub previous_voters: Voters,
     pub mismatch: Option<Mismatch>,
     /// The sender started on files that were copied, and has not served since.
     pub is_from_a_copy: bool,
@@ -56,7 +56,7 @@ pub struct Provenance {
 impl Encode for Provenance {
     fn encode(&self, out: &mut Vec<u8>) {
         out.put(self.incarnation.0).put(self.branch.id).put(self.branch.forced_in.0);
-        out.put(self.epoch.0).put(self.last).put(&self.lineage).put(&self.previous_voters[..]);
+        out.put(self.epoch.0).put(self.last).put(&self.lineage).put(&self.previous_voters);
         match self.mismatch {
             Some(Mismatch { zxid, found }) => out.put(true).put(zxid).put(found),
             None => out.put(false),

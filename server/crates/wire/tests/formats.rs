@@ -23,7 +23,7 @@ fn provenance() -> Provenance {
         epoch: Epoch(4),
         last: HEADER.zxid,
         lineage,
-        previous_voters: vec![ServerId(6)],
+        previous_voters: [ServerId(6)].into_iter().collect(),
         mismatch: Some(Mismatch { zxid: HEADER.zxid, found: 9 }),
         is_from_a_copy: false,
         is_serving: true,

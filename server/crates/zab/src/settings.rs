@@ -12,6 +12,8 @@ pub struct Settings {
     pub id: ServerId,
     /// The members that zoo.cfg lists.
     pub seed: Membership,
+    /// The membership in Apache's `zoo.cfg.dynamic.next`: a reconfig that may not have finished.
+    pub proposed: Option<Membership>,
     /// Whether the membership lives in the data directory, and changes by reconfig. If not, `seed` decides.
     pub reconfig: bool,
     /// Whether zoo.cfg lists no ensemble. Then `seed` holds only a stand-in for this server.
@@ -104,6 +106,7 @@ impl Settings {
         Self {
             id: ServerId(1),
             seed,
+            proposed: None,
             reconfig: false,
             standalone: false,
             is_managed: false,

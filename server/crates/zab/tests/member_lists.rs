@@ -49,7 +49,7 @@ fn a_vote_for_an_added_server_that_has_withdrawn_is_not_taken_over() {
         (looking(3, OURS, 1), ids(&[1, 2, 3]), false),
         (looking(4, OURS, 1), ids(&[1, 2, 3]), true),
         (following(3, OURS, 1), ids(&[1, 2, 3]), true),
-        (looking(3, OURS, 1), Vec::new(), true),
+        (looking(3, OURS, 1), ids(&[]), true),
     ] {
         let mut ensemble = Ensemble::among_puppets("1 2 3 4 5", 1);
         ensemble.say_as_zabra(4, 1, its_own.clone(), |added| added.previous_voters = previous_voters);
@@ -67,7 +67,7 @@ fn an_added_server_withdraws_for_a_previous_zabra_voter_whose_history_is_as_rece
     ] {
         let mut ensemble = Ensemble::among_puppets_with("1 2 3 4", 4, |server| {
             let info = server.files.info.as_mut().unwrap();
-            info.committed_by = CommittedBy::Voters(ids(&[1, 2, 3]).into_iter().collect());
+            info.committed_by = CommittedBy::Voters(ids(&[1, 2, 3]));
         });
         ensemble.say(2, 4, looking(2, OURS, 1));
         ensemble.say_as_zabra(1, 4, theirs.clone(), |voter| {

@@ -12,7 +12,7 @@ use std::error::Error;
 use std::fmt::Write;
 use std::time::Duration;
 
-use zabra_wire::{Dialect, Epoch, Mismatch, ServerId, Zxid};
+use zabra_wire::{Dialect, Epoch, Membership, Mismatch, ServerId, Zxid};
 use zabra_zab::{Bootstrap, DataState, EnsembleInfo, Port, Settings};
 
 use crate::ensemble::{Ensemble, Files, Host, Kind, members, millis};
@@ -80,6 +80,9 @@ fn configure(settings: &mut Settings, changes: &BTreeMap<String, String>) {
         match key.as_str() {
             "list" => settings.seed = members(value),
             "version" => settings.seed.version = parse_zxid(value),
+            "proposed" => {
+                settings.proposed = Some(Membership { version: parse_zxid("1.9"), ..members(value) });
+            }
             "id" => settings.id = ServerId(number() as u64),
             "reconfig" => settings.reconfig = is_on(),
             "standalone" => settings.standalone = is_on(),
@@ -286,5 +289,5 @@ macro_rules! scripts {
 
 scripts! {
     election discovery synchronisation broadcast leader_change sync heartbeats slow_disks catching_up
-    handover reconfig edits bootstrap lost_disk copies doubtful_files other_histories apache
+    handover reconfig edits bootstrap lost_disk copies doubtful_files other_histories apache groups unfinished_reconfig
 }

@@ -34,6 +34,7 @@ fn settings() -> Settings {
             reconfig: false,
             standalone: true,
             is_managed: false,
+            proposed: None,
             observer: false,
             bootstrap: zabra_zab::Bootstrap::OnCall,
             dialect: Dialect::LATEST,

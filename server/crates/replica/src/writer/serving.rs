@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use tracing::warn;
+use tracing::{info, warn};
 use zabra_tree::Tree;
 use zabra_wire::{Membership, Mismatch};
 use zabra_zab::{Activity, Leadership};
@@ -65,8 +65,8 @@ impl Writer {
 
     /// Makes the changes of service that no action of ZAB's calls for. It runs once in each step.
     pub(super) fn review_service(&mut self) {
-        let is_standing_by = self.zab.activity() == Activity::StandingBy;
-        // A server that stands by serves nobody yet, but could be made a voter with this tree.
+        let is_standing_by = self.zab.activity() == Activity::StandingBy && self.leadership.is_none();
+        // A server that stands by without serving could still be made a voter with this tree.
         if is_standing_by && let Some(mismatch) = self.integrity.mismatch() {
             self.change_view(|writer, view| writer.reject_tree(view, mismatch));
         }
@@ -80,6 +80,10 @@ impl Writer {
                 view.service = service;
                 view.generation = writer.forwarder.forget_all();
             });
+            if service == Service::ReadOnly {
+                // These are Apache's words, which scripts wait for.
+                info!("Read-only server started");
+            }
         }
     }
 

@@ -99,8 +99,10 @@ impl LearnerBroadcast {
         if !leader.dialect().has_handover() && !context.members.committed().is_voter(leader.id()) {
             return Err(Exit::because(format!("leader {} is no longer a voter", leader.id())));
         }
-        // A follower that is not a voter only stands by, to be added or because it has been removed.
-        let serves = leader.is_observer() || context.members.committed().is_voter(context.id());
+        // A follower that is not a member stands by, to be added or because it has been removed. It has every commit,
+        // so it can serve, and Apache's does. Under the operator it does not: its pod is about to go or has yet to count.
+        let is_member = leader.is_observer() || context.members.committed().is_participant(context.id());
+        let serves = is_member || !context.settings.is_managed;
         context.serve(serves.then_some(Leadership {
             epoch: self.epoch,
             leader: leader.id(),

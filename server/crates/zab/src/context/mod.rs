@@ -113,6 +113,7 @@ impl Context {
         for record in state.log {
             context.add_to_history(record);
         }
+        context.members.inherit_change();
         context.forget_epoch_led_alone();
         context
     }
@@ -163,7 +164,7 @@ impl Context {
             epoch: self.epoch_of_history(),
             last: self.history.last(),
             lineage: self.history.lineage().clone(),
-            previous_voters: self.quorums().previous.iter().flatten().copied().collect(),
+            previous_voters: self.quorums().previous.clone().unwrap_or_default(),
             mismatch: self.trust.mismatch(),
             is_from_a_copy: self.trust.started_from_a_copy(),
             is_serving: self.leadership.is_some(),

@@ -4,10 +4,9 @@
 //! of that must not vote, or a quorum could elect a leader that lacks a committed write. This file records the reasons
 //! to be unsure. The `rejoin` module decides when each of them has been dispelled.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use zabra_wire::{Epoch, Incarnation, Lineage, Membership, Mismatch, ServerId, Zxid};
+use zabra_wire::{Epoch, Incarnation, Lineage, Membership, Mismatch, Voters, Zxid};
 
 use super::{Context, DurableState};
 use crate::{Action, DataState, DiskWrite};
@@ -189,7 +188,7 @@ impl Context {
     }
 
     /// Gives a server without data a vote, which counts only together with a majority of the `previous` voters.
-    pub fn join_as_new_voter(&mut self, previous: BTreeSet<ServerId>) {
+    pub fn join_as_new_voter(&mut self, previous: Voters) {
         // A copy that was cut short may lack some of what the leader of its epoch inherited, so the server claims only
         // the epoch of its last transaction.
         self.set_current_epoch(self.history.last().epoch());
@@ -203,7 +202,7 @@ impl Context {
     /// wiped member that was started alone by mistake. Among other voters it must therefore count as one that has just
     /// been bootstrapped. Nothing is lost, because no write depends on the epoch of an empty history.
     pub(super) fn forget_epoch_led_alone(&mut self) {
-        let was_only_voter = self.quorums().previous.as_ref().is_some_and(|voters| voters.iter().eq([&self.id()]));
+        let was_only_voter = self.quorums().previous.as_ref().is_some_and(|voters| voters.is_only(self.id()));
         let has_only_an_epoch = self.epochs.current() > Epoch(0) && self.history.last() == Zxid::ZERO;
         if was_only_voter && has_only_an_epoch && self.trust.epochs_are_confirmed {
             self.set_current_epoch(Epoch(0));

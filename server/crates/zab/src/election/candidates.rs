@@ -4,7 +4,6 @@ use zabra_wire::election::{Notification, PeerState, Vote};
 
 use super::edits;
 use crate::context::{Context, Doubt, HistoryMatch};
-use crate::membership::has_majority_of;
 use crate::notifications::{Notifications, covers_our_commits, own_vote};
 use crate::{Quorums, rejoin};
 
@@ -14,7 +13,8 @@ use crate::{Quorums, rejoin};
 pub(super) fn best_vote(context: &Context, heard: &Notifications, round: i64, cast: Option<Vote>) -> (i64, Vote) {
     let voting = heard.values().filter(|theirs| theirs.state == PeerState::Looking && theirs.vote.last().is_some());
     let latest_round = voting.clone().map(|theirs| theirs.round).fold(round, i64::max);
-    let mut votes: Vec<Vote> = voting.filter(|theirs| theirs.round == latest_round).map(|theirs| theirs.vote).collect();
+    let mut votes: Vec<Vote> =
+        voting.clone().filter(|theirs| theirs.round == latest_round).map(|theirs| theirs.vote).collect();
     // Within a round a vote only gets better, even if the server that it came from has hung up.
     if latest_round == round {
         votes.extend(cast);
@@ -23,6 +23,13 @@ pub(super) fn best_vote(context: &Context, heard: &Notifications, round: i64, ca
     let own = own_vote(context);
     votes.push(own);
     votes.retain(|vote| !edits::has_given_way(context, heard, vote));
+    if votes.is_empty() {
+        // This server has given way, and nobody else has voted in its round yet. It takes up a vote of an earlier round,
+        // because the others would take over a vote for itself.
+        votes.extend(voting.map(|theirs| theirs.vote));
+        votes.retain(|vote| vote.rank() >= own.rank() && may_back(context, heard, vote));
+        votes.retain(|vote| !edits::has_given_way(context, heard, vote));
+    }
     (latest_round, votes.into_iter().max().unwrap_or(own))
 }
 
@@ -50,7 +57,7 @@ fn has_quorum(context: &Context, heard: &Notifications, leader: &Notification) -
     };
     // The leader may never have had our pending reconfig or our edit, and would then not need a majority of that.
     Quorums::of(context.members.committed()).agree(backs_it)
-        || context.quorums().previous.as_ref().is_some_and(|previous| has_majority_of(previous, backs_it))
+        || context.quorums().previous.as_ref().is_some_and(|previous| previous.agree(backs_it))
 }
 
 /// Whether this server would have voted for the leader, and so may count itself towards that leader's quorum.

@@ -5,7 +5,7 @@ use zabra_wire::election::PeerState;
 
 use super::edits;
 use crate::context::{Context, Doubt, HistoryMatch};
-use crate::membership::{has_majority_of, ids};
+use crate::membership::ids;
 use crate::notifications::Notifications;
 use crate::{DataState, Obstacle, Quorums, rejoin};
 
@@ -30,9 +30,9 @@ pub(super) fn why_no_leader(context: &Context, heard: &Notifications) -> Option<
         return Some(obstacle);
     }
     let previous = context.members.previous_voters();
-    let lacks_previous_voters = context.quorums().previous.is_some() && !has_majority_of(&previous, can_vote);
+    let lacks_previous_voters = context.quorums().previous.is_some() && !previous.agree(can_vote);
     if lacks_previous_voters || edits::has_lone_edit(context, heard) {
-        return Some(Obstacle::PreviousVotersMissing(ids(previous)));
+        return Some(Obstacle::PreviousVotersMissing(ids(previous.ids())));
     }
     if !has_enough_voters {
         if committed.agree(|id| id == context.id() || heard.contains(id)) {

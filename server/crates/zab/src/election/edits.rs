@@ -9,7 +9,6 @@ use zabra_wire::election::{PeerState, Vote};
 use zabra_wire::{Membership, ServerId};
 
 use crate::context::Context;
-use crate::membership::has_majority_of;
 use crate::notifications::{Notifications, senders_rank};
 
 /// How long an edit that lacks a majority waits for the voters that have not spoken, since they may have it too.
@@ -17,7 +16,7 @@ const WAIT_FOR_SILENT_VOTERS: Duration = Duration::from_secs(1);
 
 /// The list that this server should take in place of its own, after `waited` in this election.
 pub(super) fn list_to_switch_to(context: &Context, heard: &Notifications, waited: Duration) -> Option<Membership> {
-    if !context.settings.reconfig || !context.members.previous_voters().contains(&context.id()) {
+    if !context.settings.reconfig || !context.members.previous_voters().contains(context.id()) {
         return None;
     }
     list_of_the_majority(context, heard).or_else(|| list_to_fall_back_on(context, heard, waited))
@@ -29,7 +28,7 @@ fn list_of_the_majority(context: &Context, heard: &Notifications) -> Option<Memb
     let mut lists = from_zabra.filter_map(|theirs| context.members.list_of_same_version(theirs));
     lists.find(|list| {
         list != context.members.committed()
-            && has_majority_of(&context.members.previous_voters(), |id| has_list(context, heard, id, list))
+            && context.members.previous_voters().agree(|id| has_list(context, heard, id, list))
     })
 }
 
@@ -48,7 +47,7 @@ pub(super) fn has_lone_edit(context: &Context, heard: &Notifications) -> bool {
 }
 
 fn has_majority_with_us(context: &Context, heard: &Notifications, list: &Membership) -> bool {
-    has_majority_of(&context.members.previous_voters(), |id| id == context.id() || has_list(context, heard, id, list))
+    context.members.previous_voters().agree(|id| id == context.id() || has_list(context, heard, id, list))
 }
 
 fn has_list(context: &Context, heard: &Notifications, id: ServerId, list: &Membership) -> bool {
@@ -57,20 +56,23 @@ fn has_list(context: &Context, heard: &Notifications, id: ServerId, list: &Membe
 
 /// Whether the candidate has withdrawn in favour of one of the previous voters.
 ///
-/// Voters that still have the old list cannot back a server that an edit has added. So an added server does not stand
-/// if one of the previous voters has as recent a history. The others know that it has withdrawn when its vote ranks
-/// below the vote for itself.
+/// Voters that still have the old list cannot back a server that an edit has added. And a server that knows only from
+/// votes that a reconfig adds it would, as the leader, go on without that reconfig. So an added server does not stand if
+/// one of the previous voters has as recent a history. The others know that it has withdrawn when its vote ranks below
+/// the vote for itself.
 pub(super) fn has_given_way(context: &Context, heard: &Notifications, candidate: &Vote) -> bool {
     if candidate.leader == context.id() {
-        return context.members.is_added_by_edit() && a_previous_voter_is_as_recent(context, heard);
+        let is_added = context.members.is_added_by_edit() || !context.quorums().voters().contains(&context.id());
+        return is_added && a_previous_voter_is_as_recent(context, heard);
     }
     let Some(theirs) = heard.get(candidate.leader) else { return false };
     let has_open_edit = theirs.provenance.as_ref().is_some_and(|provenance| !provenance.previous_voters.is_empty());
-    has_open_edit && theirs.state == PeerState::Looking && theirs.vote < *candidate
+    let may_be_added = has_open_edit || theirs.pending_membership.is_some();
+    may_be_added && theirs.state == PeerState::Looking && theirs.vote < *candidate
 }
 
 fn a_previous_voter_is_as_recent(context: &Context, heard: &Notifications) -> bool {
-    context.members.previous_voters().into_iter().any(|id| {
+    context.members.previous_voters().ids().any(|id| {
         context.members.is_in_electorate(id)
             && heard.has_data(id)
             && heard.get(id).is_some_and(|theirs| theirs.provenance.is_some() && senders_rank(theirs) >= context.rank())

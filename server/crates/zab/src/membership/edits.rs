@@ -7,10 +7,8 @@
 //!
 //! An edit has no zxid, so it keeps the version of the membership that it replaces, until that leader gives it one.
 
-use std::collections::BTreeSet;
-
 use zabra_wire::election::{Notification, PeerState};
-use zabra_wire::{Epoch, Membership, ServerId, Zxid};
+use zabra_wire::{Epoch, Membership, Voters, Zxid};
 
 use super::{CommittedBy, Members};
 use crate::DataState;
@@ -18,13 +16,13 @@ use crate::outbox::Outbox;
 
 impl Members {
     /// The voters whose quorum has committed our history, whatever an edit has made of the list since.
-    pub fn previous_voters(&self) -> BTreeSet<ServerId> {
-        self.quorums.previous.clone().unwrap_or_else(|| self.committed().voters().collect())
+    pub fn previous_voters(&self) -> Voters {
+        self.quorums.previous.clone().unwrap_or_else(|| self.committed().voter_set())
     }
 
     /// Whether an edit is open, and this server was not among the voters before it.
     pub fn is_added_by_edit(&self) -> bool {
-        self.quorums.previous.as_ref().is_some_and(|previous| !previous.contains(&self.settings.id))
+        self.quorums.previous.as_ref().is_some_and(|previous| !previous.contains(self.settings.id))
     }
 
     /// The membership that an open edit has replaced, if reconfig is on.
@@ -40,7 +38,7 @@ impl Members {
     }
 
     /// Makes every quorum need a majority of `previous` too.
-    pub fn require_majority_of(&mut self, previous: BTreeSet<ServerId>) {
+    pub fn require_majority_of(&mut self, previous: Voters) {
         self.info.committed_by = CommittedBy::Voters(previous.clone());
         self.quorums.previous = Some(previous);
     }
@@ -53,11 +51,11 @@ impl Members {
         let Some(provenance) = &theirs.provenance else { return };
         let Some(named) = self.list_of_same_version(theirs) else { return };
         let our_voters = self.previous_voters();
-        let was_voter = our_voters.contains(&self.settings.id);
+        let was_voter = our_voters.contains(self.settings.id);
         if named == *self.committed() || (was_voter && data_state == DataState::Intact) {
             return;
         }
-        let is_edit_of_our_list = !was_voter && provenance.previous_voters.iter().eq(&our_voters);
+        let is_edit_of_our_list = !was_voter && provenance.previous_voters == our_voters;
         if is_edit_of_our_list {
             self.info.before_edit = Some(self.replace_list(named));
             self.quorums.previous = Some(our_voters);
@@ -84,8 +82,8 @@ impl Members {
         self.info.before_edit.take().unwrap_or(replaced)
     }
 
-    fn require_majority_if_different(&mut self, voters: BTreeSet<ServerId>) {
-        let are_our_voters = voters.iter().copied().eq(self.committed().voters());
+    fn require_majority_if_different(&mut self, voters: Voters) {
+        let are_our_voters = voters == self.committed().voter_set();
         self.quorums.previous = if are_our_voters { None } else { Some(voters) };
     }
 
@@ -108,7 +106,7 @@ impl Members {
     pub fn note_established_leader(&mut self, outbox: &mut Outbox, named: Option<&Membership>) {
         let named = self.unless_by_reconfig(named);
         self.note_version_of_edit(named);
-        let voters: BTreeSet<_> = named.unwrap_or(self.committed()).voters().collect();
+        let voters = named.unwrap_or(self.committed()).voter_set();
         self.info.committed_by = CommittedBy::Voters(voters.clone());
         self.require_majority_if_different(voters);
         self.store(outbox);

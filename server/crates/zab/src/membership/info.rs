@@ -1,8 +1,6 @@
 //! What a data directory records of the ensemble that it belongs to. Storage keeps these bytes in the ledger.
 
-use std::collections::BTreeSet;
-
-use zabra_wire::{Branch, Decode, DecodeError, Encode, Epoch, Membership, Put, Reader, ServerId};
+use zabra_wire::{Branch, Decode, DecodeError, Encode, Epoch, Membership, Put, Reader, ServerId, Voters};
 
 use crate::Settings;
 
@@ -29,12 +27,12 @@ pub enum CommittedBy {
     Unknown,
     /// A standalone server, which has no id of its own.
     Standalone,
-    Voters(BTreeSet<ServerId>),
+    Voters(Voters),
 }
 
 impl CommittedBy {
     pub(super) fn voters_of(membership: &Membership) -> Self {
-        Self::Voters(membership.voters().collect())
+        Self::Voters(membership.voter_set())
     }
 
     /// Who commits while a server with these settings runs under `membership`.
@@ -73,7 +71,7 @@ impl Encode for EnsembleInfo {
         match &self.committed_by {
             CommittedBy::Unknown => out.put(0_u8),
             CommittedBy::Standalone => out.put(1_u8),
-            CommittedBy::Voters(voters) => out.put(2_u8).put(&Vec::from_iter(voters)[..]),
+            CommittedBy::Voters(voters) => out.put(2_u8).put(voters),
         };
         out.put(self.needs_a_version);
         for membership in [&self.before_edit, &self.membership, &self.seed] {
@@ -90,7 +88,7 @@ impl Decode<'_> for EnsembleInfo {
             committed_by: match input.get::<u8>()? {
                 0 => CommittedBy::Unknown,
                 1 => CommittedBy::Standalone,
-                _ => CommittedBy::Voters(input.get::<Vec<_>>()?.into_iter().collect()),
+                _ => CommittedBy::Voters(input.get()?),
             },
             needs_a_version: input.get()?,
             before_edit: input.get::<&str>()?.parse().ok(),

@@ -6,6 +6,7 @@
 
 mod edits;
 mod info;
+mod inherited;
 mod quorums;
 mod reconfig;
 mod startup;
@@ -15,11 +16,10 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use zabra_wire::{Branch, Member, Membership, ServerId, Zxid};
+use zabra_wire::{Branch, Member, Membership, ServerId, Voters, Zxid};
 
 pub use self::info::{CommittedBy, EnsembleInfo};
 pub use self::quorums::Quorums;
-pub(crate) use self::quorums::has_majority_of;
 pub(crate) use self::startup::{Recorded, Startup};
 use crate::outbox::Outbox;
 use crate::{DiskWrite, Settings};
@@ -36,6 +36,8 @@ pub(crate) struct Members {
     /// A pending membership that another server has logged and this one has not. It counts for no quorum here. It lets
     /// this server reach and elect a voter that the change adds, which may have the latest history.
     pending_elsewhere: Option<Membership>,
+    /// Whether the pending membership comes from Apache's file, and is in no log: see `inherited.rs`.
+    pending_is_inherited: bool,
     info: EnsembleInfo,
     /// What was last given to the disk.
     stored_info: Option<EnsembleInfo>,
@@ -43,7 +45,14 @@ pub(crate) struct Members {
 
 impl Members {
     pub fn new(settings: Arc<Settings>, startup: Startup, stored_info: Option<EnsembleInfo>) -> Self {
-        Self { settings, quorums: startup.quorums, pending_elsewhere: None, info: startup.info, stored_info }
+        Self {
+            settings,
+            quorums: startup.quorums,
+            pending_elsewhere: None,
+            pending_is_inherited: false,
+            info: startup.info,
+            stored_info,
+        }
     }
 
     pub fn quorums(&self) -> &Quorums {
@@ -76,7 +85,7 @@ impl Members {
     /// leader that knows nothing of the edit.
     pub fn election_peers(&self) -> BTreeSet<ServerId> {
         let mut servers = self.electorate();
-        servers.extend(self.quorums.previous.iter().flatten());
+        servers.extend(self.quorums.previous.iter().flat_map(Voters::ids));
         servers
     }
 
@@ -129,6 +138,7 @@ impl Members {
         let membership = self.read(leaders).unwrap_or_else(|| self.settings.seed.clone());
         self.quorums = Quorums::of(&membership);
         self.pending_elsewhere = None;
+        self.pending_is_inherited = false;
         self.info = EnsembleInfo {
             branch: self.info.branch,
             seed: self.info.seed.take(),

@@ -4,10 +4,13 @@
 //! voters 1 to 3 and {4, 5} of voters 3 to 5 could each commit a different write. So while it is open which of two
 //! memberships is in force, a quorum is a majority of *both*. Such a quorum shares a voter with every quorum before the
 //! change, and with every quorum after it.
+//!
+//! With [weighted groups](zabra_wire::Groups), a *majority* of a membership's voters means, here and throughout this
+//! crate, any set that those groups make a quorum. Two such sets share a voter too.
 
 use std::collections::BTreeSet;
 
-use zabra_wire::{Membership, ServerId};
+use zabra_wire::{Membership, ServerId, Voters};
 
 /// The sets of voters of which every decision needs a majority.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,19 +19,7 @@ pub struct Quorums {
     /// The membership of a reconfig that is logged and not yet committed.
     pub pending: Option<Membership>,
     /// The voters before the member list was edited, until a leader has carried the edit out.
-    pub previous: Option<BTreeSet<ServerId>>,
-}
-
-/// Whether more than half of `voters` agree.
-pub(crate) fn has_majority_of(voters: &BTreeSet<ServerId>, agrees: impl Fn(ServerId) -> bool) -> bool {
-    reached_by_majority(voters.iter().copied().map(agrees))
-}
-
-/// The highest value that more than half of the values reach.
-fn reached_by_majority<T: Ord + Copy + Default>(values: impl Iterator<Item = T>) -> T {
-    let mut values: Vec<T> = values.collect();
-    values.sort_unstable_by(|a, b| b.cmp(a));
-    values.get(values.len() / 2).copied().unwrap_or_default()
+    pub previous: Option<Voters>,
 }
 
 impl Quorums {
@@ -38,12 +29,12 @@ impl Quorums {
 
     /// The highest value that a quorum has reached, given each voter's value.
     pub fn reached<T: Ord + Copy + Default>(&self, value_of: impl Fn(ServerId) -> T) -> T {
-        let mut reached = reached_by_majority(self.committed.voters().map(&value_of));
+        let mut reached = self.committed.reached(&value_of);
         if let Some(pending) = &self.pending {
-            reached = reached.min(reached_by_majority(pending.voters().map(&value_of)));
+            reached = reached.min(pending.reached(&value_of));
         }
         if let Some(previous) = &self.previous {
-            reached = reached.min(reached_by_majority(previous.iter().copied().map(&value_of)));
+            reached = reached.min(previous.reached(&value_of));
         }
         reached
     }

@@ -24,6 +24,7 @@ impl Members {
             return;
         }
         let Some(text) = record.membership_change() else { return };
+        self.forget_inherited_change();
         // A leader proposes a change only once the one before it is committed.
         if let Some(earlier) = self.quorums.pending.take() {
             self.adopt(outbox, earlier);
@@ -41,20 +42,22 @@ impl Members {
 
     /// Puts the pending membership in force, if its reconfig is among the transactions up to `through`.
     pub fn note_committed(&mut self, outbox: &mut Outbox, through: Zxid) {
-        if let Some(next) = self.quorums.pending.take_if(|next| next.version <= through) {
+        if let Some(next) = self.logged_change().filter(|next| next.version <= through).cloned() {
             self.adopt(outbox, next);
         }
     }
 
     /// Drops the pending membership, if its reconfig was among the transactions that followed `after`.
     pub fn note_truncated(&mut self, after: Zxid) {
-        if self.quorums.pending.as_ref().is_some_and(|next| next.version > after) {
+        if self.logged_change().is_some_and(|next| next.version > after) {
             self.quorums.pending = None;
         }
     }
 
     pub fn note_history_replaced(&mut self) {
-        self.quorums.pending = None;
+        if !self.pending_is_inherited {
+            self.quorums.pending = None;
+        }
     }
 
     /// Takes the committed membership in a leader's snapshot, if it is newer than ours.
@@ -74,8 +77,8 @@ impl Members {
         let is_within_their_history = theirs.provenance.as_ref().is_none_or(|provenance| {
             newer.version <= provenance.last.max(Zxid::new(provenance.epoch, 0)).max(Membership::FIRST_VERSION)
         });
-        let is_in_our_log = self.quorums.pending.as_ref() == Some(&newer);
-        if !(is_within_their_history || is_in_our_log || own == Rank::BLANK) {
+        let is_pending_here = self.quorums.pending.as_ref() == Some(&newer);
+        if !(is_within_their_history || is_pending_here || own == Rank::BLANK) {
             return;
         }
         self.adopt(outbox, newer);
@@ -84,7 +87,7 @@ impl Members {
             && !provenance.previous_voters.is_empty()
             && data_state == DataState::Intact
         {
-            self.require_majority_of(provenance.previous_voters.iter().copied().collect());
+            self.require_majority_of(provenance.previous_voters.clone());
             self.store(outbox);
         }
     }
@@ -92,6 +95,7 @@ impl Members {
     /// Takes the membership of an established leader, even at the same version: two lists from zoo.cfg may differ and
     /// have one version.
     pub fn learn_from_leader(&mut self, outbox: &mut Outbox, named: Option<&Membership>) {
+        self.forget_inherited_change();
         let Some(named) = self.read(named) else { return };
         // Apache: a leader names a change that it has only proposed.
         let is_pending = self.quorums.pending.as_ref() == Some(&named);
@@ -126,6 +130,11 @@ impl Members {
     /// Puts a committed membership in force. It supersedes every older change, and any edit.
     fn adopt(&mut self, outbox: &mut Outbox, membership: Membership) {
         info!(version = %membership.version, voters = ?ids(membership.voters()), "membership in force");
+        let outdates_inherited =
+            self.inherited_change().is_some_and(|inherited| inherited.version <= membership.version);
+        if outdates_inherited || !membership.has_same_lines(self.committed()) {
+            self.forget_inherited_change();
+        }
         for pending in [&mut self.quorums.pending, &mut self.pending_elsewhere] {
             if pending.as_ref().is_some_and(|pending| pending.version <= membership.version) {
                 *pending = None;

@@ -9,12 +9,10 @@
 //!   [`zabra_wire::Branch`]. The voters that it left behind give no weight to the epochs of another branch, so they
 //!   lose nothing if the edit was a mistake.
 
-use std::collections::BTreeSet;
-
 use tracing::{info, warn};
-use zabra_wire::{Epoch, Membership, ServerId, Zxid};
+use zabra_wire::{Epoch, Membership, ServerId, Voters, Zxid};
 
-use super::{CommittedBy, EnsembleInfo, Quorums, has_majority_of, ids};
+use super::{CommittedBy, EnsembleInfo, Quorums, ids};
 use crate::{DataState, Settings};
 
 /// The part of [`crate::DurableState`] that bears on the membership.
@@ -50,24 +48,24 @@ impl Startup {
             info.seed = None;
         }
         let committed = membership_in_force(settings, stored, &mut info);
-        let voters: BTreeSet<_> = committed.voters().collect();
-        let only_us = BTreeSet::from([settings.id]);
+        let voters = committed.voter_set();
+        let only_us = Voters::from_iter([settings.id]);
 
         let was_alone = match &committed_by {
             CommittedBy::Unknown => false,
             CommittedBy::Standalone => true,
             // With reconfig on, the log may end in a change that adds a voter.
-            CommittedBy::Voters(voters) => *voters == only_us && !settings.reconfig && !settings.standalone,
+            CommittedBy::Voters(voters) => voters.is_only(settings.id) && !settings.reconfig && !settings.standalone,
         };
         info.committed_by = committed_by.clone();
         let mut startup = Self { info, quorums: Quorums::of(&committed), was_alone, is_tentative: false };
-        if recorded.data_state != DataState::Intact || !voters.contains(&settings.id) {
+        if recorded.data_state != DataState::Intact || !voters.contains(settings.id) {
             return startup;
         }
         let previous = match committed_by {
             // Nothing shows whether this lone server was a member of an ensemble, so it is safest to assume that it
             // was.
-            CommittedBy::Unknown if voters == only_us && recorded.last != Zxid::ZERO => {
+            CommittedBy::Unknown if voters.is_only(settings.id) && recorded.last != Zxid::ZERO => {
                 return startup.on_new_branch(settings);
             }
             CommittedBy::Unknown => return startup,
@@ -78,9 +76,9 @@ impl Startup {
         if previous == voters {
             return startup;
         }
-        let previous_ids = ids(previous.iter().copied());
+        let previous_ids = ids(previous.ids());
         // If the list is not new, nobody has edited it: the server has only followed a leader whose list is longer.
-        if !is_list_new || has_majority_of(&previous, |id| voters.contains(&id)) {
+        if !is_list_new || previous.agree(|id| voters.contains(id)) {
             info!(previous = ?previous_ids, "the voters have changed: the first leader needs a majority of both");
             startup.quorums.previous = Some(previous);
             return startup;
@@ -139,7 +137,7 @@ fn membership_in_force(settings: &Settings, stored: Option<Membership>, info: &m
     if settings.is_managed {
         return stored;
     }
-    if seed.members == stored.members {
+    if seed.has_same_lines(&stored) {
         // An older list stays on record, since a template may well write that list again at the next start.
         if info.seed.is_none() {
             info.seed = Some(seed.clone());
@@ -153,7 +151,7 @@ fn membership_in_force(settings: &Settings, stored: Option<Membership>, info: &m
     };
     if is_new && !is_outdated {
         info!("the member list has been edited, and takes the place of the stored membership");
-        let edited = Membership { version: stored.version, members: seed.members.clone() };
+        let edited = Membership { version: stored.version, ..seed.clone() };
         if info.before_edit.is_none() {
             info.before_edit = Some(stored);
         }

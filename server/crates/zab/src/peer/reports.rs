@@ -17,7 +17,8 @@ pub enum Activity {
     Leading,
     Following,
     Observing,
-    /// It follows the broadcast and is not a member: it waits to be added, or has been removed.
+    /// It follows the broadcast and is not a member: it waits to be added, or has been removed. It serves
+    /// clients unless an operator manages it.
     StandingBy,
 }
 
@@ -36,7 +37,7 @@ impl Peer {
                 }
             }
             Role::Learner(_) => {
-                if is_serving {
+                if is_serving && self.quorums().committed.is_participant(self.context.id()) {
                     Activity::Following
                 } else {
                     Activity::StandingBy

@@ -2,7 +2,7 @@
 
 use zabra_wire::quorum::{Capacity, Forwarded, Packet, Touch};
 use zabra_wire::txn::Record;
-use zabra_wire::{Mismatch, ServerId, Zxid};
+use zabra_wire::{Membership, Mismatch, ServerId, Zxid};
 
 use super::{Peer, Role};
 use crate::exit::Exit;
@@ -19,6 +19,11 @@ impl Peer {
     /// or to check its tree.
     pub fn needs_a_proposal(&self) -> bool {
         self.leader().is_some_and(Leader::needs_a_proposal)
+    }
+
+    /// On the leader: a membership that the owner must propose, as a reconfig, before anything else.
+    pub fn inherited_change(&self) -> Option<&Membership> {
+        self.context.members.inherited_change()
     }
 
     /// Adds a transaction to the history. The next poll gives it to the disk and to the followers together.

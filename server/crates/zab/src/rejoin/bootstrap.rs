@@ -1,15 +1,13 @@
 //! When a server without data may vote, because it has never acknowledged anything.
 
-use std::collections::BTreeSet;
-
 use tracing::info;
 use zabra_wire::election::{Notification, Rank, Vote};
-use zabra_wire::{Epoch, ServerId, Zxid};
+use zabra_wire::{Epoch, Voters, Zxid};
 
 use super::possible_voters::PossibleVoters;
 use crate::Bootstrap;
 use crate::context::Context;
-use crate::membership::{has_majority_of, ids};
+use crate::membership::ids;
 use crate::notifications::{Notifications, senders_last};
 
 /// Starts a new ensemble on this server's side, by declaring its empty history intact.
@@ -40,17 +38,16 @@ pub(super) fn voters_not_known_to_be_empty(context: &Context, heard: &Notificati
 ///
 /// From then on this server needs a majority of the previous voters too, so several new servers cannot form an empty
 /// ensemble among themselves.
-pub(super) fn voters_that_have_added_us(context: &Context, heard: &Notifications) -> Option<BTreeSet<ServerId>> {
+pub(super) fn voters_that_have_added_us(context: &Context, heard: &Notifications) -> Option<Voters> {
     let mut with_history = heard.values().filter(|theirs| has_history(theirs));
     let named = previous_voters_in(with_history.next()?)?;
     let all_name_the_same = with_history.all(|other| previous_voters_in(other) == Some(named));
-    let previous: BTreeSet<_> = named.iter().copied().collect();
-    let is_added = context.members.committed().is_voter(context.id()) && !previous.contains(&context.id());
+    let is_added = context.members.committed().is_voter(context.id()) && !named.contains(context.id());
     let has_the_edit_open = |id| heard.has_data(id) && heard.get(id).and_then(previous_voters_in) == Some(named);
-    (is_added && all_name_the_same && has_majority_of(&previous, has_the_edit_open)).then_some(previous)
+    (is_added && all_name_the_same && named.agree(has_the_edit_open)).then(|| named.clone())
 }
 
-fn previous_voters_in(notification: &Notification) -> Option<&[ServerId]> {
+fn previous_voters_in(notification: &Notification) -> Option<&Voters> {
     Some(&notification.provenance.as_ref()?.previous_voters)
 }
 
@@ -87,6 +84,6 @@ pub(crate) fn may_back_if_just_bootstrapped(context: &Context, heard: &Notificat
 fn waits_for_new_voters(context: &Context, candidate: &Notification) -> bool {
     // Apache: a candidate shows none of this, and is taken at its word.
     let Some(theirs) = &candidate.provenance else { return true };
-    let has_added_us = !theirs.previous_voters.is_empty() && !theirs.previous_voters.contains(&context.id());
-    theirs.branch.was_forced_in(theirs.last.epoch()) || has_added_us || theirs.previous_voters == [context.id()]
+    let has_added_us = !theirs.previous_voters.is_empty() && !theirs.previous_voters.contains(context.id());
+    theirs.branch.was_forced_in(theirs.last.epoch()) || has_added_us || theirs.previous_voters.is_only(context.id())
 }

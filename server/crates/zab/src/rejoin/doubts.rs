@@ -7,7 +7,6 @@ use zabra_wire::{ServerId, Zxid};
 
 use super::possible_voters::PossibleVoters;
 use crate::context::Context;
-use crate::membership::has_majority_of;
 use crate::notifications::{Notifications, senders_last, senders_rank};
 
 /// Whether a quorum has the very same tree as this server, although that tree does not match a leader's digest.
@@ -43,7 +42,7 @@ pub(super) fn epochs_are_harmless(context: &Context, heard: &Notifications) -> b
         _ => theirs.vote.has_reached(context.epochs.accepted()),
     };
     let voters = context.members.previous_voters();
-    if has_majority_of(&voters, |id| id == context.id() || heard.get(id).is_some_and(has_reached_our_epoch)) {
+    if voters.agree(|id| id == context.id() || heard.get(id).is_some_and(has_reached_our_epoch)) {
         return true;
     }
 

@@ -49,7 +49,7 @@ impl Rejoin {
         if !context.trust.is_intact()
             && let Some(previous) = bootstrap::voters_that_have_added_us(context, heard)
         {
-            info!(previous = ?ids(previous.iter().copied()), "the member list has grown to include this server");
+            info!(previous = ?ids(previous.ids()), "the member list has grown to include this server");
             context.join_as_new_voter(previous);
         }
         if context.trust.data_state() == DataState::Empty {

@@ -27,10 +27,12 @@ use crate::{Bootstrap, apache};
 /// server waits that long after the time from which it remembers.
 ///
 /// With up to three voters no wait is needed. The quorum that stood behind the leader did not include this server, so
-/// it included every other voter. That means the candidate too, which has therefore given up.
+/// it included every other voter. That means the candidate too, which has therefore given up. This does not hold
+/// with weighted groups, where one of three voters may be a quorum by itself.
 pub(crate) fn forgotten_promises_have_lapsed(context: &Context) -> bool {
     let voters = context.quorums().voters();
-    if voters.len() <= 3 || !voters.contains(&context.id()) {
+    let is_weighted = context.quorums().memberships().any(|membership| !membership.groups.is_empty());
+    if (voters.len() <= 3 && !is_weighted) || !voters.contains(&context.id()) {
         return true;
     }
     let all_are_zabra = context.settings.bootstrap == Bootstrap::OnCall

@@ -194,7 +194,7 @@ impl HistorySender {
     /// A pending reconfig within that history counts as committed. The learner acts on NEWLEADER's membership only at
     /// UPTODATE, and by then a quorum has committed the whole history.
     fn membership_at(self, context: &Context, end: Zxid) -> Membership {
-        match &context.quorums().pending {
+        match context.members.logged_change() {
             Some(pending) if pending.version <= end => pending.clone(),
             _ => context.members.membership_in(self.epoch),
         }

@@ -42,14 +42,19 @@ pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-pub fn ids(numbers: &[u64]) -> Vec<ServerId> {
+pub fn ids<T: FromIterator<ServerId>>(numbers: &[u64]) -> T {
     numbers.iter().copied().map(ServerId).collect()
 }
 
-/// The membership with these servers, as in `"1 2 3 4o"`, where `o` marks an observer.
+/// The membership with these servers, as in `"1 2 3 4o"`, where `o` marks an observer. A word such as `group.1=1:2`
+/// or `weight.1=3` is a line of its own.
 pub fn members(list: &str) -> Membership {
     let mut membership = Membership::default();
     for word in list.split_whitespace() {
+        if word.contains('=') {
+            membership.read_line(word).unwrap();
+            continue;
+        }
         let (id, kind) = word.strip_suffix('o').map_or((word, "participant"), |id| (id, "observer"));
         membership.read_line(&format!("server.{id}=host{id}:2888:3888:{kind}")).unwrap();
     }
@@ -143,6 +148,7 @@ impl Ensemble {
             reconfig: false,
             standalone: false,
             is_managed: false,
+            proposed: None,
             observer: false,
             bootstrap: Bootstrap::Unanimous,
             dialect: Dialect::LATEST,

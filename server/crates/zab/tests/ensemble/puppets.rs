@@ -100,7 +100,7 @@ impl Ensemble {
             epoch: last.epoch(),
             last,
             lineage: Tree(files.records().cloned().collect()).lineage(),
-            previous_voters: Vec::new(),
+            previous_voters: Default::default(),
             mismatch: None,
             is_from_a_copy: false,
             is_serving: vote.state != PeerState::Looking,

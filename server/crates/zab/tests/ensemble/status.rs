@@ -35,7 +35,7 @@ impl Ensemble {
             write!(text, " and pending {}", voters_text(pending)).unwrap();
         }
         if let Some(previous) = &quorums.previous {
-            write!(text, " and previous {:?}", Vec::from_iter(previous.iter().map(|id| id.0))).unwrap();
+            write!(text, " and previous {:?}", Vec::from_iter(previous.ids().map(|id| id.0))).unwrap();
         }
         if peer.data_state() != DataState::Intact {
             text += &format!("  {:?}", peer.data_state()).to_lowercase();

@@ -107,7 +107,9 @@ impl Forwarder {
             syncs_sent: VecDeque::new(),
             last_touches: Vec::new(),
             // Apache's layout: 8 bits of the server's id, 40 bits of the time, and a counter.
-            last_session_id: SessionId(server.0 << 56 | ((now.unix_ms as u64) << 24) >> 8 | 1),
+            last_session_id: SessionId(
+                u64::from(server.session_prefix()) << 56 | ((now.unix_ms as u64) << 24) >> 8 | 1,
+            ),
             last_leadership: None,
             generation: 0,
             long_replies,

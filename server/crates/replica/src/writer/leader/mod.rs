@@ -27,7 +27,7 @@ use zabra_tree::auth::AclRules;
 use zabra_tree::{Preparer, Tree};
 use zabra_wire::client::Reconfig;
 use zabra_wire::quorum::Capacity;
-use zabra_wire::{ErrorCode, OpCode, SessionId, Zxid};
+use zabra_wire::{ErrorCode, Membership, OpCode, SessionId, Zxid};
 use zabra_zab::Peer;
 
 pub(super) use self::cleanup::ENDING_TIMEOUT_MS;
@@ -99,6 +99,12 @@ impl LeaderState {
         self.requests.note_capacities(zab, own_capacity);
         let Self { preparer, scratch, work, .. } = self;
         let proposer = &mut Proposer { zab, tree, now, preparer, scratch, work: *work };
+        if let Some(inherited) = proposer.zab.inherited_change()
+            && let Some(header) = proposer.next_header()
+        {
+            let next = Membership { version: header.zxid, ..inherited.clone() };
+            proposer.propose_own(header, OpCode::RECONFIG, next.to_string().as_bytes());
+        }
         if let Some(header) = proposer.next_header()
             && proposer.zab.needs_a_proposal()
         {

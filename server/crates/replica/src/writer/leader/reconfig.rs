@@ -33,32 +33,41 @@ fn edit(current: &Membership, change: &Reconfig<'_>, is_managed: bool) -> Option
     for line in items(if is_incremental { change.joining } else { change.members }) {
         next.read_line(line).ok()?;
     }
-    // A running server does not move its listeners. To change its ports, it must be removed and added again.
-    let keeps_ports = next
-        .members
-        .iter()
-        .all(|(id, new)| current.members.get(id).is_none_or(|old| has_same_ports(old, new, is_managed)));
-    (keeps_ports && next.validate().is_ok()).then_some(next)
+    // As in Apache, groups are given only together with the whole list.
+    if is_incremental && !next.groups.is_empty() {
+        return None;
+    }
+    if is_managed && !suits_the_operator(current, &next) {
+        return None;
+    }
+    next.validate().is_ok().then_some(next)
 }
 
+/// A list is separated by commas or by line ends, so that the text of `/zookeeper/config` can be edited and sent back.
 fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+    list.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty() && !item.starts_with(['#', '!']))
 }
 
-/// A client port that only one of the two lines states is no difference. Nor is any client port under the
-/// operator, whose servers listen where zoo.cfg says, whatever the membership advertises.
-fn has_same_ports(old: &Member, new: &Member, is_managed: bool) -> bool {
-    let same_client_port = old.client.as_ref().zip(new.client.as_ref()).is_none_or(|(old, new)| old.port == new.port);
-    old.quorum.port == new.quorum.port && old.election_port == new.election_port && (same_client_port || is_managed)
+/// The operator counts plain majorities before it stops a pod. And its servers listen where zoo.cfg says, so they could
+/// not be reached on other ports. A client address is only advertised, and may change.
+fn suits_the_operator(current: &Membership, next: &Membership) -> bool {
+    let ports = |member: &Member| (member.quorum.port, member.election_port);
+    let keeps_ports = |(id, new)| current.members.get(id).is_none_or(|old| ports(old) == ports(new));
+    next.groups.is_empty() && next.members.iter().all(keeps_ports)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const PLAIN: &str = "server.1=a:1:2\nserver.2=b:1:2;2181";
+
+    fn change<'a>(joining: &'a str, leaving: &'a str, members: &'a str) -> Reconfig<'a> {
+        Reconfig { joining, leaving, members, from_version: Zxid::NONE }
+    }
+
     fn edited(joining: &str, leaving: &str, members: &str) -> Option<Vec<u64>> {
-        let current = "server.1=a:1:2\nserver.2=b:1:2;2181".parse().unwrap();
-        let next = edit(&current, &Reconfig { joining, leaving, members, from_version: Zxid::NONE }, false)?;
+        let next = edit(&PLAIN.parse().unwrap(), &change(joining, leaving, members), false)?;
         Some(next.voters().map(|id| id.0).collect())
     }
 
@@ -69,11 +78,37 @@ mod tests {
     }
 
     #[test]
+    fn a_list_may_be_the_text_of_a_file() {
+        assert_eq!(edited("", "", "# ours\r\nserver.2=b:1:2\r\nserver.5=e:1:2\nversion=7\n"), Some(vec![2, 5]));
+    }
+
+    #[test]
     fn a_change_that_could_not_run_is_refused() {
         assert_eq!(edited("", "1,2", ""), None);
         assert_eq!(edited("", "one", ""), None);
         assert_eq!(edited("server.3=a:1:2", "", ""), None);
-        assert_eq!(edited("server.2=b:7:8", "", ""), None);
-        assert_eq!(edited("server.2=b:1:2;2182", "", ""), None);
+    }
+
+    #[test]
+    fn groups_come_and_go_only_with_the_whole_list() {
+        let text = format!("{PLAIN}\ngroup.1=1:2\nweight.2=0");
+        assert_eq!(edited("", "", &text), Some(vec![1]));
+        assert_eq!(edited("group.1=1:2", "", ""), None);
+        let weighted = text.parse().unwrap();
+        assert_eq!(edit(&weighted, &change("server.3=c:1:2:observer", "", ""), false), None);
+        assert_eq!(edit(&weighted, &change("", "", PLAIN), false), PLAIN.parse().ok());
+    }
+
+    #[test]
+    fn only_under_the_operator_do_ports_stay_and_groups_not_come() {
+        let weighted = format!("{PLAIN}\ngroup.1=1:2");
+        for (change, suits_operator) in [
+            (change("server.2=b:7:8", "", ""), false),
+            (change("", "", &weighted), false),
+            (change("server.2=b:1:2;2182", "", ""), true),
+        ] {
+            let is_allowed = |is_managed| edit(&PLAIN.parse().unwrap(), &change, is_managed).is_some();
+            assert_eq!((is_allowed(false), is_allowed(true)), (true, suits_operator), "{change:?}");
+        }
     }
 }

@@ -235,7 +235,7 @@ impl Requests {
         let Origin::Learner(learner) = origin else { return false };
         self.settings.features.local_sessions
             && learner.dialect.has_local_sessions()
-            && request.session.0 >> 56 == learner.id.0
+            && request.session.0 >> 56 == u64::from(learner.id.session_prefix())
             && !creates_ephemeral(request.op, &request.body)
     }
 

@@ -16,7 +16,7 @@ fn zxid(epoch: u32, counter: u32) -> Zxid {
     Zxid::new(Epoch(epoch), counter)
 }
 
-fn voters(ids: &[u64]) -> BTreeSet<ServerId> {
+fn voters(ids: &[u64]) -> Voters {
     ids.iter().copied().map(ServerId).collect()
 }
 
@@ -46,7 +46,7 @@ fn notification(state: PeerState, membership: &Membership, previous_voters: &[u6
         epoch: Epoch(1),
         last: zxid(1, 5),
         lineage: Lineage::default(),
-        previous_voters: voters(previous_voters).into_iter().collect(),
+        previous_voters: voters(previous_voters),
         mismatch: None,
         is_from_a_copy: false,
         is_serving: false,

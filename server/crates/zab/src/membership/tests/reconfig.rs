@@ -75,8 +75,8 @@ fn the_newest_change_that_is_pending_elsewhere_widens_the_electorate_until_there
     let (mut members, _) = members(&[1]);
     for (added, counter, in_electorate) in [(2, 3, 2), (3, 2, 2), (4, 3, 2), (5, 4, 5)] {
         members.note_pending_elsewhere(Some(&list(&[1, added], zxid(1, counter))));
-        assert_eq!(members.electorate(), voters(&[1, in_electorate]));
+        assert_eq!(Voters::from_iter(members.electorate()), voters(&[1, in_electorate]));
     }
     members.forget_pending_elsewhere();
-    assert_eq!(members.electorate(), voters(&[1]));
+    assert_eq!(Voters::from_iter(members.electorate()), voters(&[1]));
 }
