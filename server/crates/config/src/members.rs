@@ -22,6 +22,8 @@ pub struct Members {
     pub seed: Membership,
     /// The membership of a reconfig that Apache has left unfinished.
     pub proposed: Option<Membership>,
+    /// `multiAddress.enabled`.
+    pub allows_several_addresses: bool,
     /// The server runs alone, and has no ports for other servers.
     pub standalone: bool,
 }
@@ -38,11 +40,12 @@ impl Members {
         let member = line.unwrap_or_else(|| Member {
             quorum: Address { host: "localhost".into(), port: 0 },
             election_port: 0,
+            more_addresses: Vec::new(),
             observer: false,
             client: None,
         });
         let seed = Membership { members: [(id, member)].into(), ..Membership::default() };
-        Self { id, id_from_ordinal: false, seed, proposed: None, standalone: true }
+        Self { id, id_from_ordinal: false, seed, proposed: None, allows_several_addresses: false, standalone: true }
     }
 }
 
@@ -71,6 +74,10 @@ pub fn read(properties: &mut Properties, zoo_cfg: Option<&Path>, data_dir: &Path
     if first_id.is_some() && !seed.groups.is_empty() {
         properties.refuse("group.N", "the operator counts plain majorities, so its servers take no groups");
     }
+    let allows_several_addresses = properties.is_on("multiAddress.enabled");
+    if seed.has_several_addresses_for_a_member() && !allows_several_addresses {
+        properties.refuse("multiAddress.enabled", "must be true for a server.N line with several addresses");
+    }
     warn_of_shared_session_prefix(properties, &seed);
     // Apache looks for an unfinished reconfig only beside a zoo.cfg that names a dynamic file.
     let proposed = zoo_cfg.filter(|_| dynamic_file.is_some()).and_then(|zoo_cfg| read_proposal(properties, zoo_cfg));
@@ -80,7 +87,7 @@ pub fn read(properties: &mut Properties, zoo_cfg: Option<&Path>, data_dir: &Path
     };
     // A listed id stands in for one that was refused, so that the other keys are not blamed for it.
     let id = id.or(seed.voters().next()).unwrap_or(ServerId(1));
-    Members { id, id_from_ordinal: first_id.is_some(), seed, proposed, standalone: false }
+    Members { id, id_from_ordinal: first_id.is_some(), seed, proposed, allows_several_addresses, standalone: false }
 }
 
 /// A session's id has one byte for its server, and otherwise comes from the time at which that server started.

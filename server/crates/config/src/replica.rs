@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use zabra_replica::{Budgets, Features, SessionBounds, Settings, SnapshotPolicy};
 use zabra_tree::Rules;
-use zabra_wire::{Dialect, ServerId};
+use zabra_wire::Dialect;
 use zabra_zab::Bootstrap;
 
 use crate::access::JaasFile;
@@ -27,7 +27,7 @@ pub fn read(
 ) -> Settings {
     let zab = read_consensus(properties, members, ensemble_id, host.memory);
     Settings {
-        features: read_features(properties, zab.id),
+        features: read_features(properties, members),
         session_bounds: read_session_bounds(properties, zab.tick),
         max_request: properties.size("jute.maxbuffer", 1024, 512 << 20).unwrap_or(DEFAULT_MAX_REQUEST),
         txn_extra: properties.size("jute.maxbuffer.extrasize", 0, 512 << 20),
@@ -91,13 +91,13 @@ fn read_consensus(
     }
 }
 
-fn read_features(properties: &mut Properties, id: ServerId) -> Features {
+fn read_features(properties: &mut Properties, members: &Members) -> Features {
     let ttl = properties.is_on("extendedTypesEnabled");
     let enforce_quota = properties.is_on("enforceQuota");
     let unused_container_ms = properties.number("znode.container.maxNeverUsedIntervalMs", 0, i64::MAX);
     // A node's owner field holds either a session id, whose first byte comes from the myid of the session's server, or
     // the byte 0xff and a TTL. The sessions of server 255 would be mistaken for TTLs.
-    if ttl && id.session_prefix() == 0xff {
+    if ttl && members.id.session_prefix() == 0xff {
         properties.refuse("extendedTypesEnabled", "needs a myid other than 255, or 255 plus a multiple of 256");
     }
     let reap_interval_ms = properties.number("znode.container.checkIntervalMs", 1, i32::MAX as u64);
@@ -105,6 +105,7 @@ fn read_features(properties: &mut Properties, id: ServerId) -> Features {
         rules: Rules { ttl, enforce_quota, unused_container_ms: unused_container_ms.filter(|ms| *ms > 0) },
         reap_interval: reap_interval_ms.map_or(Features::default().reap_interval, Duration::from_millis),
         read_only: properties.is_on("readonlymode.enabled"),
+        several_addresses: members.allows_several_addresses,
         local_sessions: properties.is_on("localSessionsEnabled"),
     }
 }

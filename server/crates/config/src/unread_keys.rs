@@ -11,7 +11,6 @@ const OFF: &[&str] = &["false", "no"];
 const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("oraclePath", &[], "an oracle for quorums"),
     ("electionAlg", &["3"], "another election algorithm"),
-    ("multiAddress.enabled", OFF, "several addresses for one server"),
     ("quorum.auth.enableSasl", OFF, "SASL between servers"),
     ("quorum.auth.learnerRequireSasl", OFF, "SASL between servers"),
     ("quorum.auth.serverRequireSasl", OFF, "SASL between servers"),

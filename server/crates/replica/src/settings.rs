@@ -40,6 +40,8 @@ pub struct Features {
     pub read_only: bool,
     /// Whether Apache servers may write for sessions that the leader has never heard of.
     pub local_sessions: bool,
+    /// Whether a reconfig may give a member several addresses.
+    pub several_addresses: bool,
 }
 
 impl Default for Features {
@@ -49,6 +51,7 @@ impl Default for Features {
             reap_interval: Duration::from_secs(60),
             read_only: false,
             local_sessions: false,
+            several_addresses: false,
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Messages on the election port: one [`Opening`] from the server that dials, then [`Notification`]s both ways.
 
 use crate::{
-    Decode, DecodeError, Dialect, Encode, Epoch, Membership, Provenance, Put, Reader, ServerId, Zxid, put_frame,
+    Address, Decode, DecodeError, Dialect, Encode, Epoch, Membership, Provenance, Put, Reader, ServerId, Zxid,
+    put_frame,
 };
 
 /// Apache's limit on the length of a notification.
@@ -15,7 +16,7 @@ const NOTIFICATION_VERSION: i32 = 2;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Opening {
     pub caller: ServerId,
-    /// The caller's election `host:port`.
+    /// The caller's election `host:port`, or several of them with `|` between.
     pub address: String,
 }
 
@@ -25,11 +26,19 @@ impl Opening {
     pub const CALLBACK: ServerId = ServerId(i64::MAX as u64 - 1);
     /// The address that a caller gives if it has none to be called back at.
     pub const NO_ADDRESS: &str = "0.0.0.0:0";
+    /// A caller that is no member can make a server dial this many addresses at once, and no more.
+    const MAX_ADDRESSES: usize = 8;
+
+    /// Where the caller can be called back. `None` if its text is malformed.
+    pub fn addresses(&self) -> Option<Vec<Address>> {
+        self.address.split('|').take(Self::MAX_ADDRESSES).map(|address| address.parse().ok()).collect()
+    }
 }
 
 impl Encode for Opening {
     fn encode(&self, out: &mut Vec<u8>) {
-        out.put(SINGLE_ADDRESS).put(self.caller).put(&*self.address);
+        let version = if self.address.contains('|') { MULTIPLE_ADDRESSES } else { SINGLE_ADDRESS };
+        out.put(version).put(self.caller).put(&*self.address);
     }
 }
 

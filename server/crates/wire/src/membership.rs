@@ -14,8 +14,8 @@ pub enum MembershipError {
     Port(String),
     #[error("{0:?} is not a host name or an IP address; an IPv6 address goes in square brackets")]
     Host(String),
-    #[error("several addresses for one server are not supported")]
-    SeveralAddresses,
+    #[error("{0:?} makes one server both a participant and an observer")]
+    Roles(String),
     #[error("{0:?} is not of the form server.N=address, group.N=id:id, weight.N=number or version=hex")]
     Line(String),
     #[error("there is no voter")]
@@ -65,7 +65,8 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, MembershipError> {
         let (host, port) = text.rsplit_once(':').ok_or_else(|| MembershipError::Form(text.into()))?;
-        let host = host.trim();
+        // Java takes an empty host for loopback.
+        let host = if host.trim().is_empty() { "localhost" } else { host.trim() };
         let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
         let allowed = |c: char| c.is_ascii_alphanumeric() || ".-_%".contains(c) || (c == ':' && bracketed.is_some());
         match bracketed.unwrap_or(host) {
@@ -88,20 +89,38 @@ pub struct Member {
     pub quorum: Address,
     /// On the same host as `quorum`.
     pub election_port: u16,
+    /// With Apache's `multiAddress.enabled`, the same two on each further network.
+    pub more_addresses: Vec<(Address, u16)>,
     pub observer: bool,
     pub client: Option<Address>,
 }
 
 impl Member {
+    /// The first election address.
     pub fn election(&self) -> Address {
         Address { host: self.quorum.host.clone(), port: self.election_port }
+    }
+
+    pub fn quorum_addresses(&self) -> Vec<Address> {
+        self.addresses().map(|(quorum, _)| quorum.clone()).collect()
+    }
+
+    pub fn election_addresses(&self) -> Vec<Address> {
+        self.addresses().map(|(quorum, port)| Address { host: quorum.host.clone(), port }).collect()
+    }
+
+    /// Each quorum address, with its election port.
+    fn addresses(&self) -> impl Iterator<Item = (&Address, u16)> {
+        let more = self.more_addresses.iter().map(|(quorum, port)| (quorum, *port));
+        [(&self.quorum, self.election_port)].into_iter().chain(more)
     }
 }
 
 impl fmt::Display for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let addresses: Vec<String> = self.addresses().map(|(quorum, port)| format!("{quorum}:{port}")).collect();
         let kind = if self.observer { "observer" } else { "participant" };
-        write!(f, "{}:{}:{kind}", self.quorum, self.election_port)?;
+        write!(f, "{}:{kind}", addresses.join("|"))?;
         if let Some(client) = &self.client {
             write!(f, ";{client}")?;
         }
@@ -113,27 +132,49 @@ impl FromStr for Member {
     type Err = MembershipError;
 
     fn from_str(text: &str) -> Result<Self, MembershipError> {
-        if text.contains('|') {
-            return Err(MembershipError::SeveralAddresses);
-        }
         let malformed = || MembershipError::Form(text.into());
-        let (peer, client) = match text.split_once(';') {
-            Some((peer, client)) => (peer, Some(client.trim()).filter(|client| !client.is_empty())),
+        let (for_peers, client) = match text.split_once(';') {
+            Some((for_peers, client)) => (for_peers, Some(client.trim()).filter(|client| !client.is_empty())),
             None => (text, None),
         };
-        let (peer, observer) = match peer.rsplit_once(':').ok_or_else(malformed)? {
-            (peer, kind) if kind.trim().eq_ignore_ascii_case("observer") => (peer, true),
-            (peer, kind) if kind.trim().eq_ignore_ascii_case("participant") => (peer, false),
-            _ => (peer, false),
-        };
-        let (quorum, election_port) =
-            peer.rsplit_once(':').filter(|(quorum, _)| quorum.contains(':')).ok_or_else(malformed)?;
+        let mut quorum_addresses = Vec::new();
+        let mut election_addresses = Vec::new();
+        let mut observer = None;
+        // As in Java, a separator at the end separates nothing.
+        for part in for_peers.trim_end_matches(['|', ':']).split('|') {
+            let (part, is_observer) = split_role(part);
+            if is_observer.is_some_and(|is_observer| *observer.get_or_insert(is_observer) != is_observer) {
+                return Err(MembershipError::Roles(text.into()));
+            }
+            let (quorum, port) =
+                part.rsplit_once(':').filter(|(quorum, _)| quorum.contains(':')).ok_or_else(malformed)?;
+            let port = parse_port(port)?;
+            let quorum: Address = quorum.parse()?;
+            election_addresses.push(Address { host: quorum.host.clone(), port });
+            quorum_addresses.push(quorum);
+        }
+        // Apache keeps the two kinds of address as sets, and prints them in an order of its own. Sorting each kind makes
+        // its text equal to the line that it was given.
+        quorum_addresses.sort();
+        election_addresses.sort();
+        let mut addresses = quorum_addresses.into_iter().zip(election_addresses.iter().map(|address| address.port));
+        let (quorum, election_port) = addresses.next().ok_or_else(malformed)?;
         Ok(Self {
-            election_port: parse_port(election_port)?,
-            quorum: quorum.parse()?,
-            observer,
+            quorum,
+            election_port,
+            more_addresses: addresses.collect(),
+            observer: observer.unwrap_or(false),
             client: client.map(parse_client_address).transpose()?,
         })
+    }
+}
+
+/// Splits off a last field that names a role, and returns whether that role is the observer's.
+fn split_role(text: &str) -> (&str, Option<bool>) {
+    match text.rsplit_once(':') {
+        Some((rest, role)) if role.trim().eq_ignore_ascii_case("observer") => (rest, Some(true)),
+        Some((rest, role)) if role.trim().eq_ignore_ascii_case("participant") => (rest, Some(false)),
+        _ => (text, None),
     }
 }
 
@@ -187,6 +228,10 @@ impl Membership {
     /// The highest value that a quorum has reached, given each voter's value.
     pub fn reached<T: Ord + Copy + Default>(&self, value_of: impl Fn(ServerId) -> T) -> T {
         self.groups.reached(self.voters(), value_of)
+    }
+
+    pub fn has_several_addresses_for_a_member(&self) -> bool {
+        self.members.values().any(|member| !member.more_addresses.is_empty())
     }
 
     /// Whether the two differ in nothing but their versions.
@@ -244,8 +289,11 @@ impl Membership {
         if !self.reached(|_| true) {
             return Err(MembershipError::NoQuorum);
         }
-        let mut addresses: Vec<_> =
-            self.members.values().flat_map(|member| [member.quorum.clone(), member.election()]).collect();
+        let mut addresses: Vec<_> = self
+            .members
+            .values()
+            .flat_map(|member| [member.quorum_addresses(), member.election_addresses()].concat())
+            .collect();
         addresses.sort();
         match addresses.windows(2).find(|pair| pair[0] == pair[1]) {
             Some(pair) => Err(MembershipError::SharedAddress(pair[0].clone())),
@@ -282,6 +330,8 @@ mod tests {
         for (given, printed) in [
             ("a:2888:3888", "a:2888:3888:participant"),
             ("a:2888:3888;", "a:2888:3888:participant"),
+            ("b:1:2:observer|a:7:4|a:3:8;2181", "a:3:4|a:7:8|b:1:2:observer;0.0.0.0:2181"),
+            (":2888:3888:observer:;:2181", "localhost:2888:3888:observer;localhost:2181"),
             ("a : 2888 : 3888 : OBSERVER ; 2181", "a:2888:3888:observer;0.0.0.0:2181"),
             ("[::1]:2888:3888:participant;[::]:2181", "[::1]:2888:3888:participant;[::]:2181"),
         ] {
@@ -291,7 +341,16 @@ mod tests {
 
     #[test]
     fn a_malformed_member_is_refused() {
-        for text in ["a", "a:2888", "a:2888:x", "a:1:2:voter", "::1:2888:3888", "a b:1:2", "a:1:2|b:1:2", ":1:2"] {
+        for text in [
+            "a",
+            "a:2888",
+            "a:2888:x",
+            "a:1:2:voter",
+            "::1:2888:3888",
+            "a b:1:2",
+            "a:1:2:observer|b:1:2:participant",
+            ":1:2",
+        ] {
             assert!(text.parse::<Member>().is_err(), "{text}");
         }
     }

@@ -89,11 +89,12 @@ pub struct LearnerLink {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Resolve the address and connect. Messages may follow at once. Report a failure to [`crate::Peer::closed`].
+    /// Connect to whichever of a server's addresses answers first. Messages may follow at once. Report a failure to
+    /// [`crate::Peer::closed`].
     Dial {
         link: LinkId,
         port: Port,
-        address: Address,
+        addresses: Vec<Address>,
     },
     Send(LinkId, Message),
     /// Send the tree as it is after every earlier [`Self::Commit`]. That is the zxid in the [`Packet::Snap`] just sent.

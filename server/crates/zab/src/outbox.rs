@@ -40,9 +40,9 @@ impl Outbox {
         LinkId(self.last_link)
     }
 
-    pub fn dial(&mut self, port: Port, address: Address) -> LinkId {
+    pub fn dial(&mut self, port: Port, addresses: Vec<Address>) -> LinkId {
         let link = self.new_link();
-        self.push(Action::Dial { link, port, address });
+        self.push(Action::Dial { link, port, addresses });
         link
     }
 

@@ -22,8 +22,8 @@ const MAX_ADDRESS: usize = 2048;
 
 /// What the caller must do with the sockets to other servers.
 pub enum LinkOp {
-    /// Connect. Sends may follow at once. A failure is reported to [`crate::Writer::closed`].
-    Dial(LinkId, Address),
+    /// Connect to whichever address answers first. Sends may follow at once. A failure is reported to [`crate::Writer::closed`].
+    Dial(LinkId, Vec<Address>),
     Send(LinkId, Vec<u8>),
     /// Send these chunks, and ask for each chunk only when the link can take it.
     Stream(LinkId, Box<dyn Iterator<Item = Vec<u8>> + Send>),
@@ -80,9 +80,9 @@ impl Links {
         self.open(link, if port == Port::Election { Expect::Opening } else { Expect::Introduction });
     }
 
-    pub fn dial(&mut self, link: LinkId, port: Port, address: Address, ops: &mut Vec<LinkOp>) {
+    pub fn dial(&mut self, link: LinkId, port: Port, addresses: Vec<Address>, ops: &mut Vec<LinkOp>) {
         self.open(link, if port == Port::Election { Expect::Notification } else { Expect::PacketFromLeader });
-        ops.push(LinkOp::Dial(link, address));
+        ops.push(LinkOp::Dial(link, addresses));
     }
 
     fn open(&mut self, link: LinkId, expect: Expect) {

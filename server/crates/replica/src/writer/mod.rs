@@ -339,11 +339,11 @@ impl Writer {
             return;
         }
         match action {
-            Action::Dial { link, port, address } => {
+            Action::Dial { link, port, addresses } => {
                 if port == Port::Quorum {
                     self.throttle.note_new_leader();
                 }
-                self.links.dial(link, port, address, &mut self.output.links);
+                self.links.dial(link, port, addresses, &mut self.output.links);
             }
             Action::Send(link, message) => self.links.send(link, &message),
             Action::Close(link) => self.links.close(link, &mut self.output.links),

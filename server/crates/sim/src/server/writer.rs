@@ -136,7 +136,8 @@ impl Process {
     fn perform_link_op(&mut self, op: LinkOp, env: &mut Environment) {
         let Environment { network, timeline, checker, .. } = env;
         match op {
-            LinkOp::Dial(link, address) => {
+            LinkOp::Dial(link, addresses) => {
+                let address = &addresses[0];
                 // No server has host 0, so that host refuses every connection.
                 let to = Host::Server(address.host.parse().unwrap_or(0));
                 let port = if address.port == QUORUM_PORT { Port::Quorum } else { Port::Election };

@@ -59,7 +59,7 @@ impl ElectionLinks {
             None => true,
         };
         if needs_new_link && let Some(member) = context.members.member(to) {
-            self.dial(context, to, member.election());
+            self.dial(context, to, member.election_addresses());
         }
         if let Some(entry) = self.links.get_mut(&to)
             && entry.unanswered_since.is_none()
@@ -82,7 +82,7 @@ impl ElectionLinks {
     /// Another server has dialled, and has said who it is.
     pub fn opened(&mut self, context: &mut Context, link: LinkId, opening: &Opening) {
         let caller = opening.caller;
-        let listed = context.members.member(caller).map(Member::election);
+        let listed = context.members.member(caller).map(Member::election_addresses);
         if self.links.len() >= MAX_PEERS && !self.links.contains_key(&caller) && listed.is_none() {
             context.outbox.close(link);
         } else if caller > context.id() {
@@ -90,9 +90,9 @@ impl ElectionLinks {
         } else {
             context.outbox.close(link);
             if caller != context.id()
-                && let Some(address) = listed.or_else(|| opening.address.parse().ok())
+                && let Some(addresses) = listed.or_else(|| opening.addresses())
             {
-                self.dial(context, caller, address);
+                self.dial(context, caller, addresses);
             }
         }
     }
@@ -119,11 +119,11 @@ impl ElectionLinks {
         Some(id)
     }
 
-    fn dial(&mut self, context: &mut Context, to: ServerId, address: Address) {
+    fn dial(&mut self, context: &mut Context, to: ServerId, addresses: Vec<Address>) {
         let caller = context.id();
-        let link = context.outbox.dial(Port::Election, address);
+        let link = context.outbox.dial(Port::Election, addresses);
         let own_address = match context.members.member(caller) {
-            Some(own) => own.election().to_string(),
+            Some(own) => Vec::from_iter(own.election_addresses().iter().map(Address::to_string)).join("|"),
             None => Opening::NO_ADDRESS.into(),
         };
         context.outbox.push(Action::Send(link, Message::Opening(Opening { caller, address: own_address })));

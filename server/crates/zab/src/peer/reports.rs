@@ -1,7 +1,7 @@
 //! What a peer tells its owner of its state.
 
 use zabra_wire::quorum::Capacity;
-use zabra_wire::{Epoch, Membership, ServerId, Zxid};
+use zabra_wire::{Epoch, Member, Membership, ServerId, Zxid};
 
 use super::{Peer, Role};
 use crate::handlers::Handlers;
@@ -87,11 +87,12 @@ impl Peer {
     ///
     /// A server that is not listed, such as one that waits to be added, must show the name of some member.
     pub fn is_certified_as(&self, id: ServerId, is_certified: impl Fn(&str) -> bool) -> bool {
+        let names = |member: &Member| member.quorum_addresses().iter().any(|address| is_certified(&address.host));
         if let Some(member) = self.context.members.member(id) {
-            return is_certified(&member.quorum.host);
+            return names(member);
         }
         let lists = self.quorums().memberships().chain([&self.context.settings.seed]);
-        lists.flat_map(|list| list.members.values()).any(|member| is_certified(&member.quorum.host))
+        lists.flat_map(|list| list.members.values()).any(names)
     }
 
     /// The bytes of transactions that are not yet on disk.

@@ -32,8 +32,8 @@ impl Ensemble {
 
     fn perform(&mut self, host: Host, action: Action) {
         match action {
-            Action::Dial { link, port, address } => {
-                let to = address.host.trim_start_matches("host").parse().unwrap_or(0);
+            Action::Dial { link, port, addresses } => {
+                let to = addresses[0].host.trim_start_matches("host").parse().unwrap_or(0);
                 self.note(Kind::Links, format!("{host} dials the {port:?} port of {to}"));
                 self.network.dial(host, link, to, port);
             }

@@ -2,7 +2,9 @@
 
 use zabra_wire::client::Reconfig;
 use zabra_wire::{ErrorCode, Member, Membership, ServerId, Zxid};
-use zabra_zab::{Peer, Settings};
+use zabra_zab::Peer;
+
+use crate::Settings;
 
 /// The membership that takes effect if `change` is proposed at `zxid`. Only one change can be in flight at a time.
 pub(super) fn decide(
@@ -18,7 +20,10 @@ pub(super) fn decide(
     if change.from_version != Zxid::NONE && change.from_version != current.version {
         return Err(ErrorCode::BAD_VERSION);
     }
-    let edited = edit(current, change, settings.is_managed).ok_or(ErrorCode::BAD_ARGUMENTS)?;
+    let edited = edit(current, change, settings.zab.is_managed).ok_or(ErrorCode::BAD_ARGUMENTS)?;
+    if edited.has_several_addresses_for_a_member() && !settings.features.several_addresses {
+        return Err(ErrorCode::BAD_ARGUMENTS);
+    }
     let next = Membership { version: zxid, ..edited };
     if zab.could_switch_to(&next) { Ok(next) } else { Err(ErrorCode::NEW_CONFIG_NO_QUORUM) }
 }
@@ -51,7 +56,7 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
 /// The operator counts plain majorities before it stops a pod. And its servers listen where zoo.cfg says, so they could
 /// not be reached on other ports. A client address is only advertised, and may change.
 fn suits_the_operator(current: &Membership, next: &Membership) -> bool {
-    let ports = |member: &Member| (member.quorum.port, member.election_port);
+    let ports = |member: &Member| (member.quorum.port, member.election_port, member.more_addresses.clone());
     let keeps_ports = |(id, new)| current.members.get(id).is_none_or(|old| ports(old) == ports(new));
     next.groups.is_empty() && next.members.iter().all(keeps_ports)
 }

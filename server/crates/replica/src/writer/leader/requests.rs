@@ -257,7 +257,7 @@ impl Requests {
         if !self.settings.zab.reconfig {
             return Err(ErrorCode::RECONFIG_DISABLED);
         }
-        reconfig::decide(zab, &self.settings.zab, change, zxid).map(|next| next.to_string())
+        reconfig::decide(zab, &self.settings, change, zxid).map(|next| next.to_string())
     }
 
     fn takes_secret_passwords(&self, zab: &Peer, tree: &Tree) -> bool {
