@@ -9,6 +9,7 @@ from support.servers.ensemble import SUPER_USER
 from support.servers.load import write_one_of_everything, writing
 from support.servers.protocol import Call, Op, pack
 from support.servers.raw import RawClient, request
+from support.servers.releases import FETCHED_LATE, each_release
 from support.servers.writes import assert_kept, write
 from support.waiting import eventually
 
@@ -35,18 +36,20 @@ def depose_until(ensemble, kind):
     raise AssertionError(f"no {kind} server was elected")
 
 
-def test_follows_two_apache_servers(make):
-    ensemble = make("zabra", "apache", "apache", observers=["zabra"])
-    assert ensemble.start().kind == "apache"
+@each_release
+def test_follows_two_apache_servers(make, apache):
+    ensemble = make("zabra", apache, apache, observers=["zabra"])
+    assert ensemble.start().kind == apache
     exercise(ensemble, "first")
 
     # With one Apache server away, every commit needs Zabra's acknowledgement.
-    next(server for server in ensemble.followers() if server.kind == "apache").stop()
+    next(server for server in ensemble.followers() if server.kind == apache).stop()
     exercise(ensemble, "second")
 
 
-def test_leads_two_apache_servers(make):
-    ensemble = make("apache", "apache", "zabra", observers=["apache"])
+@each_release
+def test_leads_two_apache_servers(make, apache):
+    ensemble = make(apache, apache, "zabra", observers=[apache])
     ensemble.start()
     depose_until(ensemble, "zabra")
     exercise(ensemble, "first")
@@ -63,8 +66,9 @@ def test_leads_two_apache_servers(make):
     exercise(ensemble, "second")
 
 
-def test_catches_up_from_a_busy_apache_leader(make):
-    ensemble = make("zabra", "apache", "apache")
+@each_release
+def test_catches_up_from_a_busy_apache_leader(make, apache):
+    ensemble = make("zabra", apache, apache)
     leader = ensemble.start()
     with writing(ensemble.client(leader)) as writer:
         for lose_data in (False, True):
@@ -76,7 +80,7 @@ def test_catches_up_from_a_busy_apache_leader(make):
     ensemble.assert_identical()
 
 
-@pytest.mark.parametrize("apache", ["apache", "apache-3.8"])
+@pytest.mark.parametrize("apache", ["apache", "apache-3.8", *FETCHED_LATE])
 def test_a_live_ensemble_is_swapped_there_and_back(make, apache):
     ensemble = make(apache, apache, apache, snapCount="200")
     ensemble.start()
@@ -100,7 +104,13 @@ AS_IN_3_5 = {"digest.enabled": "false", "closeSessionTxn.enabled": "false"}
 
 @pytest.mark.parametrize(
     ("apache", "compression", "settings"),
-    [("apache", "", {}), ("apache", "gz", {}), ("apache", "snappy", {}), ("apache-3.8", "", AS_IN_3_5)],
+    [
+        ("apache", "", {}),
+        ("apache", "gz", {}),
+        ("apache", "snappy", {}),
+        ("apache-3.8", "", AS_IN_3_5),
+        *(pytest.param(*release.values, "", {}, marks=release.marks) for release in FETCHED_LATE),
+    ],
 )
 def test_each_kind_starts_on_the_others_directory(make, apache, compression, settings):
     ensemble = make(apache, snapCount="10", **{"snapshot.compression.method": compression}, **settings)
@@ -117,9 +127,10 @@ def test_each_kind_starts_on_the_others_directory(make, apache, compression, set
     assert any(server.data.glob(f"version-2/snapshot.*{compression}"))
 
 
-@pytest.mark.parametrize("leader_kind", ["apache", "zabra"])
-def test_containers_ttls_and_unreadable_writes_pass_between_the_kinds(make, leader_kind):
-    follower_kind = "zabra" if leader_kind == "apache" else "apache"
+@pytest.mark.parametrize("apache_leads", [True, False], ids=["apache_leads", "zabra_leads"])
+@each_release
+def test_containers_ttls_and_unreadable_writes_pass_between_the_kinds(make, apache, apache_leads):
+    leader_kind, follower_kind = (apache, "zabra") if apache_leads else ("zabra", apache)
     settings = {"extendedTypesEnabled": "true", "znode.container.checkIntervalMs": "100"}
     ensemble = make(follower_kind, leader_kind, leader_kind, **settings)
     ensemble.start()
@@ -139,8 +150,9 @@ def test_containers_ttls_and_unreadable_writes_pass_between_the_kinds(make, lead
     ensemble.assert_identical()
 
 
-def test_a_local_session_of_an_apache_follower_writes_and_is_upgraded(make):
-    ensemble = make("apache", "zabra", "zabra", localSessionsEnabled="true", localSessionsUpgradingEnabled="true")
+@each_release
+def test_a_local_session_of_an_apache_follower_writes_and_is_upgraded(make, apache):
+    ensemble = make(apache, "zabra", "zabra", localSessionsEnabled="true", localSessionsUpgradingEnabled="true")
     ensemble.start()
     leader = depose_until(ensemble, "zabra")
     client = ensemble.client(ensemble[1])
@@ -150,15 +162,17 @@ def test_a_local_session_of_an_apache_follower_writes_and_is_upgraded(make):
     assert ensemble.assert_identical()["/owned"][0][1].ephemeralOwner == client.client_id[0]
 
 
-def test_both_kinds_show_the_same_membership(make):
-    ensemble = make("apache", "zabra", "zabra", observers=["zabra"])
+@each_release
+def test_both_kinds_show_the_same_membership(make, apache):
+    ensemble = make(apache, "zabra", "zabra", observers=["zabra"])
     ensemble.start()
     (theirs, their_stat), (ours, our_stat) = (ensemble.client(ensemble[n]).get("/zookeeper/config") for n in (1, 2))
     assert ours == theirs and f";{ensemble[3].address}".encode() in ours
     assert our_stat._replace(mtime=0) == their_stat._replace(mtime=0)
 
 
-def test_apache_takes_over_a_membership_that_changed_under_zabra(make):
+@each_release
+def test_apache_takes_over_a_membership_that_changed_under_zabra(make, apache):
     ensemble = make("zabra", "zabra", "zabra", "zabra", reconfigEnabled="true")
     ensemble.start()
     ensemble[4].stop()
@@ -171,13 +185,14 @@ def test_apache_takes_over_a_membership_that_changed_under_zabra(make):
 
     # Two servers are a majority of the new membership, and not of the old.
     for myid in (1, 2):
-        ensemble[myid].start("apache")
+        ensemble[myid].start(apache)
     ensemble.leader()
     assert ensemble.client(ensemble[1]).get("/zookeeper/config")[0].split()[:-1] == members.split()[:-1]
 
 
-def test_a_snapshot_named_for_the_start_of_an_idle_epoch_is_no_conflict(make):
-    ensemble = make("zabra", "apache", "apache")
+@each_release
+def test_a_snapshot_named_for_the_start_of_an_idle_epoch_is_no_conflict(make, apache):
+    ensemble = make("zabra", apache, apache)
     for _ in range(2):
         ensemble.stop()
         for myid in (2, 3):

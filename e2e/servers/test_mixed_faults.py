@@ -6,13 +6,15 @@ import pytest
 from kazoo.security import make_acl, make_digest_acl
 
 from support.servers.ensemble import SUPER_USER
+from support.servers.releases import each_release
 from support.waiting import eventually
 
 pytestmark = pytest.mark.apache
 
 
-def test_an_acl_that_apache_writes_as_invalid_utf8_is_taken(make):
-    ensemble = make("zabra", "apache", "apache")
+@each_release
+def test_an_acl_that_apache_writes_as_invalid_utf8_is_taken(make, apache):
+    ensemble = make("zabra", apache, apache)
     acl = [make_digest_acl("bob😀", "pw", all=True), make_acl("world", "anyone", read=True)]
     ensemble.client(ensemble.start()).create("/emoji", b"data", acl=acl)
     for _ in ("from the log", "from a snapshot"):
@@ -25,12 +27,13 @@ def test_an_acl_that_apache_writes_as_invalid_utf8_is_taken(make):
         ensemble.start()
 
 
-def test_an_apache_follower_loses_what_only_it_logged_after_a_snapshot(make, tmp_path):
-    ensemble = make("apache", "zabra", "zabra")
-    apache, *ours = ensemble.servers
+@each_release
+def test_an_apache_follower_loses_what_only_it_logged_after_a_snapshot(make, apache, tmp_path):
+    ensemble = make(apache, "zabra", "zabra")
+    theirs, *ours = ensemble.servers
     ensemble.start()
-    apache.stop()
-    apache.wipe()
+    theirs.stop()
+    theirs.wipe()
     client = ensemble.client(ensemble.leader(), timeout=30)
     client.create("/kept")
     leader = ensemble.start()
@@ -40,7 +43,7 @@ def test_an_apache_follower_loses_what_only_it_logged_after_a_snapshot(make, tmp
     for server in ours:
         shutil.copytree(server.data, tmp_path / f"before-{server.myid}")
     client.create("/ghost")
-    eventually(lambda: any(b"/ghost" in log.read_bytes()[:4096] for log in apache.data.glob("version-2/log.*")))
+    eventually(lambda: any(b"/ghost" in log.read_bytes()[:4096] for log in theirs.data.glob("version-2/log.*")))
     for server in ensemble.servers:
         server.stop()
     for server in ours:
@@ -52,13 +55,14 @@ def test_an_apache_follower_loses_what_only_it_logged_after_a_snapshot(make, tmp
     for _ in ("as it rejoins", "after its restart"):
         ensemble.start()
         assert {"/kept", "/ghost"} & ensemble.assert_identical().keys() == {"/kept"}
-        apache.stop()
+        theirs.stop()
 
 
-def test_an_apache_leader_can_be_removed(make):
-    ensemble = make("zabra", "zabra", "apache", reconfigEnabled="true", standaloneEnabled="false")
+@each_release
+def test_an_apache_leader_can_be_removed(make, apache):
+    ensemble = make("zabra", "zabra", apache, reconfigEnabled="true", standaloneEnabled="false")
     for _ in range(8):
-        if (leader := ensemble.start()).kind == "apache":
+        if (leader := ensemble.start()).kind == apache:
             break
         leader.stop()
         ensemble.leader()

@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -35,7 +36,10 @@ SETTINGS = {
     "DigestAuthenticationProvider.superDigest": "super:D/InIHSb7yEEbrWz8b9l71RjZJU=",
 }
 
-Kind = Literal["zabra", "released", "apache", "apache-3.8"]
+Kind = Literal["zabra", "released", "apache", "apache-3.9.6", "apache-3.8", "apache-3.7"]
+
+# The argument of fetch/apache-zookeeper for each of Apache's kinds. The version that the server reports starts with it.
+APACHE_RELEASES = {"apache": "3.9", "apache-3.9.6": "3.9.6", "apache-3.8": "3.8", "apache-3.7": "3.7"}
 
 
 def executable_built_by(cargo: list[str], *rustc_arguments: str) -> str:
@@ -152,7 +156,9 @@ class Server:
             command = [str(released_binary()), "serve"]
         else:
             main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
-            release = "3.8" if self.kind == "apache-3.8" else "3.9"
+            release = APACHE_RELEASES[self.kind]
+            if release == "3.7":
+                main = f"org.apache.flink.shaded.zookeeper3.{main}"
             jvm = ["java", *self.jvm_options, "-cp", java(release)[-1]]
             command = [*jvm, "-Dzookeeper.admin.enableServer=false", *self.java_properties(), main]
         with self.log.open("ab") as log:
@@ -226,7 +232,11 @@ class Server:
 
     def mode(self) -> str | None:
         """The mode that `srvr` reports, such as "leader", or None while the server does not serve."""
-        modes = [line.removeprefix("Mode: ") for line in self.word("srvr").splitlines() if line.startswith("Mode: ")]
+        lines = self.word("srvr").splitlines()
+        modes = [line.removeprefix("Mode: ") for line in lines if line.startswith("Mode: ")]
+        if modes and (release := APACHE_RELEASES.get(self.kind)):
+            # Every test waits for a mode, so none can pass against another release than the one that it names.
+            assert re.match(rf"Zookeeper version: {re.escape(release)}\b", lines[0]), f"not {release}: {lines[0]}"
         return modes[0] if modes else None
 
     def metrics(self) -> dict[str, str]:
