@@ -61,3 +61,26 @@ def test_zkcli(three):
         assert expected in output
     assert "count=2,bytes=8" in output and "ip: 127.0.0.1" in output
     assert three.client(follower).exists("/cli") is None
+
+
+@pytest.mark.slow
+def test_the_newest_java_client_uses_digest_md5_only_outside_fips_mode(make, tmp_path):
+    module = "org.apache.zookeeper.server.auth.DigestLoginModule required"
+    (jaas := tmp_path / "jaas.conf").write_text(
+        f'Server {{ {module} user_app="secret"; }};\nClient {{ {module} username="app" password="secret"; }};\n'
+    )
+    server = make("zabra", **{"java.security.auth.login.config": jaas}).start()
+
+    def zkcli(*options):
+        command = [*java("3.9.6"), f"-Djava.security.auth.login.config={jaas}", *options]
+        command += ["org.apache.zookeeper.ZooKeeperMain", "-server", server.address, "-waitforconnection"]
+        result = subprocess.run(command, input="whoami\nquit\n", capture_output=True, text=True, timeout=240)
+        assert "zookeeper.version=3.9.6" in result.stderr
+        return result
+
+    assert "sasl: app" in zkcli("-Dzookeeper.fips-mode=false").stdout
+
+    # From 3.9.4 on, that mode is the default, and the client gives up before it has sent its first token.
+    by_default = zkcli()
+    assert "will not use DIGEST-MD5 as SASL mechanism, because FIPS mode is enabled" in by_default.stderr
+    assert "sasl: app" not in by_default.stdout
