@@ -54,7 +54,7 @@ pub async fn download(State(server): State<Arc<ServerHandle>>) -> Result<Respons
     info!(%zxid, "sending a backup");
 
     let backup = Arc::new(PendingBackup(Mutex::new(Some(Box::new(snapshot.into_chunks())))));
-    tokio::spawn(break_off_if_memory_runs_out(Arc::downgrade(&backup), shared.clone(), baseline));
+    tokio::spawn(break_off_if_memory_runs_out(Arc::downgrade(&backup), server.clone(), shared.clone(), baseline));
     let chunks = stream::unfold(backup, async |backup| {
         // Encoding runs on a blocking thread, because this thread also answers the probes.
         spawn_blocking(move || Some((backup.next_chunk()?, backup))).await.ok()?
@@ -65,12 +65,18 @@ pub async fn download(State(server): State<Arc<ServerHandle>>) -> Result<Respons
 
 /// A download keeps the old version of every node that changes before that node is sent. A caller that reads slowly
 /// could therefore make the server hold a second tree, and be killed for lack of memory.
-async fn break_off_if_memory_runs_out(backup: Weak<PendingBackup>, shared: Arc<SharedState>, baseline: Baseline) {
+async fn break_off_if_memory_runs_out(
+    backup: Weak<PendingBackup>,
+    server: Arc<ServerHandle>,
+    shared: Arc<SharedState>,
+    baseline: Baseline,
+) {
     while backup.strong_count() > 0 && !shared.resources().have_run_out_since(baseline) {
         tokio::time::sleep(MEMORY_CHECK_INTERVAL).await;
     }
     if let Some(backup) = backup.upgrade() {
         warn!("breaking off a backup, since the nodes that it holds would take the last of this server's memory");
+        server.failed_backups.add(1);
         spawn_blocking(move || backup.break_off());
     }
 }

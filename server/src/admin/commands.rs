@@ -1,25 +1,30 @@
 //! `/commands/NAME`: the JSON of Apache's AdminServer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::DirEntry;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Html;
 use serde_json::{Map, Value, json};
-use zabra_replica::{ConnectionStats, Traffic};
+use zabra_replica::{ConnectionStats, Sizes, Traffic};
 use zabra_wire::txn::DIGEST_VERSION;
 use zabra_wire::{Address, SessionId, Zxid};
 
 use super::handle::ServerHandle;
+use super::series::{BufferSizes, Series};
 use super::stats::{
     self, ConnectionDetail, Latency, NOT_SERVING, ShardQuery, StatsSnapshot, VERSION, abbreviation, environment,
     millis, port_number,
 };
 use crate::process::clock;
+use crate::runtime::{admitted, timings, turned_away};
+
+/// The query of a command's URL.
+type Arguments = HashMap<String, String>;
 
 struct Command {
     /// The proper name, and then the aliases.
@@ -42,7 +47,7 @@ enum Access {
 #[derive(Clone, Copy)]
 enum Answer {
     /// Given in every role.
-    Always(fn() -> Value),
+    Always(fn(&ServerHandle, &Arguments) -> Value),
     /// Given only while the server serves clients.
     FromStats(ShardQuery, fn(&StatsSnapshot) -> Value),
 }
@@ -67,17 +72,27 @@ const COMMANDS: &[Command] = {
         Command {
             names: &["environment", "env", "envi"],
             access: Anyone,
-            answer: Answer::Always(|| Value::from_iter(environment())),
+            answer: Answer::Always(|_, _| Value::from_iter(environment())),
+        },
+        Command {
+            names: &["get_trace_mask", "gtmk"],
+            access: Anyone,
+            answer: Answer::Always(|server, _| json!({ "tracemask": server.trace_mask() })),
         },
         command(&["hash"], Anyone, None, hash),
         command(&["initial_configuration", "icfg"], TokenOnly, None, initial_configuration),
         command(&["is_read_only", "isro"], Anyone, None, |stats| json!({ "read_only": stats.read_only })),
         command(&["last_snapshot", "lsnp"], Anyone, None, last_snapshot),
         command(&["leader", "lead"], Anyone, None, leader),
-        command(&["monitor", "mntr"], Anyone, None, |stats| Value::from_iter(stats.monitor())),
+        command(&["monitor", "mntr"], Anyone, None, |stats| Value::from_iter(Series::of(stats).into_fields())),
         command(&["observers", "obsr"], Anyone, None, observers),
         command(&["ruok"], Anyone, None, |_| json!({})),
         command(&["server_stats", "srvr"], Anyone, None, server_stats),
+        Command {
+            names: &["set_trace_mask", "stmk"],
+            access: LikeWord("stmk"),
+            answer: Answer::Always(set_trace_mask),
+        },
         command(&["stat_reset", "srst"], LikeWord("srst"), ResetServerStats, |_| json!({})),
         command(&["stats", "stat"], LikeWord("stat"), Connections, server_and_connection_stats),
         command(&["voting_view"], Anyone, None, voting_view),
@@ -97,6 +112,7 @@ pub async fn list() -> Html<String> {
 pub async fn run(
     State(server): State<Arc<ServerHandle>>,
     Path(name): Path<String>,
+    Query(arguments): Query<Arguments>,
     headers: HeaderMap,
 ) -> (StatusCode, Json<Value>) {
     let failure = |status, error: &str| (status, Json(json!({ "command": name, "error": error })));
@@ -107,7 +123,7 @@ pub async fn run(
         return failure(StatusCode::UNAUTHORIZED, &reason);
     }
     let fields = match command.answer {
-        Answer::Always(format) => Some(format()),
+        Answer::Always(format) => Some(format(&server, &arguments)),
         Answer::FromStats(query, format) => stats::report_if_serving(&server, query, format).await,
     };
     match fields {
@@ -164,6 +180,14 @@ fn configuration(stats: &StatsSnapshot) -> Value {
     })
 }
 
+fn set_trace_mask(server: &ServerHandle, arguments: &Arguments) -> Value {
+    const USAGE: &str = "setTraceMask requires long traceMask argument";
+    let Some(text) = arguments.get("traceMask") else { return json!({ "error": USAGE }) };
+    let Ok(mask) = text.parse() else { return json!({ "error": format!("{USAGE}, got {text}") }) };
+    server.set_trace_mask(mask);
+    json!({ "tracemask": mask })
+}
+
 fn initial_configuration(stats: &StatsSnapshot) -> Value {
     json!({ "initial_configuration": stats.server.config.text })
 }
@@ -177,8 +201,11 @@ fn server_and_connection_stats(stats: &StatsSnapshot) -> Value {
 }
 
 fn connections(stats: &StatsSnapshot, detail: ConnectionDetail) -> Value {
-    let described: Value = stats.connections.iter().map(|client| describe_connection(client, detail)).collect();
-    json!({ "connections": described, "secure_connections": [] })
+    let described = |has_tls: bool| {
+        let clients = stats.connections.iter().filter(|client| client.has_tls == has_tls);
+        Value::from_iter(clients.map(|client| describe_connection(client, detail)))
+    };
+    json!({ "connections": described(false), "secure_connections": described(true) })
 }
 
 fn describe_connection(client: &ConnectionStats, detail: ConnectionDetail) -> Value {
@@ -200,7 +227,7 @@ fn describe_connection(client: &ConnectionStats, detail: ConnectionDetail) -> Va
         "last_operation": abbreviation(last.op),
         "established": clock::unix_ms_at(*since),
         "session_timeout": millis(timeout),
-        "last_cxid": last.xid.max(-1),
+        "last_cxid": last.xid,
         "last_zxid": last.zxid.0 as i64,
         "last_response_time": millis(last.answered_at),
         "last_latency": millis(last.latency),
@@ -262,8 +289,9 @@ fn server_stats(stats: &StatsSnapshot) -> Value {
     let latency = Latency::of(&stats.traffic);
     let sizes = stats.directory_sizes();
     let Traffic { received, sent, connections, outstanding, .. } = stats.traffic;
-    json!({
+    let mut fields = json!({
         "version": VERSION,
+        "client_response": buffer_sizes(stats.clients.response_sizes),
         "read_only": stats.read_only,
         "node_count": stats.node_count(),
         "server_stats": {
@@ -279,8 +307,22 @@ fn server_stats(stats: &StatsSnapshot) -> Value {
             "min_latency": latency.min,
             "num_alive_client_connections": connections,
             "uptime": millis(clock::uptime()),
+            "client_response_stats": buffer_sizes(stats.clients.response_sizes),
+            "fsync_threshold_exceed_count": timings::SLOW_SYNCS.get(),
+            "auth_failed_count": turned_away::CLIENT_HANDSHAKES.get(),
+            "non_mtlslocal_conn_count": admitted::PLAIN_LOCAL.get(),
+            "non_mtlsremote_conn_count": admitted::PLAIN_REMOTE.get(),
         },
-    })
+    });
+    if stats.is_leader() {
+        fields["proposal_stats"] = buffer_sizes(stats.totals.proposal_sizes);
+    }
+    fields
+}
+
+fn buffer_sizes(sizes: Sizes) -> Value {
+    let BufferSizes { last, min, max } = BufferSizes::of(sizes);
+    json!({ "last_buffer_size": last, "min_buffer_size": min, "max_buffer_size": max })
 }
 
 fn voting_view(stats: &StatsSnapshot) -> Value {

@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::runtime::Handle;
-use zabra_replica::{ConnectionId, ConnectionStats, Traffic};
+use zabra_replica::{Command, ConnectionStats, Shard, Traffic};
 
 use super::handle::ServerHandle;
+use super::series::{BufferSizes, Series};
 use super::stats::{
     self, ConnectionDetail, Latency, NOT_SERVING, ShardQuery, StatsSnapshot, VERSION, abbreviation, environment,
     millis, port_number,
@@ -20,27 +21,31 @@ use crate::runtime::ShardMessage;
 
 enum Answer {
     /// Given in every role.
-    Always(fn() -> String),
+    Always(fn(&ServerHandle) -> String),
+    /// Given in every role, to a word that a number of eight bytes follows.
+    WithArgument(fn(&ServerHandle, i64) -> String),
     /// Given only while the server serves clients.
     FromStats(ShardQuery, fn(&StatsSnapshot, &mut String) -> fmt::Result),
 }
 
 fn look_up(word: &str) -> Option<Answer> {
-    use Answer::{Always, FromStats};
+    use Answer::{Always, FromStats, WithArgument};
     Some(match word {
         "conf" => FromStats(ShardQuery::None, conf),
         "cons" => FromStats(ShardQuery::Connections, |stats, out| connections(stats, out, ConnectionDetail::Full)),
         "crst" => FromStats(ShardQuery::ResetConnectionStats, |_, out| writeln!(out, "Connection stats reset.")),
         "dirs" => FromStats(ShardQuery::None, dirs),
         "dump" => FromStats(ShardQuery::None, dump),
-        "envi" => Always(envi),
+        "envi" => Always(|_| envi()),
+        "gtmk" => Always(|server| server.trace_mask().to_string()),
         "hash" => FromStats(ShardQuery::None, hash),
         "isro" => FromStats(ShardQuery::None, |stats, out| out.write_str(if stats.read_only { "ro" } else { "rw" })),
         "mntr" => FromStats(ShardQuery::None, mntr),
-        "ruok" => Always(|| "imok".into()),
+        "ruok" => Always(|_| "imok".into()),
         "srst" => FromStats(ShardQuery::ResetServerStats, |_, out| writeln!(out, "Server stats reset.")),
         "srvr" => FromStats(ShardQuery::None, srvr),
         "stat" => FromStats(ShardQuery::Connections, stat),
+        "stmk" => WithArgument(stmk),
         "wchc" => FromStats(ShardQuery::Watches, wchc),
         "wchp" => FromStats(ShardQuery::Watches, wchp),
         "wchs" => FromStats(ShardQuery::Watches, wchs),
@@ -50,29 +55,34 @@ fn look_up(word: &str) -> Option<Answer> {
 
 /// Returns the function that a shard calls with each word. The answer is made on the current tokio runtime, and is sent
 /// back to the connection's shard.
-pub fn word_handler(server: Arc<ServerHandle>) -> impl Fn(ConnectionId, [u8; 4]) + Send {
+pub fn word_handler(server: Arc<ServerHandle>) -> impl Fn(Command) + Send {
     let runtime = Handle::current();
-    move |connection, word| {
-        runtime.spawn(reply(server.clone(), connection, word));
+    move |command| {
+        runtime.spawn(reply(server.clone(), command));
     }
 }
 
-async fn reply(server: Arc<ServerHandle>, connection: ConnectionId, word: [u8; 4]) {
-    let text = answer(&server, &String::from_utf8_lossy(&word)).await;
+async fn reply(server: Arc<ServerHandle>, Command { connection, word, argument }: Command) {
+    let text = answer(&server, &String::from_utf8_lossy(&word), argument).await;
+    let call = move |shard: &mut Shard| match text {
+        Some(text) => shard.answer(connection, &text),
+        None => shard.read_argument(connection),
+    };
     if let Some(running) = server.running() {
-        let call = ShardMessage::Call(Box::new(move |shard| shard.answer(connection, &text)));
-        running.shards[connection.shard()].send(call);
+        running.shards[connection.shard()].send(ShardMessage::Call(Box::new(call)));
     }
 }
 
-/// An unknown word gets an empty answer.
-async fn answer(server: &Arc<ServerHandle>, word: &str) -> String {
-    let Some(answer) = look_up(word) else { return String::new() };
+/// Returns `None` if the word's argument must be read first. As in Apache, a word that is not allowed is refused without
+/// waiting for its argument. An unknown word gets an empty answer.
+async fn answer(server: &Arc<ServerHandle>, word: &str, argument: Option<i64>) -> Option<String> {
+    let Some(answer) = look_up(word) else { return Some(String::new()) };
     if !server.config.admin.allows(word) {
-        return format!("{word} is not executed because it is not in the whitelist.\n");
+        return Some(format!("{word} is not executed because it is not in the whitelist.\n"));
     }
     let (query, print) = match answer {
-        Answer::Always(text) => return text(),
+        Answer::Always(text) => return Some(text(server)),
+        Answer::WithArgument(text) => return argument.map(|argument| text(server, argument)),
         Answer::FromStats(query, print) => (query, print),
     };
     let report = stats::report_if_serving(server, query, move |stats| {
@@ -80,11 +90,11 @@ async fn answer(server: &Arc<ServerHandle>, word: &str) -> String {
         print(stats, &mut out).expect("a String takes every write");
         out
     });
-    match report.await {
+    Some(match report.await {
         Some(text) => text,
         None if word == "isro" => "null".into(),
         None => format!("{NOT_SERVING}\n"),
-    }
+    })
 }
 
 /// Prints a value without the quotes that JSON puts round a string.
@@ -98,6 +108,11 @@ fn envi() -> String {
         out += &format!("{key}={}\n", unquoted(&value));
     }
     out
+}
+
+fn stmk(server: &ServerHandle, mask: i64) -> String {
+    server.set_trace_mask(mask);
+    mask.to_string()
 }
 
 fn srvr(stats: &StatsSnapshot, out: &mut String) -> fmt::Result {
@@ -131,7 +146,12 @@ fn server_stats(stats: &StatsSnapshot, out: &mut String) -> fmt::Result {
     writeln!(out, "Outstanding: {outstanding}")?;
     writeln!(out, "Zxid: {}", stats.tree.zxid())?;
     writeln!(out, "Mode: {}", stats.mode().name())?;
-    writeln!(out, "Node count: {}", stats.node_count())
+    writeln!(out, "Node count: {}", stats.node_count())?;
+    if stats.is_leader() {
+        let BufferSizes { last, min, max } = BufferSizes::of(stats.totals.proposal_sizes);
+        writeln!(out, "Proposal sizes last/min/max: {last}/{min}/{max}")?;
+    }
+    Ok(())
 }
 
 fn connections(stats: &StatsSnapshot, out: &mut String, detail: ConnectionDetail) -> fmt::Result {
@@ -155,7 +175,7 @@ fn connections(stats: &StatsSnapshot, out: &mut String, detail: ConnectionDetail
 }
 
 fn mntr(stats: &StatsSnapshot, out: &mut String) -> fmt::Result {
-    for (key, value) in stats.monitor() {
+    for (key, value) in Series::of(stats).into_fields() {
         writeln!(out, "zk_{key}\t{}", unquoted(&value))?;
     }
     Ok(())

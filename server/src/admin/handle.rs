@@ -1,6 +1,6 @@
 //! A server as seen from outside its threads.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -16,11 +16,13 @@ use zabra_zab::{Activity, DataState};
 
 use crate::data::Volume;
 use crate::net::Transports;
-use crate::process::clock;
+use crate::process::{Counter, clock};
 use crate::runtime::{Mailbox, ShardMessage, WriterMessage};
 
 /// The writer and each shard take a step several times a second, so a thread without a step for this long is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
+/// Apache's default: client requests, server packets, sessions and warnings.
+const DEFAULT_TRACE_MASK: i64 = 306;
 
 /// The handle exists before the data is loaded, so that probes and `/status` are answered from the start.
 pub struct ServerHandle {
@@ -29,6 +31,14 @@ pub struct ServerHandle {
     pub volume: Volume,
     pub writer: Mailbox<WriterMessage>,
     running: OnceLock<Running>,
+    created_at: Duration,
+    /// How long the server took to load its data.
+    load_time: OnceLock<Duration>,
+    /// Apache's choice of what it logs at the level TRACE. Here it is only kept, for the tools that set it and read it
+    /// back.
+    trace_mask: AtomicI64,
+    /// The backups that this server has broken off.
+    pub(super) failed_backups: Counter,
     is_draining: AtomicBool,
     /// The generation of the session bounds in force. It is locked while the bounds are read or set, so the two match.
     pub(super) generation: Mutex<u64>,
@@ -53,6 +63,10 @@ impl ServerHandle {
             volume,
             writer,
             running: OnceLock::new(),
+            created_at: clock::uptime(),
+            load_time: OnceLock::new(),
+            trace_mask: AtomicI64::new(DEFAULT_TRACE_MASK),
+            failed_backups: Counter::new(),
             is_draining: AtomicBool::new(false),
             report_lock: Arc::default(),
             new_ensemble_lock: Arc::default(),
@@ -60,12 +74,26 @@ impl ServerHandle {
     }
 
     pub fn set_running(&self, running: Running) {
+        self.load_time.get_or_init(|| clock::uptime() - self.created_at);
         assert!(self.running.set(running).is_ok(), "a server starts only once");
     }
 
     /// Returns `None` while the data is loading.
     pub fn running(&self) -> Option<&Running> {
         self.running.get()
+    }
+
+    /// Zero while the data is loading.
+    pub(super) fn load_time(&self) -> Duration {
+        self.load_time.get().copied().unwrap_or_default()
+    }
+
+    pub(super) fn trace_mask(&self) -> i64 {
+        self.trace_mask.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_trace_mask(&self, mask: i64) {
+        self.trace_mask.store(mask, Ordering::Relaxed);
     }
 
     /// From now on the server is not ready, so that Kubernetes sends it no new clients.

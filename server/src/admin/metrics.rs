@@ -12,14 +12,17 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use rustix::time::{ClockId, clock_gettime};
 use zabra_admin::{Role, Usage, UsageState};
-use zabra_replica::{Histogram, Refusal, SharedState};
+use zabra_replica::{Histogram, Refusal, SharedState, Summary};
 
 use super::handle::ServerHandle;
+use super::series::{Reading, Series};
 use super::stats::{self, ShardQuery, StatsSnapshot};
 use super::status::status_of;
 use crate::process::{clock, memory};
-use crate::runtime::timings::{self, Summary};
 use crate::runtime::turned_away;
+
+/// The quantiles of Apache's Prometheus provider.
+const QUANTILES: [f64; 3] = [0.5, 0.9, 0.99];
 
 /// Answers in every role, because the metrics matter most when there is no quorum.
 pub async fn scrape(State(server): State<Arc<ServerHandle>>) -> impl IntoResponse {
@@ -35,22 +38,21 @@ pub async fn scrape(State(server): State<Arc<ServerHandle>>) -> impl IntoRespons
 
 fn apache_metrics(stats: &StatsSnapshot) -> Page {
     let mut page = Page::default();
-    for (name, value) in stats.monitor() {
-        if name == "digest_mismatches_count" {
-            page.counter(name, value);
-        } else if value.is_number() {
-            page.gauge(name, value);
+    for (name, reading) in Series::of(stats).0 {
+        match reading {
+            Reading::Text(_) => {}
+            Reading::Gauge(value) => page.gauge(name, value),
+            Reading::Counter(count) => page.counter(name, count),
+            Reading::Amounts(all) => page.summary(name, all.count, all.sum, []),
+            Reading::Times { all, recent_median } => {
+                page.times(name, all, recent_median.map(|median| (0.5, median.as_micros() as u64)));
+            }
+            Reading::Latencies(all) => {
+                let quantiles = QUANTILES.into_iter().filter_map(|fraction| Some((fraction, all.quantile(fraction)?)));
+                page.times(name, all.summary(), quantiles);
+            }
         }
     }
-    let totals = stats.consensus.totals;
-    page.counter("commit_count", totals.commits);
-    // Each leadership came after one election, and a server without a leader is in one more.
-    let elections = if stats.consensus.leader.is_some() { totals.leaderships } else { totals.leaderships + 1 };
-    page.counter("looking_count", elections);
-    let election_time = Summary { count: totals.leaderships, sum: totals.time_between_leaderships, median: None };
-    page.summary("election_time", election_time);
-    page.summary("fsynctime", timings::LOG_SYNCS.summary());
-    page.summary("snapshottime", timings::SNAPSHOTS.summary());
     page
 }
 
@@ -165,15 +167,18 @@ impl Page {
         }
     }
 
-    /// The times are in milliseconds, as Apache's are.
-    fn summary(&mut self, name: &str, summary: Summary) {
-        let in_ms = |time: Duration| time.as_micros() as f64 / 1e3;
+    /// The times are given in microseconds, and shown in milliseconds, as Apache's are.
+    fn times(&mut self, name: &str, all: Summary, quantiles: impl IntoIterator<Item = (f64, u64)>) {
+        let in_ms = |micros: u64| micros as f64 / 1e3;
+        let quantiles = quantiles.into_iter().map(|(fraction, micros)| (fraction, in_ms(micros)));
+        self.summary(name, all.count, in_ms(all.sum), quantiles);
+    }
+
+    fn summary(&mut self, name: &str, count: u64, sum: impl Display, quantiles: impl IntoIterator<Item = (f64, f64)>) {
         self.line(format_args!("# TYPE {name} summary"));
-        if let Some(median) = summary.median {
-            self.line(format_args!("{name}{{quantile=\"0.5\"}} {}", in_ms(median)));
-        }
-        self.line(format_args!("{name}_count {}", summary.count));
-        self.line(format_args!("{name}_sum {}", in_ms(summary.sum)));
+        self.labelled_samples(name, "quantile", quantiles);
+        self.line(format_args!("{name}_count {count}"));
+        self.line(format_args!("{name}_sum {sum}"));
     }
 
     fn line(&mut self, text: impl Display) {

@@ -3,6 +3,7 @@
 //! Zabra's own API is in `status`, `calls`, `backup`, `new_ensemble`, `top` and `clients`, and its types are in the
 //! crate `zabra-admin`.
 //! Apache's monitoring interfaces are in `four_letter_words`, `commands` and `metrics`, which all report from `stats`.
+//! The metrics that those three share are listed once, in `series`.
 //! Everything here reaches the server's threads through a [`ServerHandle`].
 
 mod backup;
@@ -16,6 +17,7 @@ mod http;
 mod metrics;
 mod new_ensemble;
 mod refusal;
+mod series;
 mod stats;
 mod status;
 mod top;

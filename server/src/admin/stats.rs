@@ -5,17 +5,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit};
 use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use zabra_admin::Role;
-use zabra_replica::{ConnectionStats, Consensus, SessionBounds, Shard, Traffic};
+use zabra_replica::{
+    ClientTotals, ConnectionStats, Consensus, ConsensusTotals, SessionBounds, Shard, SharedState, Traffic,
+};
 use zabra_tree::Tree;
 use zabra_wire::{Address, Member, OpCode, SessionId};
 
 use super::handle::{ServerHandle, role_of};
-use crate::process::clock;
+use crate::process::Account;
 use crate::runtime::{Mailbox, ShardMessage};
 
 /// Some clients choose their features by the release of Apache's that this string starts with.
@@ -80,6 +81,9 @@ pub async fn report<T: Send + 'static>(
 ) -> Option<T> {
     let lock = timeout(REPORT_QUEUE_TIMEOUT, server.report_lock.clone().lock_owned()).await.ok()?;
     let running = server.running()?;
+    if let ShardQuery::ResetServerStats = query {
+        server.call_writer(|writer| writer.reset_stats()).await;
+    }
     let stats = StatsSnapshot {
         server: server.clone(),
         consensus: running.shared.consensus()?,
@@ -87,6 +91,9 @@ pub async fn report<T: Send + 'static>(
         connections: query.run_on_all(&running.shards).await,
         tree: running.shared.tree(),
         traffic: running.shared.traffic(),
+        clients: running.shared.client_totals(),
+        totals: running.shared.consensus_totals(),
+        shared: running.shared.clone(),
         session_bounds: running.shared.session_bounds(),
     };
     // The lock moves into the task, so that it is held until the work is done even if the caller hangs up.
@@ -113,6 +120,10 @@ pub struct StatsSnapshot {
     pub consensus: Consensus,
     pub tree: Tree,
     pub traffic: Traffic,
+    pub clients: ClientTotals,
+    pub totals: ConsensusTotals,
+    /// For the figures that few reports need.
+    pub shared: Arc<SharedState>,
     pub session_bounds: SessionBounds,
     pub read_only: bool,
     /// Empty unless the [`ShardQuery`] asked for the connections.
@@ -141,7 +152,7 @@ impl Mode {
     }
 
     /// Apache's name for the state and phase of ZAB, in the modes that take part in an ensemble.
-    fn peer_state(self) -> Option<&'static str> {
+    pub fn peer_state(self) -> Option<&'static str> {
         match self {
             Self::ReadOnly | Self::Standalone => None,
             Self::Leader => Some("leading - broadcast"),
@@ -179,7 +190,7 @@ impl Latency {
         let average = traffic.total_latency.as_secs_f64() * 1e3 / traffic.answered.max(1) as f64;
         Self {
             min: millis(traffic.min_latency.unwrap_or_default()),
-            average: (average * 1e4).round() / 1e4,
+            average: to_four_places(average),
             max: millis(traffic.max_latency),
         }
     }
@@ -252,51 +263,6 @@ impl StatsSnapshot {
         DirectorySizes { snapshots: size(&self.server.volume.snapshots), logs: size(&self.server.volume.logs) }
     }
 
-    /// The fields of `mntr`.
-    pub fn monitor(&self) -> Fields {
-        let Self { tree, traffic, consensus, .. } = self;
-        let latency = Latency::of(traffic);
-        let mut fields: Fields = vec![
-            ("version", VERSION.into()),
-            ("server_state", self.mode().name().into()),
-            ("avg_latency", latency.average.into()),
-            ("max_latency", latency.max.into()),
-            ("min_latency", latency.min.into()),
-            ("packets_received", traffic.received.into()),
-            ("packets_sent", traffic.sent.into()),
-            ("num_alive_connections", traffic.connections.into()),
-            ("outstanding_requests", traffic.outstanding.into()),
-            ("znode_count", self.node_count().into()),
-            ("watch_count", traffic.watches.into()),
-            ("ephemerals_count", tree.ephemeral_count().into()),
-            ("approximate_data_size", tree.data_size().into()),
-            ("global_sessions", tree.sessions().len().into()),
-            ("digest_mismatches_count", consensus.digest_mismatches.into()),
-            ("uptime", millis(clock::uptime()).into()),
-        ];
-        if let Ok(open_files) = std::fs::read_dir("/proc/self/fd") {
-            fields.push(("open_file_descriptor_count", open_files.count().into()));
-        }
-        if let Some(limit) = getrlimit(Resource::Nofile).current {
-            fields.push(("max_file_descriptor_count", limit.into()));
-        }
-        if let Some(peer_state) = self.mode().peer_state() {
-            fields.push(("peer_state", peer_state.into()));
-            fields.push(("quorum_size", consensus.membership.voters().count().into()));
-        }
-        if self.is_leader() {
-            let followers = || consensus.lags.iter().filter(|lag| !lag.observer);
-            let voting = followers().filter(|lag| consensus.membership.is_voter(lag.id)).count();
-            fields.extend([
-                ("learners", consensus.lags.len().into()),
-                ("synced_followers", voting.into()),
-                ("synced_non_voting_followers", (followers().count() - voting).into()),
-                ("synced_observers", self.observers().count().into()),
-            ]);
-        }
-        fields
-    }
-
     /// Lists every session that owns ephemerals, and their paths up to [`MAX_PATH_BYTES`] in all.
     pub fn ephemerals(&self) -> BTreeMap<SessionId, BTreeSet<&str>> {
         let mut path_bytes = 0;
@@ -342,18 +308,34 @@ fn group_by_key<K: Ord, V: Ord>(pairs: impl Iterator<Item = (K, V)>) -> BTreeMap
     groups
 }
 
-/// The fields of `envi`, as far as they mean anything without a JVM.
+/// The fields of `envi`. Those that describe Java have the value that Apache gives to what it does not know.
 pub fn environment() -> Fields {
+    const UNKNOWN: &str = "<NA>";
     let system = rustix::system::uname();
+    let account = Account::current();
     let text = |field: &std::ffi::CStr| field.to_string_lossy().into();
     vec![
         ("zookeeper.version", VERSION.into()),
         ("host.name", text(system.nodename())),
+        ("java.version", UNKNOWN.into()),
+        ("java.vendor", UNKNOWN.into()),
+        ("java.home", UNKNOWN.into()),
+        ("java.class.path", UNKNOWN.into()),
+        ("java.library.path", UNKNOWN.into()),
+        ("java.io.tmpdir", UNKNOWN.into()),
+        ("java.compiler", UNKNOWN.into()),
         ("os.name", text(system.sysname())),
         ("os.arch", text(system.machine())),
         ("os.version", text(system.release())),
+        ("user.name", account.name.into()),
+        ("user.home", account.home.as_deref().unwrap_or(UNKNOWN).into()),
         ("user.dir", std::env::current_dir().unwrap_or_default().to_string_lossy().into()),
     ]
+}
+
+/// Apache rounds its averages so.
+pub fn to_four_places(value: f64) -> f64 {
+    (value * 1e4).round() / 1e4
 }
 
 pub fn millis(duration: Duration) -> u64 {
@@ -366,7 +348,8 @@ pub fn port_number(address: Option<&Address>) -> i32 {
 }
 
 /// Apache's short name for an operation, in the stats of a connection.
-pub fn abbreviation(op: OpCode) -> &'static str {
+pub fn abbreviation(op: Option<OpCode>) -> &'static str {
+    let Some(op) = op else { return "NA" };
     match op {
         OpCode::CREATE | OpCode::CREATE2 | OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL => "CREA",
         OpCode::DELETE => "DELE",

@@ -1,6 +1,8 @@
 //! What belongs to the whole process: its clock, its log, its memory, reloading files, and starting it again.
 
+mod account;
 pub mod clock;
+mod counter;
 pub mod logs;
 pub mod memory;
 mod proc;
@@ -8,4 +10,6 @@ mod rate_limited_log;
 pub mod reload;
 pub mod restart;
 
+pub use self::account::Account;
+pub use self::counter::Counter;
 pub use self::rate_limited_log::RateLimitedLog;

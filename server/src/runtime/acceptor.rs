@@ -11,6 +11,7 @@ use zabra_config::ConnectionLimits;
 use zabra_replica::Certified;
 use zabra_zab::Port;
 
+use super::admitted::{self, TlsHandshake};
 use super::mailbox::Mailbox;
 use super::messages::{ShardMessage, WriterMessage};
 use super::turned_away;
@@ -63,9 +64,13 @@ impl ClientAcceptor {
         transport: Transport,
         permit: Permit,
     ) {
+        let _counted = transport.tls().map(|_| TlsHandshake::begin());
         let handshake = async { transport.accept(TcpStream::from_std(socket?)?).await };
         match handshake.await {
             Ok(stream) => {
+                if !stream.has_tls() {
+                    admitted::note_plain(permit.address());
+                }
                 let shard = self.dealt.fetch_add(1, Ordering::Relaxed) % self.shards.len();
                 self.shards[shard].send(ShardMessage::Accepted(stream, permit));
             }

@@ -133,6 +133,7 @@ impl LogWriter {
     /// Performs queued batches until about `allowed_bytes` are written, syncs once, and tells the writer.
     fn write_and_sync(&mut self, allowed_bytes: usize) -> Result<()> {
         let mut latest_ticket = None;
+        let mut transactions = 0;
         let mut ledger_renewals = Vec::new();
         while self.store.unflushed_bytes() < allowed_bytes
             && let Some(message) = self.queue.pop_front()
@@ -140,6 +141,7 @@ impl LogWriter {
             match message {
                 LogMessage::Batch { ops, ticket, snapshot } => {
                     for op in ops {
+                        transactions += u64::from(matches!(op, Op::Append(_)));
                         self.store.perform(op)?;
                     }
                     // A ticket stands for all earlier tickets too.
@@ -151,7 +153,7 @@ impl LogWriter {
                 LogMessage::RenewLedger(done) => ledger_renewals.push(done),
             }
         }
-        self.sync()?;
+        self.sync(transactions)?;
         if let Some(ticket) = latest_ticket {
             self.writer.send(WriterMessage::Stored(ticket));
         }
@@ -167,12 +169,12 @@ impl LogWriter {
     }
 
     /// Makes all performed operations durable. Only a sync that has transactions to write counts in the metrics.
-    fn sync(&mut self) -> Result<()> {
+    fn sync(&mut self, transactions: u64) -> Result<()> {
         let has_transactions = self.store.unflushed_bytes() > 0;
         let began = Instant::now();
         self.store.flush()?;
         if has_transactions {
-            timings::LOG_SYNCS.record(began.elapsed());
+            timings::note_log_sync(began.elapsed(), transactions);
         }
         Ok(())
     }

@@ -16,6 +16,7 @@
 //! is committed, the writer applies it and wakes the shard, which writes the reply.
 
 mod acceptor;
+pub mod admitted;
 mod log_reader;
 mod log_writer;
 mod mailbox;

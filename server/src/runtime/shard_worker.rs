@@ -10,7 +10,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use mio::event::Event;
 use mio::{Registry, Token};
-use zabra_replica::{ConnectionId, Shard};
+use zabra_replica::{Command, ConnectionId, Shard};
 
 use super::mailbox::{Mailbox, StepInput, Worker};
 use super::messages::{ShardMessage, WriterMessage};
@@ -30,7 +30,7 @@ const LONG_OUTPUT_BYTES_IN_A_STEP: usize = 4 * WRITE_BYTES;
 const MIN_COST_OF_A_WRITE: usize = 4 << 10;
 
 /// Is given each four-letter word that a connection opens with. It must not block, and answers later by a message.
-type WordHandler = Box<dyn Fn(ConnectionId, [u8; 4]) + Send>;
+type WordHandler = Box<dyn Fn(Command) + Send>;
 
 /// The socket of one client connection.
 struct ClientSocket {
@@ -79,8 +79,8 @@ impl Worker<ShardMessage> for ShardWorker {
         if has_work_for_writer {
             self.writer.wake();
         }
-        for (id, word) in self.shard.take_commands() {
-            (self.on_word)(id, word);
+        for command in self.shard.take_commands() {
+            (self.on_word)(command);
         }
 
         self.write_short_outputs();
@@ -107,7 +107,7 @@ impl ShardWorker {
 
     fn accept(&mut self, mut stream: Stream, permit: Permit, registry: &Registry, now: Duration) {
         let id = self.shard.accept(permit.address(), now);
-        self.shard.note_port(id, stream.peer_port());
+        self.shard.note_socket(id, stream.peer_port(), stream.has_tls());
         if let Some(certificate) = stream.peer_certificate() {
             self.shard.note_subject(id, certificate.subject);
         }
@@ -122,9 +122,10 @@ impl ShardWorker {
         self.queue_to_read(id);
     }
 
+    /// The socket is closed last, so that a client which has seen the close is no longer counted in any report.
     fn close(&mut self, id: ConnectionId) {
-        self.sockets.remove(&id);
         self.shard.remove(id);
+        self.sockets.remove(&id);
     }
 
     fn on_socket_event(&mut self, event: &Event) {

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use crate::Distribution;
+
 /// Counts durations by size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Histogram {
     /// One count for each of [`Self::BOUNDS_MICROS`], and a last one for all that is longer. They are not cumulative.
     counts: [u64; Self::BOUNDS_MICROS.len() + 1],
-    sum_micros: u64,
+    distribution: Distribution,
 }
 
 impl Histogram {
@@ -22,8 +24,7 @@ impl Histogram {
     pub(crate) fn record(&mut self, latency: Duration, count: u64) {
         let micros = latency.as_micros() as u64;
         self.counts[Self::BOUNDS_MICROS.partition_point(|bound| *bound < micros)] += count;
-        // Prometheus takes a counter that wraps for one that has started again.
-        self.sum_micros = self.sum_micros.wrapping_add(micros.wrapping_mul(count));
+        self.distribution.record(micros, count);
     }
 
     /// Each bucket's upper bound, with the number of requests that took no longer than that.
@@ -40,13 +41,18 @@ impl Histogram {
     }
 
     pub fn sum(&self) -> Duration {
-        Duration::from_micros(self.sum_micros)
+        Duration::from_micros(self.distribution.summary().sum)
+    }
+
+    /// The same requests, with the extremes and the finer buckets that percentiles need.
+    pub fn distribution(&self) -> &Distribution {
+        &self.distribution
     }
 
     fn plus(self, other: Self) -> Self {
         Self {
             counts: std::array::from_fn(|bucket| self.counts[bucket] + other.counts[bucket]),
-            sum_micros: self.sum_micros.wrapping_add(other.sum_micros),
+            distribution: self.distribution.plus(other.distribution),
         }
     }
 }
@@ -111,8 +117,8 @@ impl LatencyRecorder {
         }
     }
 
-    pub fn recorded(&self) -> Latencies {
-        self.recorded
+    pub fn recorded(&self) -> &Latencies {
+        &self.recorded
     }
 }
 

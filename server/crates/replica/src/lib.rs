@@ -37,6 +37,7 @@ mod settings;
 mod shard;
 mod shared_state;
 mod status;
+mod summary;
 mod writer;
 
 pub use self::auth::{Access, DigestHash, Entropy, SaslUsers, SessionPasswords, SharedSaslUsers, respond_to_sasl};
@@ -48,9 +49,12 @@ pub use self::new_ensemble::force_new_ensemble;
 pub use self::recovery::{Booted, DirectoryContents, Recovery, UnreadableTransaction, recover};
 pub use self::refusals::{Refusal, Refusals};
 pub use self::settings::{Features, SessionBounds, Settings, SnapshotPolicy};
-pub use self::shard::{BusySession, ConnectionStats, Findings, Logins, Shard, SurveyPlan, Workload};
+pub use self::shard::{
+    BusySession, ClientTotals, Command, ConnectionStats, Findings, FiredWatches, Logins, Shard, SurveyPlan, Workload,
+};
 pub use self::shared_state::SharedState;
 pub use self::status::{Consensus, Totals, Traffic};
+pub use self::summary::{Distribution, Sizes, Summary};
 pub use self::writer::{
-    Baseline, Certified, Fill, Garbage, LinkOp, LogRead, Now, Output, Resources, Writer, snapshot_of,
+    Baseline, Certified, ConsensusTotals, Fill, Garbage, LinkOp, LogRead, Now, Output, Resources, Writer, snapshot_of,
 };

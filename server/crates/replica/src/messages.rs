@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytes::Bytes;
 use zabra_tree::{Acl, Change, Watch, WatchKind};
@@ -99,8 +100,8 @@ pub(crate) struct CommitBatch {
 /// One entry of a [`CommitBatch`].
 #[derive(Debug)]
 pub(crate) enum BatchEntry {
-    /// A change to the tree. Each shard turns it into events for its own watchers.
-    Change { zxid: Zxid, kind: EventKind, path: Range<usize>, acl: Acl },
+    /// A change to the tree. Each shard turns it into events for its own watchers, and adds their number to `fired`.
+    Change { zxid: Zxid, kind: EventKind, path: Range<usize>, acl: Acl, fired: AtomicU32 },
     /// A leader with a quorum has had this report, and every expiry that it had decided before then has been applied.
     ActivityConfirmed(ReportId),
     /// Something for one connection.
@@ -182,6 +183,16 @@ impl CommitBatch {
         self.change_count
     }
 
+    /// Each change that has fired watches, with the number of watchers on all the shards that have read the batch.
+    pub fn fired_watches(&self) -> impl Iterator<Item = (EventKind, u32)> {
+        let entries = if self.change_count > 0 { &self.entries[..] } else { &[] };
+        let changes = entries.iter().filter_map(|entry| match entry {
+            BatchEntry::Change { kind, fired, .. } => Some((*kind, fired.load(Ordering::Relaxed))),
+            BatchEntry::ActivityConfirmed(_) | BatchEntry::To(..) => None,
+        });
+        changes.filter(|(_, watchers)| *watchers > 0)
+    }
+
     /// Whether any entry is a [`Delivery::Watch`].
     pub fn sets_watches(&self) -> bool {
         self.sets_watches
@@ -189,7 +200,13 @@ impl CommitBatch {
 
     pub fn push_change(&mut self, zxid: Zxid, change: Change<'_>) {
         let path = self.store_path(change.path);
-        self.entries.push(BatchEntry::Change { zxid, kind: change.kind, path, acl: change.acl });
+        self.entries.push(BatchEntry::Change {
+            zxid,
+            kind: change.kind,
+            path,
+            acl: change.acl,
+            fired: AtomicU32::new(0),
+        });
         self.change_count += 1;
     }
 

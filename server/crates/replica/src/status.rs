@@ -7,6 +7,8 @@ use zabra_wire::quorum::Capacity;
 use zabra_wire::{Epoch, Membership, ServerId, Zxid};
 use zabra_zab::{Activity, DataState, Lag, Obstacle};
 
+use crate::Summary;
+
 /// The writer's latest report on the server's place in the ensemble.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Consensus {
@@ -15,6 +17,8 @@ pub struct Consensus {
     /// What keeps this server out of the ensemble, if anything does.
     pub obstacle: Option<Obstacle>,
     pub leader: Option<ServerId>,
+    /// When this server last began or ceased to serve under a leader.
+    pub leader_changed_at: Duration,
     pub epoch: Epoch,
     pub last_logged: Zxid,
     /// The committed membership.
@@ -39,8 +43,8 @@ pub struct Totals {
     pub commits: u64,
     /// How often the server has begun to serve under a leader.
     pub leaderships: u64,
-    /// How long the server had been without a leader before those times, in all.
-    pub time_between_leaderships: Duration,
+    /// How long the server had been without a leader before each of those times.
+    pub times_between_leaderships: Summary,
 }
 
 /// Counts of client traffic, for one connection, one shard or the whole server.

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tracing::warn;
 use zabra_tree::Acl;
@@ -51,7 +52,19 @@ impl Shard {
         for batch in &new[new.len() - still_unread..] {
             self.read_ahead_for_leases(batch);
         }
+        for batch in new {
+            self.release(batch);
+        }
         self.flush_events();
+    }
+
+    /// The last shard to let go of a batch counts the watches that it has fired, because only then is each change's
+    /// number of watchers complete.
+    fn release(&mut self, batch: Arc<CommitBatch>) {
+        let Some(batch) = Arc::into_inner(batch) else { return };
+        for (kind, watchers) in batch.fired_watches() {
+            self.state.fired_watches.record(kind, watchers);
+        }
     }
 
     /// If it stops before the end, returns the zxid up to which every event has been passed on.
@@ -68,6 +81,7 @@ impl Shard {
             }
             self.unread.batches.pop_front();
             self.unread.entries_read = 0;
+            self.release(batch);
         }
         None
     }
@@ -75,8 +89,11 @@ impl Shard {
     #[inline]
     fn read_entry(&mut self, entry: &BatchEntry, batch: &CommitBatch) {
         match entry {
-            BatchEntry::Change { zxid, kind, path, acl } => {
-                self.fire_watches(Event { zxid: *zxid, kind: *kind, path: batch.path(path) }, acl);
+            BatchEntry::Change { zxid, kind, path, acl, fired } => {
+                let watchers = self.fire_watches(Event { zxid: *zxid, kind: *kind, path: batch.path(path) }, acl);
+                if watchers > 0 {
+                    fired.fetch_add(watchers, Ordering::Relaxed);
+                }
             }
             BatchEntry::ActivityConfirmed(report) => self.confirm_activity(*report),
             BatchEntry::To(id, delivery) => {
@@ -122,17 +139,20 @@ impl Shard {
         }
     }
 
-    /// Appends the event to the output of each connection that watches the node and may read it.
-    fn fire_watches(&mut self, event: Event<'_>, acl: &Acl) {
-        let ShardState { watches, traffic, queues, work, .. } = &mut self.state;
+    /// Appends the event to the output of each connection that watches the node and may read it. Returns the number
+    /// of watchers, whether or not they may.
+    fn fire_watches(&mut self, event: Event<'_>, acl: &Acl) -> u32 {
+        let ShardState { watches, traffic, totals, queues, work, now, .. } = &mut self.state;
+        let mut watchers = 0;
         let looked_at = watches.fire(event.kind, event.path, |id| {
+            watchers += 1;
             *work += ITEM_WORK + event.path.len() + acl.checks() * ACL_CHECK_WORK;
             let Some(watcher) = self.connections.get_mut(&id) else { return };
             if !watcher.may_get_event(acl) {
                 return;
             }
             let backlog_before = watcher.output().event_backlog();
-            watcher.push_event(event, traffic, queues);
+            totals.note_event(watcher.push_event(event, traffic, queues), *now);
             // From this length on, a backlog counts against the client. So it is sent at once, and not held for the
             // next flush.
             if backlog_before < FREE_EVENT_BACKLOG && watcher.output().event_backlog() >= FREE_EVENT_BACKLOG {
@@ -141,6 +161,7 @@ impl Shard {
             self.unread.unflushed_events += 1 + event.path.len() / 32;
         });
         *work += looked_at * LOOK_WORK;
+        watchers
     }
 
     /// Offers the watchers' output for sending. Each send is a system call, so while more events are to come, this

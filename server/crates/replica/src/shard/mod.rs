@@ -14,7 +14,7 @@
 //! | [`leases`] | When a client may be answered at all |
 //! | [`input`], [`output`], [`flow`] | Buffers, and their budgets |
 //! | [`queues`], [`sweep`] | Which connection runs next, and timeouts |
-//! | [`state`], [`stats`] | What the connections share, and what they count |
+//! | [`state`], [`stats`], [`totals`] | What the connections share, and what they count |
 //! | [`arrivals`], [`survey`] | When each request was read, and who and what is the busiest |
 
 mod arrivals;
@@ -35,6 +35,7 @@ mod survey;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod totals;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -49,6 +50,7 @@ use self::state::{ShardState, WATCH_WORK};
 pub use self::stats::{ConnectionStats, Logins, Workload};
 pub use self::survey::SurveyPlan;
 pub use self::survey::{BusySession, Findings};
+pub use self::totals::{ClientTotals, FiredWatches};
 use crate::budgets::ITEM_WORK;
 use crate::messages::Submission;
 use crate::shared_state::{Interest, Service, ServiceState, View};
@@ -60,6 +62,15 @@ const DRAIN_PACE: Duration = Duration::from_millis(10);
 const MAX_DRAIN_TIME: Duration = Duration::from_secs(5);
 /// How often a shard looks for capacity among the long replies. Other shards free that capacity, and do not wake it.
 const LONG_REPLY_POLL: Duration = Duration::from_millis(1);
+
+/// A four-letter word that a connection has opened with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Command {
+    pub connection: ConnectionId,
+    pub word: [u8; 4],
+    /// The number behind the word, if [`Shard::read_argument`] has asked for it.
+    pub argument: Option<i64>,
+}
 
 /// A share of a server's client connections.
 ///
@@ -101,10 +112,10 @@ impl Shard {
         id
     }
 
-    /// Records the client's port for the connection's stats.
-    pub fn note_port(&mut self, id: ConnectionId, port: u16) {
+    /// Records the client's port, and whether it speaks TLS, for the connection's stats.
+    pub fn note_socket(&mut self, id: ConnectionId, port: u16, has_tls: bool) {
         if let Some(connection) = self.connections.get_mut(&id) {
-            connection.set_port(port);
+            connection.set_socket(port, has_tls);
         }
     }
 
@@ -122,7 +133,7 @@ impl Shard {
 
     /// Takes bytes from the client. An empty slice means that the client will send no more.
     pub fn receive(&mut self, id: ConnectionId, bytes: &[u8], now: Duration) {
-        self.update(id, |connection, _| connection.receive(bytes, now));
+        self.update(id, |connection, shard| connection.receive(bytes, now, &mut shard.totals));
     }
 
     /// The bytes that may be sent to the client, in order.
@@ -168,11 +179,18 @@ impl Shard {
         if self.connections.is_empty() {
             self.state.reports.forget_sent();
         }
+        // The next step may be a whole sweep away, and until then the connection would count as alive.
+        self.report_traffic();
     }
 
-    /// The connections that have opened with a four-letter word. Each needs an [answer](Self::answer).
-    pub fn take_commands(&mut self) -> Vec<(ConnectionId, [u8; 4])> {
+    /// The four-letter words that have arrived. Each needs [`Self::answer`] or [`Self::read_argument`].
+    pub fn take_commands(&mut self) -> Vec<Command> {
         std::mem::take(&mut self.state.commands)
+    }
+
+    /// Waits for the eight bytes behind a four-letter word, and then passes the word on again with its argument.
+    pub fn read_argument(&mut self, id: ConnectionId) {
+        self.update(id, |connection, _| connection.await_argument());
     }
 
     /// Answers a four-letter word, and closes the connection.
@@ -326,7 +344,7 @@ impl Shard {
             outstanding: self.state.usage.requests_in_flight(),
             ..self.state.traffic
         };
-        self.state.shared.report_traffic(self.index, traffic, self.state.now);
+        self.state.shared.report_traffic(self.index, traffic, &self.state.totals, self.state.now);
     }
 
     /// The stats of every connection. Clients wait meanwhile, so the lists of watched paths end once they have used up
@@ -350,6 +368,7 @@ impl Shard {
     /// Starts the shard's totals again.
     pub fn reset_traffic(&mut self) {
         self.state.traffic = Traffic::default();
+        self.state.totals.reset_response_sizes();
         self.report_traffic();
     }
 

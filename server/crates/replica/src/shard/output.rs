@@ -10,6 +10,7 @@ use zabra_wire::client::Event;
 use zabra_wire::{Encode, put_frame};
 
 use super::flow::BufferLimits;
+use super::input::LENGTH_PREFIX;
 use crate::long_replies::Body;
 
 enum Piece {
@@ -73,10 +74,19 @@ impl Output {
         &mut self.tail
     }
 
-    pub fn push_event(&mut self, event: Event<'_>) {
+    /// Returns the length of the event, without its length prefix.
+    pub fn push_event(&mut self, event: Event<'_>) -> usize {
         let start = self.tail.len();
         put_frame(&mut self.tail, |out| event.encode(out));
-        self.event_backlog += self.tail.len() - start;
+        let framed_length = self.tail.len() - start;
+        self.event_backlog += framed_length;
+        framed_length - LENGTH_PREFIX
+    }
+
+    /// A number that grows by the length of each reply that is appended, and not by that of an event.
+    #[inline]
+    pub fn reply_backlog(&self) -> usize {
+        self.len() - self.event_backlog
     }
 
     pub fn event_backlog(&self) -> usize {

@@ -118,7 +118,11 @@ impl<'a> Pipeline<'a> {
                 self.part = input.first_part();
             }
             let output_before = self.responder.output.own_bytes();
+            let replies_before = self.responder.output.reply_backlog();
             let result = self.handle_next(input);
+            if let Some(length) = (self.responder.output.reply_backlog() - replies_before).checked_sub(LENGTH_PREFIX) {
+                self.responder.shard.totals.note_reply(length, self.responder.shard.now);
+            }
             let copied = (input_before - input.bytes().len()) + (self.responder.output.own_bytes() - output_before);
             self.responder.shard.work += ITEM_WORK + copied;
             if let Err(end) = result {

@@ -215,7 +215,8 @@ impl Responder<'_> {
             match restored {
                 RestoredWatch::Set(watch) => self.shard.watches.add(self.connection, watch),
                 RestoredWatch::Fired { kind, path } => {
-                    self.output.push_event(Event { zxid: Zxid::NONE, kind, path });
+                    let length = self.output.push_event(Event { zxid: Zxid::NONE, kind, path });
+                    self.shard.totals.note_event(length, self.shard.now);
                     self.counters.note_sent(&mut self.shard.traffic);
                 }
             }

@@ -16,7 +16,7 @@ use super::survey::Surveys;
 use crate::latency::LatencyRecorder;
 use crate::long_replies::{Body, SizeClass};
 use crate::messages::Submission;
-use crate::{ConnectionId, Refusal, Settings, SharedState, Traffic};
+use crate::{ClientTotals, Command, ConnectionId, FiredWatches, Refusal, Settings, SharedState, Traffic};
 
 /// What adding or removing a watch costs, in the unit of [`crate::Budgets::step`].
 pub(super) const WATCH_WORK: usize = 512;
@@ -35,12 +35,14 @@ pub(super) struct ShardState {
     pub reports: Reports,
     pub watches: Watches<ConnectionId>,
     pub traffic: Traffic,
+    pub totals: ClientTotals,
+    pub fired_watches: FiredWatches,
     pub latencies: LatencyRecorder,
     pub surveys: Surveys,
     /// What goes to the writer at the end of the step.
     pub submissions: Vec<Submission>,
-    /// The connections that have sent a four-letter word, each with its word.
-    pub commands: Vec<(ConnectionId, [u8; 4])>,
+    /// The four-letter words that wait for their answers.
+    pub commands: Vec<Command>,
     /// Set while commit batches are unread. Every event up to this zxid has been passed on, and the tree is further
     /// ahead.
     pub events_passed_through: Option<Zxid>,
@@ -62,6 +64,8 @@ impl ShardState {
             reports: Reports::default(),
             watches: Watches::default(),
             traffic: Traffic::default(),
+            totals: ClientTotals::default(),
+            fired_watches: FiredWatches::default(),
             latencies: LatencyRecorder::default(),
             surveys: Surveys::default(),
             submissions: Vec::new(),

@@ -80,18 +80,21 @@ impl std::fmt::Debug for Logins {
 /// A connection's latest request, and its latest reply.
 #[derive(Clone, Copy, Debug)]
 pub struct LastRequest {
-    pub op: OpCode,
+    /// `None` from a reset of the stats until the next request.
+    pub op: Option<OpCode>,
+    /// The latest xid that the client has chosen, and so not a ping's. It is negative only after a reset.
     pub xid: i32,
     pub zxid: Zxid,
     pub answered_at: Duration,
     pub latency: Duration,
 }
 
+/// As in Apache, the handshake counts as a request with the xid zero.
 impl Default for LastRequest {
     fn default() -> Self {
         Self {
-            op: OpCode::CREATE_SESSION,
-            xid: -1,
+            op: Some(OpCode::CREATE_SESSION),
+            xid: 0,
             zxid: Zxid::NONE,
             answered_at: Duration::ZERO,
             latency: Duration::ZERO,
@@ -103,6 +106,7 @@ impl Default for LastRequest {
 #[derive(Clone, Debug)]
 pub struct ConnectionStats {
     pub address: SocketAddr,
+    pub has_tls: bool,
     /// When the connection was accepted.
     pub since: Duration,
     /// The session and its timeout, once the handshake has succeeded.
@@ -138,7 +142,7 @@ impl Counters {
     /// Starts the totals that Apache's commands show again.
     pub fn reset(&mut self) {
         self.traffic = Traffic::default();
-        self.last = LastRequest::default();
+        self.last = LastRequest { op: None, xid: -1, ..LastRequest::default() };
     }
 
     pub fn traffic(&self) -> Traffic {
@@ -154,7 +158,7 @@ impl Counters {
         total.received += count as u64;
     }
 
-    /// Counts a packet that answers no request: an event, or the response to the handshake.
+    /// Counts a packet that answers no request: an event, or the response to a handshake or a four-letter word.
     pub fn note_sent(&mut self, total: &mut Traffic) {
         self.traffic.sent += 1;
         total.sent += 1;
@@ -169,8 +173,13 @@ impl Counters {
 
     #[inline]
     pub fn note_last_request(&mut self, op: OpCode, xid: i32) {
-        self.last.op = op;
-        self.last.xid = xid;
+        if matches!(op, OpCode::AUTH | OpCode::SASL) {
+            return;
+        }
+        self.last.op = Some(op);
+        if xid >= 0 {
+            self.last.xid = xid;
+        }
     }
 
     pub fn note_last_zxid(&mut self, zxid: Zxid) {

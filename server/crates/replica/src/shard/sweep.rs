@@ -51,7 +51,7 @@ impl Shard {
             connection.shrink_output(0, shard);
         }
         shard.shared.long_replies.forget_sent_bodies();
-        shard.shared.report_latencies(self.index, shard.latencies.recorded());
+        shard.shared.report_samples(self.index, shard.latencies.recorded(), shard.fired_watches);
         let interval = (shortest_timeout / SWEEPS_PER_TIMEOUT).clamp(MIN_SWEEP_INTERVAL, MAX_SWEEP_INTERVAL);
         self.sweep_due = shard.now + if shard.is_draining { interval.min(DRAIN_PACE) } else { interval };
         self.enforce_budget(Unthrottled::Events);

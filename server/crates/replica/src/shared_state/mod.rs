@@ -38,7 +38,10 @@ pub(crate) use self::shard_queue::Interest;
 use self::shard_queue::ShardQueue;
 use crate::long_replies::LongReplies;
 use crate::messages::{BatchEntry, CommitBatch, ConnectionId, Submission};
-use crate::{Consensus, Latencies, Refusals, Resources, SessionBounds, Settings, Traffic};
+use crate::{
+    ClientTotals, Consensus, ConsensusTotals, FiredWatches, Latencies, Refusals, Resources, SessionBounds, Settings,
+    Traffic,
+};
 
 /// What shards answer clients from. Only the writer changes it.
 #[derive(Debug)]
@@ -87,6 +90,8 @@ struct ShardSlot {
     queue: ShardQueue,
     traffic: Traffic,
     latencies: Latencies,
+    totals: ClientTotals,
+    fired_watches: FiredWatches,
     stepped_at: Option<Duration>,
     /// The bytes that the shard holds of each kind of [`Unthrottled`] memory.
     unthrottled: [usize; 2],
@@ -107,6 +112,7 @@ pub struct SharedState {
     spare_memory: AtomicU64,
     session_bounds: Mutex<SessionBounds>,
     consensus: Mutex<Option<Consensus>>,
+    consensus_totals: Mutex<ConsensusTotals>,
 }
 
 impl SharedState {
@@ -123,6 +129,7 @@ impl SharedState {
             spare_memory: AtomicU64::new(u64::MAX),
             session_bounds: Mutex::new(settings.session_bounds),
             consensus: Mutex::default(),
+            consensus_totals: Mutex::default(),
         }
     }
 
@@ -224,14 +231,17 @@ impl SharedState {
 
     // Reports.
 
-    pub(crate) fn report_traffic(&self, shard: usize, traffic: Traffic, now: Duration) {
+    pub(crate) fn report_traffic(&self, shard: usize, traffic: Traffic, totals: &ClientTotals, now: Duration) {
         let mut slot = self.shards[shard].lock();
         slot.traffic = traffic;
+        slot.totals = *totals;
         slot.stepped_at = Some(now);
     }
 
-    pub(crate) fn report_latencies(&self, shard: usize, latencies: Latencies) {
-        self.shards[shard].lock().latencies = latencies;
+    pub(crate) fn report_samples(&self, shard: usize, latencies: &Latencies, fired_watches: FiredWatches) {
+        let mut slot = self.shards[shard].lock();
+        slot.latencies = *latencies;
+        slot.fired_watches = fired_watches;
     }
 
     /// Notes how many bytes one shard holds, and returns how many all the shards hold together.
@@ -245,7 +255,8 @@ impl SharedState {
         self.spare_memory.store(spare_memory, Ordering::Relaxed);
     }
 
-    pub(crate) fn report_consensus(&self, consensus: Consensus) {
+    pub(crate) fn report_consensus(&self, consensus: Consensus, totals: &ConsensusTotals) {
+        *self.consensus_totals.lock() = *totals;
         *self.consensus.lock() = Some(consensus);
     }
 
@@ -272,6 +283,20 @@ impl SharedState {
     /// The latencies of all shards together, as of each shard's latest sweep.
     pub fn latencies(&self) -> Latencies {
         self.shards.iter().map(|slot| slot.lock().latencies).fold(Latencies::default(), Latencies::plus)
+    }
+
+    pub fn client_totals(&self) -> ClientTotals {
+        self.shards.iter().map(|slot| slot.lock().totals).fold(ClientTotals::default(), ClientTotals::plus)
+    }
+
+    /// As of each shard's latest sweep.
+    pub fn fired_watches(&self) -> FiredWatches {
+        self.shards.iter().map(|slot| slot.lock().fired_watches).fold(FiredWatches::default(), FiredWatches::plus)
+    }
+
+    /// As of the writer's latest report.
+    pub fn consensus_totals(&self) -> ConsensusTotals {
+        *self.consensus_totals.lock()
     }
 
     /// `None` before the writer's first step.

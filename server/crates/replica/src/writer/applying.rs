@@ -173,6 +173,7 @@ impl Writer {
         self.forwarder.after_apply(request, &txn, &self.stats, tree, batch);
         self.snapshots.note_applied(record);
         self.totals.commits += 1;
+        self.tally.note_applied(txn.header.time, self.now);
         self.integrity.compare(&txn, tree)
     }
 

@@ -13,6 +13,7 @@
 //! | [`storing`], [`snapshots`] | The work for the disk |
 //! | [`monitoring`], [`resources`], [`snapshot_room`], [`throttle`], [`compactor`] | Staying within memory and volumes |
 //! | [`fill`], [`repeated_warning`] | Warning of memory and volumes that fill |
+//! | [`tally`] | Counting, for the metrics |
 //! | [`io`] | The time that goes in, and the I/O that comes out |
 
 mod applying;
@@ -32,6 +33,7 @@ mod serving;
 mod snapshot_room;
 mod snapshots;
 mod storing;
+mod tally;
 mod throttle;
 
 use std::collections::BTreeMap;
@@ -43,7 +45,7 @@ use zabra_tree::Tree;
 use zabra_wire::client::Reconfig;
 use zabra_wire::quorum::Capacity;
 use zabra_wire::{Epoch, ErrorCode, Incarnation, ServerId, Stat, Zxid};
-use zabra_zab::{Action, Activity, HandoverError, Leadership, LinkId, Peer, Port, Ticket};
+use zabra_zab::{Action, Activity, HandoverError, Leadership, LinkId, Message, Peer, Port, Ticket};
 
 use self::applying::Unapplied;
 pub(crate) use self::applying::transaction_of;
@@ -63,6 +65,8 @@ use self::snapshot_room::SnapshotRoom;
 pub(crate) use self::snapshots::LogSinceSnapshot;
 use self::snapshots::Snapshots;
 pub use self::snapshots::snapshot_of;
+pub use self::tally::ConsensusTotals;
+use self::tally::Tally;
 use self::throttle::Throttle;
 use crate::messages::{CommitBatch, Submission};
 use crate::shared_state::View;
@@ -125,6 +129,7 @@ pub struct Writer {
 
     // Reports.
     totals: Totals,
+    tally: Tally,
     leadership_changed_at: Duration,
     report_due: Duration,
     reported_activity: Activity,
@@ -140,6 +145,7 @@ impl Writer {
     pub fn new(settings: Arc<Settings>, booted: Booted, seed: u64, now: Now) -> Self {
         let shared = Arc::new(SharedState::new(&settings, booted.tree));
         let integrity = Integrity::new(booted.stored.mismatch);
+        let tally = Tally::new(booted.since_snapshot.transactions() + booted.stored.log.len() as u64);
         Self {
             now,
             output: Output::default(),
@@ -173,6 +179,7 @@ impl Writer {
             fill_warnings: FillWarnings::new(),
             snapshots_sent: BTreeMap::new(),
             totals: Totals::default(),
+            tally,
             leadership_changed_at: now.monotonic,
             report_due: Duration::ZERO,
             reported_activity: Activity::Electing,
@@ -232,6 +239,7 @@ impl Writer {
 
     /// The disk has performed and flushed all that came before this [`Output::ticket`].
     pub fn stored(&mut self, ticket: Ticket) {
+        self.tally.note_stored(ticket, self.now);
         self.zab.stored(ticket);
     }
 
@@ -306,6 +314,7 @@ impl Writer {
         if may_propose {
             leader.propose(&mut self.zab, &self.shared.read().tree, self.capacity, self.now);
             leader.report_refusals(&self.shared.refusals);
+            self.tally.totals.expired_sessions += leader.take_expired_count();
         }
     }
 
@@ -345,7 +354,12 @@ impl Writer {
                 }
                 self.links.dial(link, port, addresses, &mut self.output.links);
             }
-            Action::Send(link, message) => self.links.send(link, &message),
+            Action::Send(link, message) => {
+                if let Message::Packet(packet) = &message {
+                    self.tally.note_sent(link, packet);
+                }
+                self.links.send(link, &message);
+            }
             Action::Close(link) => self.links.close(link, &mut self.output.links),
             Action::Store(write) => self.store(write),
             Action::ReadLog { link, after, through } => {
@@ -360,13 +374,17 @@ impl Writer {
                 self.links.send_tree(link, tree, &mut self.output.links);
             }
             Action::Forwarded(learner, packet) => {
+                self.tally.note_forwarded(learner.link, &packet);
                 if let Some(leader) = &mut self.leader
                     && let Some(request) = LeaderRequest::from_packet(packet)
                 {
                     leader.enqueue(Origin::Learner(learner), request, self.now);
                 }
             }
-            Action::Commit(record) => self.unapplied.push(record),
+            Action::Commit(record) => {
+                self.tally.note_committed(&record, self.now);
+                self.unapplied.push(record);
+            }
             Action::Synced => self.unapplied.push_sync(),
             Action::SessionIsEnding(session) => self.forwarder.note_session_ending(session),
             Action::TrustTree => self.integrity.overrule_digests(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use zabra_storage::Op;
 
 use super::{Resources, Writer};
-use crate::Consensus;
+use crate::{Consensus, Sizes};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -51,7 +51,20 @@ impl Writer {
         self.report_due = self.now.monotonic + REPORT_INTERVAL;
         self.reported_activity = activity;
         self.update_disk_notes();
-        self.shared.report_consensus(self.consensus());
+        self.report();
+    }
+
+    fn report(&mut self) {
+        self.tally.count_learners(|link| self.links.is_open(link));
+        self.tally.totals.dropped_requests = self.forwarder.dropped_count();
+        self.tally.totals.unanswered_requests = self.forwarder.unanswered_count();
+        self.shared.report_consensus(self.consensus(), &self.tally.totals);
+    }
+
+    /// Starts the sizes of proposals again, as Apache's `srst` does.
+    pub fn reset_stats(&mut self) {
+        self.tally.totals.proposal_sizes = Sizes::default();
+        self.report();
     }
 
     fn update_disk_notes(&mut self) {
@@ -74,6 +87,7 @@ impl Writer {
             data_state: self.zab.data_state(),
             obstacle: self.zab.obstacle().cloned(),
             leader: self.leadership.map(|leadership| leadership.leader),
+            leader_changed_at: self.leadership_changed_at,
             epoch: self.zab.epoch(),
             last_logged: self.zab.last_logged(),
             membership: self.zab.quorums().committed.clone(),

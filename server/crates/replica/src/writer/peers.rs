@@ -2,8 +2,9 @@
 
 use tracing::warn;
 use zabra_tree::Tree;
+use zabra_wire::quorum::Packet;
 use zabra_wire::txn::LogExcerpt;
-use zabra_zab::{LinkId, Port};
+use zabra_zab::{LinkId, Message, Port};
 
 use super::links::Arrival;
 use super::{Certified, Writer};
@@ -69,6 +70,7 @@ impl Writer {
                         self.hang_up(link);
                         return;
                     }
+                    self.time_synchronisation(link, &message);
                     self.zab.receive(link, message);
                 }
                 Ok(Some(Arrival::SnapshotBegins(zxid))) => self.free_tree_for_snapshot(link, zxid),
@@ -79,6 +81,19 @@ impl Writer {
                     return;
                 }
             }
+        }
+    }
+
+    #[inline]
+    fn time_synchronisation(&mut self, link: LinkId, message: &Message) {
+        match message {
+            Message::Packet(Packet::LeaderInfo { .. }) if self.zab.is_link_to_leader(link) => {
+                self.tally.note_joined_leader(self.now);
+            }
+            Message::Packet(Packet::UpToDate) if self.zab.is_link_to_leader(link) => {
+                self.tally.note_up_to_date(self.is_voter(), self.now);
+            }
+            _ => {}
         }
     }
 

@@ -16,6 +16,7 @@ use zabra_zab::{Activity, Leadership};
 
 use super::Writer;
 use super::leader::LeaderState;
+use super::tally::Part;
 use crate::Settings;
 use crate::shared_state::{Service, View};
 
@@ -33,7 +34,11 @@ impl Writer {
         self.integrity.note_new_leadership();
         self.zab.report_capacity(self.capacity);
         self.totals.leaderships += 1;
-        self.totals.time_between_leaderships += self.now.monotonic - self.leadership_changed_at;
+        let micros_without_leader = (self.now.monotonic - self.leadership_changed_at).as_micros() as u64;
+        self.totals.times_between_leaderships.record(micros_without_leader);
+        if leadership.leader == self.settings.zab.id {
+            self.tally.totals.times_before_leading.record(micros_without_leader);
+        }
         self.set_leadership(Some(leadership));
         self.awaiting_leader_since = None;
         self.change_view(|writer, view| {
@@ -61,6 +66,16 @@ impl Writer {
         self.leadership = leadership;
         self.leadership_changed_at = self.now.monotonic;
         self.report_due = Duration::ZERO;
+        self.tally.set_part(match leadership {
+            None => Part::None,
+            Some(leadership) if leadership.leader == self.settings.zab.id => Part::Leader,
+            Some(_) if self.is_voter() => Part::Follower,
+            Some(_) => Part::Observer,
+        });
+    }
+
+    pub(super) fn is_voter(&self) -> bool {
+        self.zab.quorums().committed.is_voter(self.settings.zab.id)
     }
 
     /// Makes the changes of service that no action of ZAB's calls for. It runs once in each step.
@@ -108,6 +123,7 @@ impl Writer {
     pub(super) fn reject_tree(&mut self, view: &mut View, mismatch: Mismatch) {
         self.integrity.reject(mismatch);
         self.leadership = None;
+        self.tally.set_part(Part::None);
         self.leader = None;
         self.awaiting_leader_since = None;
         self.batch.take();

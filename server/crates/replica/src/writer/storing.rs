@@ -18,6 +18,7 @@ impl Writer {
                 if self.leader.is_some() {
                     self.throttle.note_taken(record.bytes.len());
                 }
+                self.tally.note_appended(&record, self.now);
                 Op::Append(record)
             }
             DiskWrite::Truncate(zxid) => Op::Truncate(zxid),
@@ -40,6 +41,7 @@ impl Writer {
             }
             DiskWrite::Mark(ticket) => {
                 self.output.ticket = Some(ticket);
+                self.tally.note_ticket(ticket);
                 self.noted_commit = self.zab.committed();
                 Op::Committed(self.noted_commit)
             }

@@ -7,6 +7,7 @@
 //! ```text
 //! Greeting -> Admitting -> Open -> Closing
 //!          -> Command -----------> Closing
+//!             <-> Argument
 //! ```
 
 mod opening;
@@ -21,7 +22,7 @@ use zabra_wire::{DecodeError, Perms};
 
 use super::flow::BufferCharge;
 use super::handshake::{Freshness, Handshake};
-use super::input::Input;
+use super::input::{Input, LENGTH_PREFIX};
 use super::leases::Lease;
 use super::output::Output;
 use super::pipeline::{Pipeline, SliceEnd};
@@ -34,7 +35,7 @@ use super::survey::BusySession;
 use crate::auth::Credentials;
 use crate::messages::{CommitBatch, Delivery, Submission};
 use crate::shared_state::{Service, View};
-use crate::{Access, ConnectionId, Refusal, Traffic};
+use crate::{Access, ClientTotals, ConnectionId, Refusal, Traffic};
 
 /// How long each stage before [`State::Open`] may take.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -50,6 +51,10 @@ enum State {
     },
     /// Waiting for the answer to a four-letter word.
     Command {
+        since: Duration,
+    },
+    /// Waiting for the bytes that follow a four-letter word.
+    Argument {
         since: Duration,
     },
     /// Waiting for the leader to open or move the session.
@@ -77,6 +82,7 @@ pub(super) struct Connection {
     id: ConnectionId,
     /// The client's port, which only the stats show.
     port: u16,
+    has_tls: bool,
     accepted_at: Duration,
     state: State,
     drain: Drain,
@@ -95,6 +101,7 @@ impl Connection {
         Self {
             id,
             port: 0,
+            has_tls: false,
             accepted_at: now,
             state: State::Greeting { freshness: Freshness::Unknown },
             drain: Drain::NotScheduled,
@@ -130,7 +137,8 @@ impl Connection {
         Some(&mut session.lease)
     }
 
-    pub fn set_port(&mut self, port: u16) {
+    pub fn set_socket(&mut self, port: u16, has_tls: bool) {
+        self.has_tls = has_tls;
         self.port = port;
     }
 
@@ -148,12 +156,24 @@ impl Connection {
         self.input.capacity(shard.usage.buffer_limits())
     }
 
-    pub fn receive(&mut self, bytes: &[u8], now: Duration) {
+    pub fn receive(&mut self, bytes: &[u8], now: Duration, totals: &mut ClientTotals) {
+        totals.bytes_received += bytes.len() as u64;
+        if bytes.is_empty() && !self.expects_hang_up() {
+            totals.hang_ups += 1;
+        }
         self.input.receive(bytes, now);
         if !bytes.is_empty()
             && let Some(lease) = self.lease_mut()
         {
             lease.note_activity(now);
+        }
+    }
+
+    fn expects_hang_up(&self) -> bool {
+        match &self.state {
+            State::Greeting { .. } | State::Admitting { .. } => false,
+            State::Open(session) => session.is_ending(),
+            State::Command { .. } | State::Argument { .. } | State::Closing { .. } => true,
         }
     }
 
@@ -163,7 +183,7 @@ impl Connection {
         match &self.state {
             State::Open(session) => now < session.lease.lapses_at(),
             State::Closing { until } => now < *until,
-            State::Greeting { .. } | State::Command { .. } | State::Admitting { .. } => true,
+            State::Greeting { .. } | State::Command { .. } | State::Argument { .. } | State::Admitting { .. } => true,
         }
     }
 
@@ -239,7 +259,9 @@ impl Connection {
     fn deadline(&self) -> Duration {
         match &self.state {
             State::Greeting { .. } => self.accepted_at + HANDSHAKE_TIME,
-            State::Command { since } | State::Admitting { since, .. } => *since + HANDSHAKE_TIME,
+            State::Command { since } | State::Argument { since } | State::Admitting { since, .. } => {
+                *since + HANDSHAKE_TIME
+            }
             State::Open(session) => session.lease.closes_at(),
             State::Closing { until } => *until,
         }
@@ -251,6 +273,9 @@ impl Connection {
     pub fn run(&mut self, shard: &mut ShardState, view: &View) {
         if shard.now >= self.deadline() {
             debug!(client = %self.address(), "closing a connection whose time is up");
+            if matches!(self.state, State::Greeting { .. } | State::Admitting { .. }) {
+                shard.totals.sessionless_timeouts += 1;
+            }
             self.abort(shard);
             return;
         }
@@ -299,6 +324,7 @@ impl Connection {
     fn handle_input(&mut self, shard: &mut ShardState, view: &View) -> SliceEnd {
         let session = match &self.state {
             State::Greeting { freshness } => return self.greet(*freshness, shard, view),
+            State::Argument { since } => return self.pass_on_argument(*since, shard),
             State::Open(session) => session,
             State::Command { .. } | State::Admitting { .. } | State::Closing { .. } => return SliceEnd::Idle,
         };
@@ -330,7 +356,7 @@ impl Connection {
     /// Whether a connection that is on its way out, by the client's wish or by a drain, has done all that it should.
     fn has_nothing_left(&self, end: SliceEnd) -> bool {
         match &self.state {
-            State::Greeting { .. } => self.input.has_ended() || self.drain == Drain::Started,
+            State::Greeting { .. } | State::Argument { .. } => self.input.has_ended() || self.drain == Drain::Started,
             State::Command { .. } | State::Admitting { .. } | State::Closing { .. } => false,
             // The close does not wait for writes in flight. A client that has hung up may already be on another server,
             // so its writes must not be sent again in a later epoch.
@@ -360,12 +386,12 @@ impl Connection {
         matches!(self.state, State::Open(_)) && acl.allows(Perms::READ, self.credentials.caller())
     }
 
-    /// `total` and `queues` are the shard's, whose watches are borrowed meanwhile.
+    /// `total` and `queues` are the shard's, whose watches are borrowed meanwhile. Returns the event's length.
     #[inline]
-    pub fn push_event(&mut self, event: Event<'_>, total: &mut Traffic, queues: &mut Queues) {
-        self.output.push_event(event);
+    pub fn push_event(&mut self, event: Event<'_>, total: &mut Traffic, queues: &mut Queues) -> usize {
         self.counters.note_sent(total);
         queues.push(Queue::HasEvents, self.id, &mut self.queued_in);
+        self.output.push_event(event)
     }
 
     /// Takes one entry of `batch`. A closing connection takes nothing more, because it may have missed what came
@@ -376,7 +402,7 @@ impl Connection {
             return;
         }
         match delivery {
-            Delivery::ReadReply(reply) => self.output.tail().extend_from_slice(batch.reply(reply)),
+            Delivery::ReadReply(reply) => self.push_reply(batch.reply(reply), shard),
             Delivery::LongBody(body) => shard.send_long_body(body.clone(), &mut self.output),
             Delivery::Watch { kind, path } => shard.watches.add(self.id, Watch { kind: *kind, path: batch.path(path) }),
             Delivery::Refused(refusal) => shard.note_refusal(*refusal),
@@ -386,15 +412,24 @@ impl Connection {
             Delivery::Synced => match &mut self.state {
                 State::Open(session) => session.finish_sync(),
                 State::Greeting { freshness } => *freshness = Freshness::Synced,
-                State::Command { .. } | State::Admitting { .. } | State::Closing { .. } => {}
+                State::Command { .. } | State::Argument { .. } | State::Admitting { .. } | State::Closing { .. } => {}
             },
             Delivery::Close => self.close(shard),
         }
     }
 
+    /// `reply` may be empty, or only the start of a frame that a long body completes.
+    #[inline]
+    fn push_reply(&mut self, reply: &[u8], shard: &mut ShardState) {
+        self.output.tail().extend_from_slice(reply);
+        if let Some(prefix) = reply.first_chunk::<LENGTH_PREFIX>() {
+            shard.totals.note_reply(u32::from_be_bytes(*prefix) as usize, shard.now);
+        }
+    }
+
     #[inline]
     fn finish_write(&mut self, reply: &[u8], shard: &mut ShardState) {
-        self.output.tail().extend_from_slice(reply);
+        self.push_reply(reply, shard);
         if let State::Open(session) = &mut self.state
             && let Some(write) = session.in_flight.pop(&mut shard.usage)
         {
@@ -409,6 +444,7 @@ impl Connection {
     /// Sends the answer to a four-letter word, and closes the connection.
     pub fn answer_command(&mut self, text: &str, shard: &mut ShardState) {
         self.output.tail().extend_from_slice(text.as_bytes());
+        self.counters.note_sent(&mut shard.traffic);
         self.close(shard);
     }
 
@@ -448,13 +484,14 @@ impl Connection {
         }
         match std::mem::replace(&mut self.state, State::Closing { until }) {
             State::Open(mut session) => {
+                shard.totals.read_only_sessions -= u64::from(session.lease.is_read_only());
                 // The session's timeout runs from its last request, which the leader may not have heard of.
                 let last_touch = session.lease.take_unreported(session.id());
                 session.in_flight.abandon(&mut shard.usage);
                 shard.watches.remove_watcher(connection);
                 shard.submissions.push(Submission::Disconnected { connection, last_touch });
             }
-            State::Command { .. } | State::Admitting { .. } => {
+            State::Command { .. } | State::Argument { .. } | State::Admitting { .. } => {
                 shard.submissions.push(Submission::Disconnected { connection, last_touch: None });
             }
             State::Greeting { .. } | State::Closing { .. } => {}
@@ -468,6 +505,7 @@ impl Connection {
         let session = if let State::Open(session) = &self.state { Some(session) } else { None };
         ConnectionStats {
             address: self.shown_address(),
+            has_tls: self.has_tls,
             since: self.accepted_at,
             session: session.map(|session| (session.id(), session.lease.timeout())),
             traffic: Traffic {

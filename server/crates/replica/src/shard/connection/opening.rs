@@ -1,9 +1,12 @@
 //! A connection's way from its first frame to an open session. It carries out what [`handshake::decide`] decides.
 
+use std::time::Duration;
+
 use zabra_wire::client::{ConnectRequest, ConnectResponse};
 use zabra_wire::{Encode, Reader, SessionId, put_frame, split_frame};
 
 use super::{Connection, State};
+use crate::Command;
 use crate::auth::password::{self, Password};
 use crate::messages::{Admission, Submission};
 use crate::shard::handshake::{self, Freshness, Handshake, MAX_CONNECT_REQUEST, Verdict};
@@ -12,13 +15,14 @@ use crate::shard::leases::Lease;
 use crate::shard::pipeline::SliceEnd;
 use crate::shard::session::Session;
 use crate::shard::state::ShardState;
-use crate::shared_state::View;
+use crate::shared_state::{Service, View};
 
 impl Connection {
     /// Handles the first frame, if it has arrived.
     pub(super) fn greet(&mut self, freshness: Freshness, shard: &mut ShardState, view: &View) -> SliceEnd {
         if let Some(word) = handshake::four_letter_word(self.input.bytes()) {
-            shard.commands.push((self.id, word));
+            self.counters.note_received(1, &mut shard.traffic);
+            shard.commands.push(Command { connection: self.id, word, argument: None });
             self.state = State::Command { since: shard.now };
             return SliceEnd::Idle;
         }
@@ -36,6 +40,11 @@ impl Connection {
         let resumed = (request.session != SessionId::NONE).then_some(request.session);
         let requested_timeout_ms = request.timeout_ms;
         let length = LENGTH_PREFIX + frame.len();
+        if !matches!(verdict, Verdict::Wait | Verdict::Sync) {
+            shard.totals.handshakes += 1;
+            shard.totals.resumptions += u64::from(resumed.is_some() && verdict != Verdict::HangUp);
+            shard.totals.handshakes_without_service += u64::from(view.service == Service::Closed);
+        }
         match verdict {
             Verdict::Wait => {}
             Verdict::Sync => {
@@ -70,6 +79,24 @@ impl Connection {
         SliceEnd::Idle
     }
 
+    pub fn await_argument(&mut self) {
+        if let State::Command { since } = self.state {
+            self.state = State::Argument { since };
+        }
+    }
+
+    /// Passes the four-letter word on again, if its argument has arrived.
+    pub(super) fn pass_on_argument(&mut self, since: Duration, shard: &mut ShardState) -> SliceEnd {
+        if let Some((word, rest)) = self.input.bytes().split_first_chunk()
+            && let Some(argument) = rest.first_chunk()
+        {
+            let argument = Some(i64::from_be_bytes(*argument));
+            shard.commands.push(Command { connection: self.id, word: *word, argument });
+            self.state = State::Command { since };
+        }
+        SliceEnd::Idle
+    }
+
     fn remove_handshake(&mut self, length: usize, shard: &mut ShardState) {
         self.input.discard(length, &mut shard.usage);
         self.counters.note_received(1, &mut shard.traffic);
@@ -81,6 +108,7 @@ impl Connection {
         // timestamp, so the two cannot collide.
         let id = SessionId(shard.settings.zab.id.0 << 56 | self.id.0);
         let session = Session::new(id, Lease::read_only(timeout_ms, shard.now));
+        shard.totals.read_only_sessions += 1;
         self.open(handshake, session, password::by_formula(id), shard);
     }
 

@@ -29,6 +29,7 @@ impl Forwarder {
         let sent =
             self.sent.pop_front_if(|sent| sent.tag == header.cxid && sent.request.session() == header.session)?;
         if !self.is_current(&sent.request) {
+            self.unanswered_count += 1;
             return None;
         }
         if let PendingRequest::Write(write) = &sent.request

@@ -86,6 +86,8 @@ pub(super) struct Forwarder {
     long_replies: Arc<LongReplies>,
     /// For the reads that writes carry.
     acl_rules: Arc<AclRules>,
+    dropped_count: u64,
+    unanswered_count: u64,
 }
 
 impl Forwarder {
@@ -114,7 +116,19 @@ impl Forwarder {
             generation: 0,
             long_replies,
             acl_rules,
+            dropped_count: 0,
+            unanswered_count: 0,
         }
+    }
+
+    /// How many requests were not sent to the leader, because their connections had closed.
+    pub fn dropped_count(&self) -> u64 {
+        self.dropped_count
+    }
+
+    /// How many requests were applied after their connections had closed.
+    pub fn unanswered_count(&self) -> u64 {
+        self.unanswered_count
     }
 
     /// Takes a shard's submission. Nothing is sent until [`Self::dispatch`].
@@ -204,6 +218,7 @@ impl Forwarder {
             let write = request.to_write(tag, leadership.dialect, entropy);
             // A client may hang up straight after it has asked to close its session, and that request still counts.
             if !self.is_current(&request) && write.op != OpCode::CLOSE_SESSION {
+                self.dropped_count += 1;
                 continue;
             }
             if let PendingRequest::ResumeSession(_, touch) = request {

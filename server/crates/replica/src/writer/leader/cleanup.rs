@@ -78,6 +78,8 @@ pub(super) struct Cleanup {
     limit: usize,
     /// The limit on the length of one multi of deletes.
     longest_step: usize,
+    /// The sessions that have expired since [`Self::take_expired_count`].
+    expired_count: u64,
 }
 
 impl Cleanup {
@@ -92,7 +94,12 @@ impl Cleanup {
             last_step: Zxid::ZERO,
             limit: settings.budgets.deletions,
             longest_step: settings.max_txn() / 4,
+            expired_count: 0,
         }
+    }
+
+    pub fn take_expired_count(&mut self) -> u64 {
+        std::mem::take(&mut self.expired_count)
     }
 
     /// Whether the session has too many ephemerals to end in one transaction at this moment.
@@ -168,6 +175,7 @@ impl Cleanup {
             && let Some(header) = proposer.next_header()
         {
             info!(%session, "session expired");
+            self.expired_count += 1;
             let deletions = self.end_session(Header { session, ..header }, sessions, proposer);
             self.own.add(header.zxid, 1 + deletions);
         }

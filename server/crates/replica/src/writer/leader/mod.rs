@@ -121,6 +121,11 @@ impl LeaderState {
         }
     }
 
+    /// How many sessions have expired since the last call.
+    pub fn take_expired_count(&mut self) -> u64 {
+        self.requests.take_expired_count()
+    }
+
     /// Adds the writes that have been refused since the last call to the server's counts.
     pub fn report_refusals(&mut self, refusals: &Refusals) {
         let refused = self.preparer.take_refused();

@@ -82,6 +82,10 @@ impl Requests {
         self.cleanup.retire(applied);
     }
 
+    pub fn take_expired_count(&mut self) -> u64 {
+        self.cleanup.take_expired_count()
+    }
+
     pub fn start_syncs(&mut self, zab: &mut Peer) {
         let after = self.sessions.confirm_only_after();
         for origin in self.syncs.drain(..) {
