@@ -16,7 +16,7 @@ use zabra_zab::{Activity, DataState};
 
 use crate::data::Volume;
 use crate::net::Transports;
-use crate::process::{Counter, clock};
+use crate::process::{Counter, audit_log, clock, logs};
 use crate::runtime::{Mailbox, ShardMessage, WriterMessage};
 
 /// The writer and each shard take a step several times a second, so a thread without a step for this long is stuck.
@@ -55,7 +55,11 @@ pub struct Running {
 }
 
 impl ServerHandle {
+    /// Also starts the audit log, if zoo.cfg asks for one.
     pub fn new(config: Config, transports: Transports, volume: Volume, writer: Mailbox<WriterMessage>) -> Self {
+        if config.admin.keeps_audit_log {
+            audit_log::start(logs::format());
+        }
         Self {
             generation: Mutex::new(config.generation),
             config,
@@ -76,6 +80,9 @@ impl ServerHandle {
     pub fn set_running(&self, running: Running) {
         self.load_time.get_or_init(|| clock::uptime() - self.created_at);
         assert!(self.running.set(running).is_ok(), "a server starts only once");
+        if let Some(audit_log) = audit_log::get() {
+            audit_log.note_server_started();
+        }
     }
 
     /// Returns `None` while the data is loading.

@@ -18,7 +18,7 @@ use super::handle::ServerHandle;
 use super::series::{Reading, Series};
 use super::stats::{self, ShardQuery, StatsSnapshot};
 use super::status::status_of;
-use crate::process::{clock, memory};
+use crate::process::{audit_log, clock, memory};
 use crate::runtime::turned_away;
 
 /// The quantiles of Apache's Prometheus provider.
@@ -31,6 +31,9 @@ pub async fn scrape(State(server): State<Arc<ServerHandle>>) -> impl IntoRespons
     add_connection_refusals(&mut page);
     if let Some(running) = server.running() {
         add_request_metrics(&mut page, &running.shared);
+    }
+    if let Some(audit_log) = audit_log::get() {
+        page.counter("zabra_lost_audit_lines_total", audit_log.lost_lines.get());
     }
     add_process_metrics(&mut page);
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0)

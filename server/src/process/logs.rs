@@ -7,7 +7,7 @@
 //! A dedicated thread writes the lines, so that a reader who has stopped reading holds up no other thread.
 
 use std::io::IsTerminal;
-use std::sync::mpsc;
+use std::sync::{OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -19,12 +19,15 @@ use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::Directive;
 
+use super::audit_log;
+
 /// While this many lines wait to be written, new lines are lost.
 const MAX_WAITING_LINES: usize = 8192;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Dropping this guard writes the waiting lines, and ends the thread that writes them.
 static FLUSH_GUARD: Mutex<Option<WorkerGuard>> = Mutex::new(None);
+static FORMAT: OnceLock<Format> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -36,6 +39,7 @@ pub enum Format {
 
 /// Starts the log of `zabra serve`, at the level that `RUST_LOG` asks for.
 pub fn start_for_server(format: Format) {
+    FORMAT.get_or_init(|| format);
     // The library would complain about an invalid directive with `eprintln!`, so it is given only the valid ones.
     let wanted = std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default();
     let directives = wanted.split(',').filter(|directive| !directive.is_empty());
@@ -59,6 +63,11 @@ pub fn start_for_server(format: Format) {
     }
 }
 
+/// The format of the server's log.
+pub fn format() -> Format {
+    FORMAT.get().copied().unwrap_or(Format::Text)
+}
+
 /// Starts the log of any other command. Those share code with the server, and show only its warnings and errors.
 pub fn start_for_tool() {
     tracing_subscriber::fmt()
@@ -72,7 +81,12 @@ pub fn start_for_tool() {
 }
 
 /// Waits up to [`FLUSH_TIMEOUT`] for the lines so far to be written. Call this last, because later lines are lost.
+///
+/// The audit log gets its last line here too.
 pub fn flush() {
+    if let Some(audit_log) = audit_log::get() {
+        audit_log.finish();
+    }
     let guard = FLUSH_GUARD.lock().take();
     let (flushed, is_flushed) = mpsc::channel();
     // If standard error is stuck, the guard complains on standard output, which may be the same stuck pipe. So the

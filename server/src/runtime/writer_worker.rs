@@ -18,8 +18,8 @@ use zabra_zab::LinkId;
 use super::mailbox::{Mailbox, StepInput, Worker};
 use super::messages::{LogMessage, ShardMessage, WriterMessage};
 use crate::net::{Dialler, Link};
-use crate::process::clock;
 use crate::process::restart::RestartNeeded;
+use crate::process::{audit_log, clock};
 
 /// The most that is read from one link in one step.
 const READ_BYTES: usize = 256 << 10;
@@ -90,6 +90,9 @@ impl Worker<WriterMessage> for WriterWorker {
         self.close_broken_links();
 
         let output = self.writer.finish();
+        if let Some(audit_log) = audit_log::get() {
+            audit_log.record(self.writer.take_audit_events());
+        }
         if output.restarts {
             return Err(RestartNeeded.into());
         }
@@ -102,7 +105,10 @@ impl Worker<WriterMessage> for WriterWorker {
 }
 
 impl WriterWorker {
-    pub fn new(writer: Writer, handles: OutputHandles) -> Self {
+    pub fn new(mut writer: Writer, handles: OutputHandles) -> Self {
+        if audit_log::get().is_some() {
+            writer.enable_audit();
+        }
         Self { writer, handles, links: BTreeMap::new(), broken_links: Vec::new(), read_buffer: vec![0; READ_BYTES] }
     }
 

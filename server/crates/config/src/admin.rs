@@ -1,4 +1,4 @@
-//! The keys for the HTTP port, the metrics port and the four-letter words.
+//! The keys for the HTTP port, the metrics port, the four-letter words and the audit log.
 
 use std::path::{Path, PathBuf};
 
@@ -23,6 +23,8 @@ pub struct AdminSettings {
     pub metrics_address: Option<Address>,
     /// `zabra.adminTokenFile`.
     pub token_file: Option<PathBuf>,
+    /// `audit.enable`.
+    pub keeps_audit_log: bool,
     allowed_words: AllowedWords,
 }
 
@@ -61,8 +63,20 @@ pub fn read(properties: &mut Properties, features: &Features, peer_tls: Option<&
         tls: if is_enabled { tls::read_for_admin(properties, peer_tls) } else { None },
         metrics_address: read_metrics_address(properties),
         token_file,
+        keeps_audit_log: read_audit(properties),
         allowed_words: read_allowed_words(properties, features),
     }
+}
+
+/// Another class would send the events somewhere else, where its owner would wait for them in vain.
+fn read_audit(properties: &mut Properties) -> bool {
+    const APACHES_CLASS: &str = "org.apache.zookeeper.audit.Slf4jAuditLogger";
+    let is_enabled = properties.is_on("audit.enable");
+    // As in Apache, the class means nothing while the audit log is off.
+    if properties.text("audit.impl.class").is_some_and(|class| is_enabled && class != APACHES_CLASS) {
+        properties.refuse("audit.impl.class", "Zabra loads no Java class. It writes the audit log to standard error");
+    }
+    is_enabled
 }
 
 fn read_allowed_words(properties: &mut Properties, features: &Features) -> AllowedWords {

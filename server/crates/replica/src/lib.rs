@@ -24,6 +24,7 @@
 //! | No client is answered in a session that may have expired | `shard::leases` |
 //! | A write that is in flight during a change of leader applies at most once, and in order | `writer::forwarder` |
 
+mod audit;
 mod auth;
 mod boot;
 mod budgets;
@@ -40,6 +41,7 @@ mod status;
 mod summary;
 mod writer;
 
+pub use self::audit::{AuditEvent, AuditResult};
 pub use self::auth::{Access, DigestHash, Entropy, SaslUsers, SessionPasswords, SharedSaslUsers, respond_to_sasl};
 pub use self::boot::boot;
 pub use self::budgets::Budgets;

@@ -293,6 +293,46 @@ fn a_read_follows_every_event_even_when_the_events_take_many_steps() {
 }
 
 #[test]
+fn a_ping_leaves_the_last_xid_alone() {
+    let mut fixture = Fixture::new();
+    let mut last_after = |xid, op| {
+        fixture.send(xid, op, Vec::new().put(PATH).put(false));
+        fixture.step();
+        let last = fixture.shard.connection_stats(0)[0].last;
+        (last.op, last.xid)
+    };
+    assert_eq!(last_after(-2, OpCode::PING), (Some(OpCode::PING), 0));
+    assert_eq!(last_after(1, OpCode::EXISTS), (Some(OpCode::EXISTS), 1));
+    assert_eq!(last_after(-2, OpCode::PING), (Some(OpCode::PING), 1));
+}
+
+#[test]
+fn a_connection_is_not_counted_from_the_moment_of_its_removal() {
+    let mut fixture = Fixture::new();
+    assert_eq!(fixture.shared.traffic().connections, 1);
+    fixture.shard.remove(fixture.connection);
+    assert_eq!(fixture.shared.traffic().connections, 0);
+}
+
+#[test]
+fn the_bytes_of_replies_and_of_events_add_up_to_all_that_was_sent() {
+    const PERSISTENT: i32 = 0;
+    const PREFIXES: u64 = 6 * 4;
+    let mut fixture = Fixture::new();
+    fixture.send(1, OpCode::ADD_WATCH, Vec::new().put(PATH).put(PERSISTENT));
+    fixture.send_read(2);
+    fixture.send_write(3);
+    fixture.step();
+    fixture.change_node(3);
+    fixture.answer_write(3);
+    fixture.step();
+    let totals = fixture.shared.client_totals();
+    assert_eq!(totals.event_bytes, 3 * (28 + PATH.len() as u64));
+    assert_eq!(totals.reply_bytes + totals.event_bytes + PREFIXES, fixture.take_output().len() as u64);
+    assert_eq!((totals.response_sizes.all.count, totals.response_sizes.last), (6, 16));
+}
+
+#[test]
 fn a_reply_is_held_while_the_lease_has_lapsed() {
     let mut fixture = Fixture::new();
     // The handshake's own activity is confirmed first, or its confirmation would be overdue.

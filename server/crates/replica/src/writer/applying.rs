@@ -6,12 +6,14 @@
 use std::collections::VecDeque;
 
 use zabra_tree::Tree;
+use zabra_wire::client::EventKind;
 use zabra_wire::txn::{Record, Txn};
-use zabra_wire::{Mismatch, OpCode, Reader, Zxid};
+use zabra_wire::{Mismatch, OpCode, Reader, SessionId, Zxid};
 
 use super::Writer;
 use super::forwarder::Forwarder;
 use super::snapshots::DiskLoad;
+use crate::audit;
 use crate::budgets::ITEM_WORK;
 use crate::messages::CommitBatch;
 use crate::shared_state::View;
@@ -165,12 +167,26 @@ impl Writer {
         let request = self.forwarder.before_apply(&txn, tree, batch);
         // Changes are left out of the batch if nobody watches. A carried read may have set the first watch just now.
         let needs_changes = is_watched || batch.sets_watches();
+        let ending_session = self.forwarder.audit.as_ref().and_then(|_| audit::ending_session(&txn, tree));
         tree.apply(&txn, &mut self.stats, |change| {
+            if let Some(session) = ending_session
+                && change.kind == EventKind::Deleted
+                && let Some(audit) = &mut self.forwarder.audit
+            {
+                audit.note_ephemeral_deleted(session, change.path);
+            }
             if needs_changes {
                 batch.push_change(record.zxid, change);
             }
         });
         self.forwarder.after_apply(request, &txn, &self.stats, tree, batch);
+        if let Some(audit) = &mut self.forwarder.audit
+            && txn.op == OpCode::RECONFIG
+            && txn.header.session == SessionId::NONE
+            && self.leader.is_some()
+        {
+            audit.note_own_reconfig();
+        }
         self.snapshots.note_applied(record);
         self.totals.commits += 1;
         self.tally.note_applied(txn.header.time, self.now);

@@ -68,9 +68,10 @@ pub use self::snapshots::snapshot_of;
 pub use self::tally::ConsensusTotals;
 use self::tally::Tally;
 use self::throttle::Throttle;
+use crate::audit::AuditTrail;
 use crate::messages::{CommitBatch, Submission};
 use crate::shared_state::View;
-use crate::{Booted, Settings, SharedState, Totals};
+use crate::{AuditEvent, Booted, Settings, SharedState, Totals};
 
 /// With this many steps' worth of transactions still to apply, a leader proposes no more and a follower reads no more.
 const MAX_STEPS_BEHIND: usize = 4;
@@ -194,6 +195,15 @@ impl Writer {
     /// What the server's shards are made with.
     pub fn shared(&self) -> &Arc<SharedState> {
         &self.shared
+    }
+
+    /// From now on the caller must call [`Self::take_audit_events`] after each step.
+    pub fn enable_audit(&mut self) {
+        self.forwarder.audit = Some(AuditTrail::default());
+    }
+
+    pub fn take_audit_events(&mut self) -> Vec<AuditEvent> {
+        self.forwarder.audit.as_mut().map(AuditTrail::take).unwrap_or_default()
     }
 
     pub fn epoch(&self) -> Epoch {

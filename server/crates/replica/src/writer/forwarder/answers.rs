@@ -28,6 +28,12 @@ impl Forwarder {
         let header = txn.header;
         let sent =
             self.sent.pop_front_if(|sent| sent.tag == header.cxid && sent.request.session() == header.session)?;
+        // A client that hangs up straight after its write is audited all the same.
+        if let Some(audit) = &mut self.audit
+            && let PendingRequest::Write(write) = &sent.request
+        {
+            audit.note_write(write, Some(txn));
+        }
         if !self.is_current(&sent.request) {
             self.unanswered_count += 1;
             return None;

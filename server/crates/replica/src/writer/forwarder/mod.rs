@@ -54,6 +54,7 @@ use self::attachments::{Attachments, Stage};
 use self::pending::{PendingRequest, SyncWaiter};
 use super::Now;
 use super::leader_request::LeaderRequest;
+use crate::audit::AuditTrail;
 use crate::long_replies::LongReplies;
 use crate::messages::{CommitBatch, Submission};
 use crate::{ConnectionId, Entropy};
@@ -88,6 +89,8 @@ pub(super) struct Forwarder {
     acl_rules: Arc<AclRules>,
     dropped_count: u64,
     unanswered_count: u64,
+    /// Set while the audit log is on. It lies here because only the forwarder knows whose write a transaction is.
+    pub audit: Option<AuditTrail>,
 }
 
 impl Forwarder {
@@ -118,6 +121,7 @@ impl Forwarder {
             acl_rules,
             dropped_count: 0,
             unanswered_count: 0,
+            audit: None,
         }
     }
 
@@ -172,6 +176,7 @@ impl Forwarder {
     /// Forgets every connection and request. Returns the new generation, which tells the shards to close their
     /// connections.
     pub fn forget_all(&mut self) -> u64 {
+        self.audit_sent_as_unknown();
         self.attachments.clear();
         self.unsent.clear();
         self.sent.clear();
@@ -180,6 +185,17 @@ impl Forwarder {
         self.syncs_sent.clear();
         self.generation += 1;
         self.generation
+    }
+
+    /// The sent writes are about to be forgotten. They may still apply, and no other server would put them in its audit
+    /// log.
+    fn audit_sent_as_unknown(&mut self) {
+        let Some(audit) = &mut self.audit else { return };
+        for sent in &self.sent {
+            if let PendingRequest::Write(write) = &sent.request {
+                audit.note_write(write, None);
+            }
+        }
     }
 
     /// Decides what becomes of the requests in flight as a leadership begins. Returns the generation of the connections
@@ -191,6 +207,9 @@ impl Forwarder {
         let has_skipped_an_epoch = leadership.epoch.0 > last.epoch.0 + 1;
         if !last.dialect.logs_session_moves() || has_skipped_an_epoch {
             return self.forget_all();
+        }
+        if leadership.epoch <= last.epoch {
+            self.audit_sent_as_unknown();
         }
         // A sync changes nothing, so it can always be sent again.
         self.waiters.extend(self.syncs_sent.drain(..).flatten());

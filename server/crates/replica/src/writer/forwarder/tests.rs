@@ -191,6 +191,32 @@ fn every_connection_closes_when_a_session_could_have_moved_unseen() {
 }
 
 #[test]
+fn each_sent_write_is_audited_once_whatever_becomes_of_its_connection_or_its_leader() {
+    use crate::AuditResult::{Invoked, Success};
+    let results_after = |event: fn(&mut Fixture, &Forwarded)| {
+        let mut fixture = Fixture::under(zabra(1));
+        fixture.forwarder.audit = Some(Default::default());
+        fixture.submit_write(1);
+        let write = fixture.sent_writes().remove(0);
+        event(&mut fixture, &write);
+        Vec::from_iter(fixture.forwarder.audit.unwrap().take().iter().map(|event| event.result))
+    };
+    let hang_up = |fixture: &mut Fixture, write: &Forwarded| {
+        fixture.submit(Submission::Disconnected { connection: CONNECTION, last_touch: None });
+        fixture.commit(write);
+    };
+    let send_again = |fixture: &mut Fixture, _: &Forwarded| {
+        fixture.begin(zabra(2));
+        let write = fixture.sent_writes().remove(0);
+        fixture.commit(&write);
+    };
+    assert_eq!(results_after(hang_up), [Success]);
+    assert_eq!(results_after(send_again), [Success]);
+    assert_eq!(results_after(|fixture, _| _ = fixture.begin(zabra(1))), [Invoked]);
+    assert_eq!(results_after(|fixture, _| _ = fixture.begin(zabra(3))), [Invoked]);
+}
+
+#[test]
 fn an_unanswered_sync_goes_to_the_next_leader() {
     let mut fixture = Fixture::under(zabra(1));
     fixture.submit(Submission::Sync(CONNECTION));
