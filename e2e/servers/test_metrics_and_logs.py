@@ -41,8 +41,8 @@ def test_metrics_follow_the_ensemble_and_outlast_its_quorum(make):
 
     manual = (REPOSITORY / "docs/reference/monitoring.md").read_text().split("## Logs")[0]
     cells = " ".join(re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE))
-    documented = {name.removesuffix("_count").removesuffix("_sum") for name in re.findall(r"`(\w+)", cells)}
-    assert documented == {re.sub(r"(_count|_sum|_bucket)?(\{.*)?$", "", name) for name in before}
+    documented = set(re.findall(r"`(\w+)", cells))
+    assert documented == set(re.findall(r"^# TYPE (\w+)", leader.http("/metrics")[1], re.MULTILINE))
 
     stays.stop()
     goes.stop()

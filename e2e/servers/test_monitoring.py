@@ -2,10 +2,13 @@
 
 import json
 import re
+import socket
+import struct
 
 import pytest
 
-from support.servers.raw import GET_DATA, RawClient, create, read
+from support.servers.ensemble import HOST
+from support.servers.raw import EXISTS, GET_DATA, PING, RawClient, create, read, request
 from support.waiting import eventually
 
 GUARDED = ["cons", "crst", "dump", "srst", "stat", "wchc", "wchp"]
@@ -18,15 +21,8 @@ LEFT_OUT = {
     "reachable_address",
     "reachable_or_one",
     "wildcard_addresses",
-    "client_response",
-    "client_response_stats",
     "expiry_time_to_session_ids",
-    "fsync_threshold_exceed_count",
-    "proposal_stats",
     "provider_null",
-    "auth_failed_count",
-    "non_mtlsremote_conn_count",
-    "non_mtlslocal_conn_count",
 }
 
 
@@ -53,11 +49,47 @@ def test_reports_cover_the_connections_of_every_thread(one):
         assert f"{sid}:\n\t/{number}\n" in server.word("dump")
         assert command(server, "wchp")["path_to_session_ids"][f"/{number}"] == [session.session]
 
-    assert server.metrics()["zk_packets_received"] == "12"
+    # As in Apache, each word counts as a packet too.
     server.word("srst")
+    for session in sessions:
+        session.ask(request(-2, PING))
+    assert server.metrics()["zk_packets_received"] == "5"
     server.word("crst")
-    assert server.metrics()["zk_packets_received"] == "0" and "recved=3" not in server.word("stat")
+    assert "recved=4" not in server.word("stat") and server.word("cons").count("lop=NA,") == 4
     assert one.client().server_version() == (3, 9, 5)
+
+
+def test_an_idle_client_keeps_its_last_xid_and_a_word_leaves_no_connection_behind(one):
+    server = one[1]
+    for _ in range(20):
+        assert server.word("ruok") == "imok" and server.metrics()["zk_num_alive_connections"] == "1"
+    session = RawClient(server)
+    session.ask(read(1, EXISTS, "/"))
+    session.ask(request(-2, PING))
+    assert re.search(r",lop=PING,est=\d+,to=\d+,lcxid=0x1,lzxid=0x", server.word("cons"))
+
+
+def test_the_trace_mask_is_kept_and_setting_it_is_guarded(make, one):
+    server = one[1]
+    assert server.word("gtmk") == "306"
+    with socket.create_connection((HOST, server.client_port), 60) as connection:
+        mask = struct.pack(">q", -2)
+        connection.sendall(b"stmk" + mask[:3])
+        eventually(lambda: server.metrics()["zk_num_alive_connections"] == "2")
+        connection.sendall(mask[3:])
+        assert connection.makefile().read() == "-2"
+    with socket.create_connection((HOST, server.client_port), 60) as connection:
+        connection.sendall(b"stmk\0")
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.makefile().read() == ""
+    assert command(server, "gtmk", token=None) == {"command": "get_trace_mask", "error": None, "tracemask": -2}
+    assert command(server, "stmk?traceMask=x")["error"] == "setTraceMask requires long traceMask argument, got x"
+
+    guarded = make("zabra", **{"4lw.commands.whitelist": "gtmk"}).start()
+    for word in ("stmk", "stmk" + "\0" * 8):
+        assert guarded.word(word) == "stmk is not executed because it is not in the whitelist.\n"
+    assert guarded.http("/commands/set_trace_mask?traceMask=1", token=None)[0] == 401 and guarded.word("gtmk") == "306"
+    assert command(guarded, "set_trace_mask?traceMask=4")["tracemask"] == 4 and guarded.word("gtmk") == "4"
 
 
 def test_what_reveals_or_changes_anything_needs_the_token_or_the_allow_list(make, one):
@@ -107,16 +139,18 @@ def test_reports_are_laid_out_as_apaches_are(make):
     def sessions_only(text):
         return "\n".join(line for line in text.splitlines() if "sid=" in line)
 
-    for word in ("ruok", "isro", "srvr", "conf", "dirs", "wchs", "wchc", "wchp"):
+    for word in ("ruok", "isro", "srvr", "conf", "dirs", "gtmk", "wchs", "wchc", "wchp"):
         assert layout(zabra.word(word)) == layout(apache.word(word)), word
     assert layout(sessions_only(zabra.word("cons"))) == layout(sessions_only(apache.word("cons")))
     for word in ("stat", "dump"):
         assert layout(zabra.word(word)) <= layout(apache.word(word)), word
+    ours, theirs = (set(re.findall(r"^(.*?)=", server.word("envi"), re.MULTILINE)) for server in (zabra, apache))
+    assert theirs ^ ours == {"os.memory.free", "os.memory.max", "os.memory.total"}
     assert zabra.metrics().keys() <= apache.metrics().keys()
 
     names = set(re.findall(r">(\w+)</a>", eventually(lambda: apache.http("/commands")[1])))
     served = set(re.findall(r">(\w+)</a>", zabra.http("/commands")[1]))
-    absent = {"get_trace_mask", "set_trace_mask", "system_properties", "observer_connection_stat_reset"}
+    absent = {"system_properties", "observer_connection_stat_reset"}
     assert names - served == absent | {"snapshot", "restore"}
     for name in sorted(served):
         theirs = shape(command(apache, name, token=None))
