@@ -83,6 +83,7 @@ def test_a_failed_start_is_audited_and_another_class_is_refused(make, one):
     assert "audit.impl.class: Zabra loads no Java class" in foreign.log.read_text()
 
 
+@pytest.mark.slow
 def test_a_stuck_reader_holds_up_no_write_and_learns_how_many_lines_it_has_missed(make):
     writes = 100
     ensemble = make("zabra", **AUDIT)

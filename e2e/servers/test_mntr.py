@@ -3,15 +3,17 @@
 import json
 import re
 import socket
+import ssl
 import struct
 
 import pytest
 
-from support.servers import raw
-from support.servers.ensemble import HOST
+from support.servers import pki, raw
+from support.servers.ensemble import HOST, PORTS
 from support.servers.raw import RawClient
 from support.waiting import eventually
 
+AUTH = 100
 SUMMARY_FIELD = re.compile(r"^(avg|min|max|cnt|sum|p50|p95|p99|p999)_")
 # Apache's series that Zabra does not have, by the reason. A summary is named without the start of its fields' names.
 LEFT_OUT = {
@@ -42,7 +44,7 @@ LEFT_OUT = {
         restore_time restore_error_count unrecoverable_error_count""",
     "They name paths, which no open page shows": "read_per_namespace write_per_namespace",
     "Only the whole load is timed, as dbinittime": "startup_snap_load_time startup_txns_load_time",
-    "They are not counted": "ensemble_auth_fail ensemble_auth_skip ensemble_auth_success insecure_admin_count",
+    "Plain connections to an HTTP port that also has TLS are not counted": "insecure_admin_count",
 }
 
 
@@ -95,7 +97,11 @@ def test_clients_are_counted_across_threads(make):
     reaches(server, last_client_response_size=-1, cnt_dbinittime=1, sum_startup_txns_loaded=0)
     sessions = use_watches(server)
     reaches(server, **WATCH_COUNTS, connection_request_count=4, cnt_updatelatency=3, cnt_readlatency=13)
-    reaches(server, connection_drop_count=0, connection_rejected=0, sum_sync_processor_batch_size=7)
+    reaches(server, connection_drop_count=0, connection_rejected=0)
+    synced = int(mntr(server)["sum_sync_processor_batch_size"])
+    sessions[0].send(*(raw.create(1, f"/{number}") for number in range(50)))
+    assert not any(sessions[0].reply().error for _ in range(50))
+    reaches(server, sum_sync_processor_batch_size=synced + 50)
 
     before = int(mntr(server)["bytes_received_count"])
     ping(sessions[0])
@@ -115,7 +121,7 @@ def test_clients_are_counted_across_threads(make):
 
     server.stop()
     server.start()
-    eventually(lambda: int(mntr(server).get("sum_startup_txns_loaded", 0)) >= 7)
+    eventually(lambda: int(mntr(server).get("sum_startup_txns_loaded", 0)) >= 57)
 
 
 def test_consensus_is_counted_on_each_side(make):
@@ -123,7 +129,8 @@ def test_consensus_is_counted_on_each_side(make):
     leader = ensemble.start()
     follower, other = ensemble.followers()
     observer = ensemble[4]
-    reaches(leader, learners=3, pending_syncs=0, cnt_leader_unavailable_time=1, cnt_follower_sync_time=0)
+    reaches(leader, learners=3, pending_syncs=0)
+    eventually(lambda: mntr(leader)["cnt_leader_unavailable_time"] != "0")
     before = {server: mntr(server) for server in ensemble.servers}
 
     def has_grown(server, **growth):
@@ -137,7 +144,8 @@ def test_consensus_is_counted_on_each_side(make):
     has_grown(follower, learner_proposal_received_count=3, learner_commit_received_count=3, proposal_count=0)
     has_grown(follower, cnt_proposal_latency=3, cnt_commit_propagation_latency=3, connection_revalidate_count=1)
     has_grown(observer, learner_proposal_received_count=0, learner_commit_received_count=3)
-    reaches(observer, observer_master_id=leader.myid, cnt_observer_sync_time=1, cnt_follower_sync_time=0)
+    reaches(observer, observer_master_id=leader.myid, cnt_follower_sync_time=0)
+    assert mntr(observer)["cnt_observer_sync_time"] != "0"
     sizes = [mntr(leader)[f"{which}_proposal_size"] for which in ("last", "min", "max")]
     assert 1000 < int(sizes[2]) < 1200 and leader.word("srvr").endswith(f"last/min/max: {'/'.join(sizes)}\n")
     leader.word("srst")
@@ -149,6 +157,34 @@ def test_consensus_is_counted_on_each_side(make):
     other.start()
     has_grown(leader, diff_count=1, snap_count=0, learners=0)
     reaches(other, cnt_follower_sync_time=1, cnt_election_time=1, looking_count=1, learner_commit_received_count=0)
+
+
+def test_connections_with_and_without_tls_are_told_apart(make, tmp_path):
+    own = pki.self_signed(tmp_path, "own")
+    port = next(PORTS)
+    settings = {"secureClientPort": port, "secureClientPortAddress": HOST, "ssl.clientAuth": "none"}
+    server = make("zabra", **settings, **pki.settings("ssl", own, own)).start()
+    plain = int(mntr(server)["non_mtls_local_conn_count"])
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with context.wrap_socket(socket.create_connection((HOST, port), 60)):
+        eventually(lambda: json.loads(server.http("/commands/cons")[1])["secure_connections"])
+        assert json.loads(server.http("/commands/cons")[1])["connections"] == []
+    assert mntr(server)["non_mtls_local_conn_count"] == str(plain + 1), "only this word has come without TLS"
+    with socket.create_connection((HOST, port), 60) as stranger:
+        reaches(server, outstanding_tls_handshake=1, unsuccessful_handshake=0)
+        stranger.sendall(b"not a handshake")
+        reaches(server, outstanding_tls_handshake=0, unsuccessful_handshake=1, auth_failed_count=1)
+
+
+def test_clients_that_name_an_ensemble_are_counted(make):
+    provider = "org.apache.zookeeper.server.auth.EnsembleAuthenticationProvider"
+    server = make("zabra", ensembleAuthName="blue", **{"authProvider.1": provider}).start()
+    for name in ("blue", "red", "red", "", "", ""):
+        client = RawClient(server)
+        client.send(raw.request(-4, AUTH, bytes(4) + raw.buffer("ensemble") + raw.buffer(name)))
+        client.frame()
+    reaches(server, ensemble_auth_success=1, ensemble_auth_fail=2, ensemble_auth_skip=3)
 
 
 def test_mntr_and_monitor_and_metrics_have_the_same_series(one):

@@ -90,6 +90,9 @@ impl Series {
         self.gauge("auth_failed_count", turned_away::CLIENT_HANDSHAKES.get());
         self.gauge("non_mtls_local_conn_count", admitted::PLAIN_LOCAL.get());
         self.gauge("non_mtls_remote_conn_count", admitted::PLAIN_REMOTE.get());
+        self.counter("ensemble_auth_success", clients.right_ensembles);
+        self.counter("ensemble_auth_fail", clients.wrong_ensembles);
+        self.counter("ensemble_auth_skip", clients.unchecked_ensembles);
     }
 
     fn add_tree(&mut self, stats: &StatsSnapshot) {

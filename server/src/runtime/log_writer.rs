@@ -141,7 +141,12 @@ impl LogWriter {
             match message {
                 LogMessage::Batch { ops, ticket, snapshot } => {
                     for op in ops {
-                        transactions += u64::from(matches!(op, Op::Append(_)));
+                        match op {
+                            Op::Append(_) => transactions += 1,
+                            Op::Committed(_) | Op::KeepLogsAfter(_) => {}
+                            // The store would sync the log before this operation anyway, and no metric would show it.
+                            _ => self.sync(std::mem::take(&mut transactions))?,
+                        }
                         self.store.perform(op)?;
                     }
                     // A ticket stands for all earlier tickets too.

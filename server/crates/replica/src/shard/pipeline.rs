@@ -121,7 +121,8 @@ impl<'a> Pipeline<'a> {
             let replies_before = self.responder.output.reply_backlog();
             let result = self.handle_next(input);
             if let Some(length) = (self.responder.output.reply_backlog() - replies_before).checked_sub(LENGTH_PREFIX) {
-                self.responder.shard.totals.note_reply(length, self.responder.shard.now);
+                let is_ping = self.responder.counters.last().op == Some(OpCode::PING);
+                self.responder.shard.totals.note_reply(length, is_ping, self.responder.shard.now);
             }
             let copied = (input_before - input.bytes().len()) + (self.responder.output.own_bytes() - output_before);
             self.responder.shard.work += ITEM_WORK + copied;

@@ -229,6 +229,7 @@ impl Responder<'_> {
         match request {
             AuthRequest::AddAuth { scheme, credential } => {
                 let reply = self.credentials.add_auth(scheme, credential, &settings.access);
+                self.shard.totals.note_add_auth(scheme, credential, reply == AddAuthReply::Accept, &settings.access);
                 if reply != AddAuthReply::Accept {
                     self.shard.note_refusal(Refusal::Login);
                 }

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use zabra_wire::client::EventKind;
 
-use crate::{Sizes, Summary};
+use crate::{Access, Sizes, Summary};
 
 /// Counts since the server started, for one shard or for the whole server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClientTotals {
     pub bytes_received: u64,
-    /// Neither this count nor the next includes the frames' length prefixes.
+    /// Neither this count nor the next includes the frames' length prefixes. As in Apache, pings are left out.
     pub reply_bytes: u64,
     pub event_bytes: u64,
     /// Of replies and events alike. Only these start again when the stats are reset.
@@ -29,12 +29,20 @@ pub struct ClientTotals {
     pub sessionless_timeouts: u64,
     /// The read-only sessions that are open now.
     pub read_only_sessions: u64,
+    /// The clients that have named this ensemble with the scheme `ensemble`.
+    pub right_ensembles: u64,
+    /// Those that have named another ensemble.
+    pub wrong_ensembles: u64,
+    /// Those that have used the scheme while they or the server had no name to compare.
+    pub unchecked_ensembles: u64,
 }
 
 impl ClientTotals {
     #[inline]
-    pub(super) fn note_reply(&mut self, length: usize, now: Duration) {
-        self.reply_bytes += length as u64;
+    pub(super) fn note_reply(&mut self, length: usize, is_ping: bool, now: Duration) {
+        if !is_ping {
+            self.reply_bytes += length as u64;
+        }
         self.note_response(length, now);
     }
 
@@ -48,6 +56,18 @@ impl ClientTotals {
     fn note_response(&mut self, length: usize, now: Duration) {
         self.response_sizes.record(length);
         self.responded_at = now;
+    }
+
+    /// Counts an addAuth, if its scheme is `ensemble` and the server has that scheme.
+    pub(super) fn note_add_auth(&mut self, scheme: &str, credential: &[u8], is_accepted: bool, access: &Access) {
+        let ("ensemble", Some(names)) = (scheme, &access.ensemble_names) else { return };
+        if credential.is_empty() || names.is_empty() {
+            self.unchecked_ensembles += 1;
+        } else if is_accepted {
+            self.right_ensembles += 1;
+        } else {
+            self.wrong_ensembles += 1;
+        }
     }
 
     pub(super) fn reset_response_sizes(&mut self) {
@@ -72,6 +92,9 @@ impl ClientTotals {
             hang_ups: self.hang_ups + other.hang_ups,
             sessionless_timeouts: self.sessionless_timeouts + other.sessionless_timeouts,
             read_only_sessions: self.read_only_sessions + other.read_only_sessions,
+            right_ensembles: self.right_ensembles + other.right_ensembles,
+            wrong_ensembles: self.wrong_ensembles + other.wrong_ensembles,
+            unchecked_ensembles: self.unchecked_ensembles + other.unchecked_ensembles,
         }
     }
 }

@@ -18,11 +18,11 @@ use std::time::Duration;
 use tracing::{debug, warn};
 use zabra_tree::{Acl, Tree, Watch};
 use zabra_wire::client::Event;
-use zabra_wire::{DecodeError, Perms};
+use zabra_wire::{DecodeError, Perms, Reader};
 
 use super::flow::BufferCharge;
 use super::handshake::{Freshness, Handshake};
-use super::input::{Input, LENGTH_PREFIX};
+use super::input::Input;
 use super::leases::Lease;
 use super::output::Output;
 use super::pipeline::{Pipeline, SliceEnd};
@@ -43,6 +43,8 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const LINGER_TIME: Duration = Duration::from_secs(2);
 /// The most memory that one connection's watches may take. It is enough for a million watches.
 const WATCH_BYTES_LIMIT: usize = 256 << 20;
+/// The xid that clients give their pings.
+const PING_XID: i32 = -2;
 
 enum State {
     /// Waiting for the first frame, or for the moment at which that frame can be decided on.
@@ -422,8 +424,9 @@ impl Connection {
     #[inline]
     fn push_reply(&mut self, reply: &[u8], shard: &mut ShardState) {
         self.output.tail().extend_from_slice(reply);
-        if let Some(prefix) = reply.first_chunk::<LENGTH_PREFIX>() {
-            shard.totals.note_reply(u32::from_be_bytes(*prefix) as usize, shard.now);
+        let mut start = Reader::new(reply);
+        if let (Ok(length), Ok(xid)) = (start.get::<i32>(), start.get::<i32>()) {
+            shard.totals.note_reply(length as usize, xid == PING_XID, shard.now);
         }
     }
 
