@@ -73,8 +73,8 @@ async fn reply(server: Arc<ServerHandle>, Command { connection, word, argument }
     }
 }
 
-/// Returns `None` if the word's argument must be read first. As in Apache, a word that is not allowed is refused without
-/// waiting for its argument. An unknown word gets an empty answer.
+/// Returns `None` if the word's argument must be read first. As in Apache, a word that is not allowed is refused
+/// without waiting for its argument. An unknown word gets an empty answer.
 async fn answer(server: &Arc<ServerHandle>, word: &str, argument: Option<i64>) -> Option<String> {
     let Some(answer) = look_up(word) else { return Some(String::new()) };
     if !server.config.admin.allows(word) {

@@ -43,7 +43,7 @@ fn users(identities: &[Identity]) -> Option<String> {
         if name.trim().is_empty() {
             continue;
         }
-        // The commas of a certificate's subject are its issuer's choice. Any other comma could pass one name off as two.
+        // The commas of a certificate's subject are its issuer's. Any other comma could pass one name off as two.
         names.push(if identity.scheme == X509 { name } else { name.replace(',', "\\,") });
     }
     (!names.is_empty()).then(|| names.join(","))

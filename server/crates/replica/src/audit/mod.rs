@@ -146,7 +146,7 @@ impl AuditTrail {
 pub(crate) fn ending_session(txn: &Txn<'_>, tree: &Tree) -> Option<SessionId> {
     match &txn.body {
         Body::CloseSession { .. } => Some(txn.header.session),
-        // A session with many ephemerals ends in steps. Those are the only multis with deletes that no session has sent.
+        // A session with many ephemerals ends in steps. Only those are multis of deletes that no session has sent.
         Body::Multi(steps) if txn.header.session == SessionId::NONE => match steps.first()? {
             (_, Body::Delete { path }) => Some(tree.stat(path)?.ephemeral_owner),
             _ => None,
