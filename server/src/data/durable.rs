@@ -7,9 +7,11 @@ use std::path::Path;
 /// Replaces `path` in one step, by way of `draft`. After a crash the file has its old bytes or its new bytes.
 pub fn replace_file(path: &Path, draft: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = File::create(draft)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
+    let replaced = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(draft, path));
+    if replaced.is_err() {
+        let _ = fs::remove_file(draft);
+    }
+    replaced?;
     File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 

@@ -1,5 +1,6 @@
 //! Reading a whole tree out of a data directory or a backup, without a running server.
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -9,8 +10,12 @@ use zabra_tree::{SnapshotReader, Tree};
 
 /// Reads all that the two `version-2` directories hold, committed or not, and changes no file.
 pub fn read_history(snapshots: &Path, logs: &Path) -> Result<DirectoryContents> {
+    // Recovery takes a missing directory for a new one. To a tool, it is a wrong path.
+    for directory in [snapshots, logs] {
+        fs::read_dir(directory).with_context(|| directory.display().to_string())?;
+    }
     let mut store = Store::new(ReadOnly(OsDirectory(snapshots.into())), ReadOnly(OsDirectory(logs.into())), None);
-    Ok(zabra_replica::recover(&mut store, usize::MAX)?.into_contents()?)
+    Ok(zabra_replica::recover(&mut store, usize::MAX)?.contents())
 }
 
 /// Reads the tree of a backup. `summary` comes from [`zabra_storage::copy_backup`], which has checked that the file is

@@ -7,95 +7,24 @@
 //! operator that cannot be, because a pod does not start without its volumes, and nobody could empty the remaining
 //! volume of a server that exits. So there the half that is left counts as a damaged history: the server does not vote,
 //! and changes no log or snapshot until it has a leader to copy from.
+//!
+//! A claim has two steps, so that a start that is refused changes nothing. [`Volume::reserve`] only looks and locks.
+//! [`Volume::label_if_new`] makes the first changes.
 
 use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
 use tracing::warn;
-use zabra_config::{Config, read_myid};
-use zabra_storage::{OsDirectory, Store};
+use zabra_config::{Config, Findings, read_myid};
+use zabra_storage::{Assumptions, OsDirectory, Store};
 
-use super::durable;
+use super::directories::{Directories, nearest_existing, store_on, write_file, write_log_id};
+use super::label::Label;
+use super::{durable, permissions};
 
-/// Apache's directory for snapshots and logs, below `dataDir` and `dataLogDir`.
-pub const HISTORY_DIRECTORY: &str = "version-2";
-/// The file that holds the [`Label`]. It lies beside the snapshots, so whatever wipes the history wipes the label too.
-const LABEL_FILE: &str = "zabra.volume";
-/// A file with the volume's id. It lies beside the log, which may be on another disk, and ties the log to the label.
-const LOG_LABEL_FILE: &str = "zabra.logs";
-/// The format of the data directory that this version writes, and the latest that it reads.
-const FORMAT: u32 = 1;
-
-/// What a data directory says about itself. It is written once, when a server first sees the directory.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Label {
-    format: u32,
-    /// A random id, so a wiped volume has a new id.
-    pub volume_id: String,
-    pub ensemble_id: Option<String>,
-    /// The directory already held a history when Zabra first saw it.
-    pub from_apache: bool,
-    /// The id beside the log, if the log's directory has outlived an earlier data directory. That id is kept, so that
-    /// the earlier directory still fits if it is put back.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    log_id: Option<String>,
-}
-
-impl Label {
-    /// Returns `None` if no Zabra server has used the directory.
-    pub fn read(snapshots: &Path) -> Result<Option<Self>> {
-        let path = snapshots.join(LABEL_FILE);
-        match fs::read(&path) {
-            Ok(bytes) => serde_json::from_slice(&bytes).map(Some).with_context(|| {
-                format!("{} is damaged: put it back, or empty its directory to copy from the others", path.display())
-            }),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error).with_context(|| path.display().to_string()),
-        }
-    }
-
-    /// A history that Apache wrote gets no ensemble id, so a managed server refuses that history as another ensemble's.
-    fn new(directories: &Directories, config: &Config) -> Result<Self> {
-        let from_apache = directories.has_snapshots()? || directories.has_unlabelled_logs()?;
-        Ok(Self {
-            format: FORMAT,
-            volume_id: format!("{:032x}", rand::random::<u128>()),
-            ensemble_id: if from_apache { None } else { config.ensemble_id.clone() },
-            from_apache,
-            log_id: if !from_apache && directories.has_logs()? { directories.read_log_id() } else { None },
-        })
-    }
-
-    /// The id that the log's directory must have.
-    fn log_id(&self) -> &str {
-        self.log_id.as_ref().unwrap_or(&self.volume_id)
-    }
-
-    fn check(&self, config: &Config) -> Result<()> {
-        let directory = config.data_dir.display();
-        ensure!(
-            self.format <= FORMAT,
-            "{directory} was written by a later version of Zabra, in format {}",
-            self.format
-        );
-        if let Some(ours) = &config.ensemble_id
-            && self.ensemble_id.as_ref() != Some(ours)
-        {
-            let theirs = self.ensemble_id.as_deref().unwrap_or("without an id");
-            bail!(
-                "{directory} belongs to another ensemble ({theirs}), not to {ours}: give this server its own volume or \
-                 an empty one"
-            );
-        }
-        Ok(())
-    }
-}
-
-/// A data directory that this process has locked, and has found to be its own.
+/// A data directory that has been found to be this server's own.
 #[derive(Debug)]
 pub struct Volume {
     pub label: Label,
@@ -103,7 +32,21 @@ pub struct Volume {
     pub snapshots: PathBuf,
     /// `dataLogDir/version-2`, which is often the same directory.
     pub logs: PathBuf,
-    _locks: Vec<File>,
+    missing: Missing,
+    snapshots_lock: OnceLock<File>,
+    /// Stays empty if both directories are the same.
+    logs_lock: OnceLock<File>,
+}
+
+/// What the directories lacked when they were inspected.
+#[derive(Debug, Default)]
+struct Missing {
+    label: bool,
+    /// The log's directory does not have the id that the label names.
+    log_id: bool,
+    /// The log's directory is a new one, in place of one that held logs.
+    logs: bool,
+    myid: bool,
 }
 
 /// The size of a file system.
@@ -114,40 +57,119 @@ pub struct DiskSpace {
 }
 
 impl Volume {
-    /// Creates and labels the directories if they are new.
+    /// Both steps of a claim.
     pub fn claim(config: &Config) -> Result<Self> {
-        let directories = Directories::lock(config)?;
+        let volume = Self::reserve(config)?;
+        volume.label_if_new(config)?;
+        Ok(volume)
+    }
+
+    /// Locks the directories that exist, and checks that they are this server's. Changes nothing.
+    pub fn reserve(config: &Config) -> Result<Self> {
+        let mut findings = Findings::default();
+        permissions::check_directories(config, &mut findings);
+        findings.log_or_fail()?;
+
+        // The locks come first, so that no other server changes what is being inspected.
+        let directories = Directories::of(config)?;
+        let snapshots_lock = OnceLock::new();
+        let logs_lock = OnceLock::new();
+        lock_if_present(&directories.snapshots, &snapshots_lock)?;
+        if directories.are_separate {
+            lock_if_present(&directories.logs, &logs_lock)?;
+        }
+
+        let mut findings = Findings::default();
+        let volume = Self::inspect(config, &directories, &mut findings);
+        findings.log_or_fail()?;
+        Ok(Self { snapshots_lock, logs_lock, ..volume? })
+    }
+
+    /// Records each reason why the directories are not this server's to use. Takes no lock, and changes nothing.
+    ///
+    /// Fails if there is no point in looking further, or in reading the history.
+    pub(super) fn inspect(config: &Config, directories: &Directories, findings: &mut Findings) -> Result<Self> {
+        let mut missing = Missing::default();
+        permissions::check_files(directories, findings)?;
+        if config.id_from_ordinal {
+            missing.myid = !myid_path(config).exists();
+            let checked =
+                if missing.myid { permissions::check_directory(&config.data_dir) } else { check_myid(config) };
+            findings.value_or_refuse(checked);
+        }
+        directories.check_files_are_in_place()?;
+
         let found = Label::read(&directories.snapshots)?;
-        let is_new = found.is_none();
+        missing.label = found.is_none();
         let label = match found {
             Some(label) => label,
-            None => Label::new(&directories, config)?,
+            None => Label::new(directories, config)?,
         };
-        label.check(config)?;
-        if config.id_from_ordinal {
-            check_or_write_myid(config)?;
-        }
-        let is_paired = directories.read_log_id().as_deref() == Some(label.log_id());
-        if is_new || !is_paired {
+        findings.value_or_refuse(label.check(config));
+
+        missing.log_id = missing.label || directories.read_log_id().as_deref() != Some(label.log_id());
+        if missing.log_id {
             let outlives_a_lost_directory = config.replica.zab.is_managed && directories.are_separate;
-            if !is_new {
-                if outlives_a_lost_directory && directories.has_snapshots()? && !directories.has_logs()? {
-                    directories.note_that_logs_are_lost()?;
-                } else {
+            if !missing.label {
+                missing.logs = outlives_a_lost_directory && directories.has_snapshots()? && !directories.has_logs()?;
+                if !missing.logs {
                     directories.check_logs_are_not_missing()?;
                 }
             }
-            // Recovery takes logs without a snapshot for damage.
-            if !outlives_a_lost_directory {
+            // In both of these cases it is recovery that judges logs without a snapshot.
+            let may_be_whole = config.trusts_empty_snapshot && directories.has_unlabelled_logs()?;
+            if !outlives_a_lost_directory && !may_be_whole {
                 directories.check_snapshots_are_not_missing()?;
             }
-            write_file(&directories.logs.join(LOG_LABEL_FILE), label.log_id().as_bytes())?;
+            for directory in [&directories.snapshots, &directories.logs] {
+                let is_full = disk_space(directory).is_some_and(|space| space.total_bytes > 0 && space.free_bytes == 0);
+                if is_full {
+                    findings.refuse(format!("the volume of {} is full: make room on it", directory.display()));
+                }
+            }
+        }
+        Ok(Self {
+            label,
+            snapshots: directories.snapshots.clone(),
+            logs: directories.logs.clone(),
+            missing,
+            snapshots_lock: OnceLock::new(),
+            logs_lock: OnceLock::new(),
+        })
+    }
+
+    /// Creates, locks and labels the directories, as far as they are new.
+    pub fn label_if_new(&self, config: &Config) -> Result<()> {
+        create_and_lock(&self.snapshots, &self.snapshots_lock)?;
+        // Only a directory that exists can show for certain that two paths lead to it.
+        if fs::canonicalize(&self.logs).ok() != Some(fs::canonicalize(&self.snapshots)?) {
+            create_and_lock(&self.logs, &self.logs_lock)?;
+        }
+        if self.missing.myid {
+            write_file(&myid_path(config), format!("{}\n", config.replica.zab.id).as_bytes())?;
+        }
+        // This must be durable before the log's directory gets its id, after which nothing else shows that it is new.
+        if self.missing.logs {
+            warn!("{} is new, so this server's transaction logs are lost", self.logs.display());
+            store_on(&self.snapshots, &self.logs).note_that_logs_are_lost()?;
+        }
+        if self.missing.log_id {
+            write_log_id(&self.logs, self.label.log_id())?;
         }
         // The label comes last, so that a start that is cut short leaves a directory that still counts as new.
-        if is_new {
-            write_file(&directories.snapshots.join(LABEL_FILE), &serde_json::to_vec(&label)?)?;
+        if self.missing.label {
+            self.label.write(&self.snapshots)?;
         }
-        Ok(Self { label, snapshots: directories.snapshots, logs: directories.logs, _locks: directories.locks })
+        Ok(())
+    }
+
+    /// What a recovery must know in order to read the directories as a start does.
+    pub fn assumptions(&self, config: &Config) -> Assumptions {
+        Assumptions {
+            trusts_empty_snapshot: config.trusts_empty_snapshot,
+            logs_are_lost: self.missing.logs,
+            unfinished_snapshot: None,
+        }
     }
 
     /// A store on this volume. It keeps `retained_snapshots` and their logs, or everything if that is `None`.
@@ -165,114 +187,23 @@ impl Volume {
 
     /// The size of the file system that holds the log, or zeros if that cannot be measured.
     pub fn log_space(&self) -> DiskSpace {
-        match rustix::fs::statvfs(&self.logs) {
-            Ok(fs) => DiskSpace { total_bytes: fs.f_blocks * fs.f_frsize, free_bytes: fs.f_bavail * fs.f_frsize },
-            Err(_) => DiskSpace::default(),
-        }
+        disk_space(&self.logs).unwrap_or_default()
     }
 }
 
-/// The two history directories, locked and not yet checked.
-struct Directories {
-    snapshots: PathBuf,
-    logs: PathBuf,
-    /// `dataLogDir` leads to another directory than `dataDir`.
-    are_separate: bool,
-    locks: Vec<File>,
+fn disk_space(directory: &Path) -> Option<DiskSpace> {
+    let fs = rustix::fs::statvfs(nearest_existing(directory)).ok()?;
+    Some(DiskSpace { total_bytes: fs.f_blocks * fs.f_frsize, free_bytes: fs.f_bavail * fs.f_frsize })
 }
 
-impl Directories {
-    fn lock(config: &Config) -> Result<Self> {
-        let snapshots = config.data_dir.join(HISTORY_DIRECTORY);
-        let logs = config.log_dir.join(HISTORY_DIRECTORY);
-        create_directory(&snapshots)?;
-        let mut locks = vec![lock(&snapshots)?];
-        create_directory(&logs)?;
-        let are_separate = fs::canonicalize(&logs)? != fs::canonicalize(&snapshots)?;
-        if are_separate {
-            locks.push(lock(&logs)?);
-            ensure!(
-                !has_file_starting_with(&snapshots, "log.")?,
-                "{} holds transaction logs, and dataLogDir is elsewhere: move log.*, zabra.synced.* and zabra.logs to \
-                 {}",
-                snapshots.display(),
-                logs.display()
-            );
-        }
-        Ok(Self { snapshots, logs, are_separate, locks })
-    }
-
-    fn has_snapshots(&self) -> io::Result<bool> {
-        has_file_starting_with(&self.snapshots, "snapshot.")
-    }
-
-    fn has_logs(&self) -> io::Result<bool> {
-        has_file_starting_with(&self.logs, "log.")
-    }
-
-    fn read_log_id(&self) -> Option<String> {
-        fs::read_to_string(self.logs.join(LOG_LABEL_FILE)).ok()
-    }
-
-    /// This must be durable before the log's directory gets its id, after which nothing else shows that it is new.
-    fn note_that_logs_are_lost(&self) -> Result<()> {
-        warn!("{} is new, so this server's transaction logs are lost", self.logs.display());
-        let store = Store::new(OsDirectory(self.snapshots.clone()), OsDirectory(self.logs.clone()), None);
-        Ok(store.note_that_logs_are_lost()?)
-    }
-
-    /// Logs without a label were written by Apache, or a person has moved them here.
-    fn has_unlabelled_logs(&self) -> io::Result<bool> {
-        Ok(self.has_logs()? && !self.logs.join(LOG_LABEL_FILE).exists())
-    }
-
-    /// For a labelled volume whose log directory lacks the volume's id.
-    ///
-    /// Snapshots without their log look like a whole history, only an older one. A server that started on them would
-    /// vote although it had lost writes that it once acknowledged.
-    fn check_logs_are_not_missing(&self) -> Result<()> {
-        if self.has_snapshots()? && !self.has_unlabelled_logs()? {
-            bail!(
-                "{} does not hold this server's transaction logs: mount or move them there, or mend dataLogDir. If \
-                 they are lost, and the other servers have the data, {}",
-                self.logs.display(),
-                self.advice_to_empty()
-            );
-        }
-        Ok(())
-    }
-
-    /// Catches the opposite mistake: the log's disk is mounted, and the snapshots' disk is not.
-    fn check_snapshots_are_not_missing(&self) -> Result<()> {
-        if self.are_separate && !self.has_snapshots()? && self.has_logs()? {
-            bail!(
-                "{} holds transaction logs, and {} has no snapshot for them: mount it, or mend dataDir. If it is \
-                 lost, and the other servers have the data, {}",
-                self.logs.display(),
-                self.snapshots.display(),
-                self.advice_to_empty()
-            );
-        }
-        Ok(())
-    }
-
-    fn advice_to_empty(&self) -> String {
-        if self.are_separate {
-            format!("empty both {} and {} to copy from them", self.snapshots.display(), self.logs.display())
-        } else {
-            format!("empty {} to copy from them", self.snapshots.display())
-        }
-    }
+fn myid_path(config: &Config) -> PathBuf {
+    config.data_dir.join("myid")
 }
 
 /// A server whose myid comes from its ordinal records that myid, and so notices another member's volume.
-fn check_or_write_myid(config: &Config) -> Result<()> {
-    let path = config.data_dir.join("myid");
+fn check_myid(config: &Config) -> Result<()> {
     let id = config.replica.zab.id;
-    if !path.exists() {
-        return write_file(&path, format!("{id}\n").as_bytes());
-    }
-    let found = read_myid(&path)?;
+    let found = read_myid(&myid_path(config))?;
     ensure!(
         found == id,
         "{} belongs to server {found}, not to {id}: give this server its own volume or an empty one",
@@ -281,33 +212,34 @@ fn check_or_write_myid(config: &Config) -> Result<()> {
     Ok(())
 }
 
-fn has_file_starting_with(directory: &Path, prefix: &str) -> io::Result<bool> {
-    for entry in fs::read_dir(directory)? {
-        if entry?.file_name().to_string_lossy().starts_with(prefix) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+fn lock_if_present(directory: &Path, lock: &OnceLock<File>) -> Result<()> {
+    if directory.exists() { take_lock(directory, lock) } else { Ok(()) }
 }
 
-/// The lock lasts as long as the returned handle, and the kernel releases it however the process ends.
-fn lock(directory: &Path) -> Result<File> {
+/// Does nothing to a directory that was there to be locked before.
+fn create_and_lock(directory: &Path, lock: &OnceLock<File>) -> Result<()> {
+    if lock.get().is_some() {
+        return Ok(());
+    }
+    durable::create_directory(directory).with_context(|| format!("cannot create {}", directory.display()))?;
+    take_lock(directory, lock)?;
+    // The server has taken the directory for empty, and would overwrite whatever has appeared in it since.
+    let is_empty = fs::read_dir(directory).with_context(|| directory.display().to_string())?.next().is_none();
+    ensure!(is_empty, "{} has appeared while this server was starting: start it again", directory.display());
+    Ok(())
+}
+
+/// The lock lasts as long as the handle in `lock`, and the kernel releases it however the process ends.
+fn take_lock(directory: &Path, lock: &OnceLock<File>) -> Result<()> {
     let handle = File::open(directory).with_context(|| directory.display().to_string())?;
     match handle.try_lock() {
-        Ok(()) => Ok(handle),
+        Ok(()) => {
+            lock.get_or_init(|| handle);
+            Ok(())
+        }
         Err(fs::TryLockError::WouldBlock) => bail!("another server is using {}", directory.display()),
         Err(fs::TryLockError::Error(error)) => {
             Err(error).with_context(|| format!("cannot lock {}", directory.display()))
         }
     }
-}
-
-fn create_directory(directory: &Path) -> Result<()> {
-    durable::create_directory(directory).with_context(|| format!("cannot create {}", directory.display()))
-}
-
-/// A label's draft is named `zabra.draft`. Recovery removes such a file from the snapshots' directory.
-fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    durable::replace_file(path, &path.with_extension("draft"), bytes)
-        .with_context(|| format!("cannot write {}", path.display()))
 }

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::future::select_all;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::task::JoinHandle;
@@ -22,13 +23,19 @@ const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// Opens a port. A wildcard address takes both IPv4 and IPv6, or only IPv4 on a machine without IPv6.
 pub async fn bind(address: &Address) -> Result<TcpListener> {
     let resolved = wait_until_resolved(address).await;
-    let listener = if resolved.ip().is_unspecified() {
-        listen((Ipv6Addr::UNSPECIFIED, address.port).into())
-            .or_else(|_| listen((Ipv4Addr::UNSPECIFIED, address.port).into()))
-    } else {
-        listen(resolved)
+    let listen = || {
+        let socket = bound_socket(resolved)?;
+        socket.listen(BACKLOG)?;
+        TcpListener::from_std(socket.into())
     };
-    listener.with_context(|| format!("cannot listen on {address}"))
+    listen().with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Fails as [`bind`] would, but leaves the port closed, so that no caller gets through meanwhile.
+pub async fn check_port_is_free(address: &Address) -> Result<()> {
+    let resolved = wait_until_resolved(address).await;
+    bound_socket(resolved).with_context(|| format!("cannot listen on {address}"))?;
+    Ok(())
 }
 
 /// A pod's own name may not resolve until a moment after the pod has started. IPv4 is preferred.
@@ -44,7 +51,16 @@ async fn wait_until_resolved(address: &Address) -> SocketAddr {
     }
 }
 
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+fn bound_socket(address: SocketAddr) -> io::Result<Socket> {
+    if address.ip().is_unspecified() {
+        socket_on((Ipv6Addr::UNSPECIFIED, address.port()).into())
+            .or_else(|_| socket_on((Ipv4Addr::UNSPECIFIED, address.port()).into()))
+    } else {
+        socket_on(address)
+    }
+}
+
+fn socket_on(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
@@ -52,8 +68,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    TcpListener::from_std(socket.into())
+    Ok(socket)
 }
 
 /// Returns the next connection and its caller's address. An error, such as a lack of file descriptors, is waited out.
@@ -71,13 +86,16 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, IpAddr) {
 }
 
 /// Runs `work`, and meanwhile closes each new connection at once, so that no caller waits for the work to end.
-pub async fn hang_up_on_all_during<T>(listener: &TcpListener, work: impl Future<Output = T>) -> T {
+pub async fn hang_up_on_all_during<T>(listeners: &[&TcpListener], work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
+    if listeners.is_empty() {
+        return work.await;
+    }
     loop {
         tokio::select! {
             biased;
             outcome = &mut work => return outcome,
-            _ = accept(listener) => {}
+            _ = select_all(listeners.iter().map(|listener| Box::pin(accept(listener)))) => {}
         }
     }
 }

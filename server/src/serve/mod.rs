@@ -46,7 +46,7 @@ async fn serve(Loaded { config, transports }: Loaded) -> Result<()> {
     let mut stop_signals = StopSignals::listen()?;
     let mut threads = Threads::new();
     let (writer, writer_loop) = mailbox()?;
-    let volume = Volume::claim(&config)?;
+    let volume = Volume::reserve(&config)?;
     let server = Arc::new(ServerHandle::new(config, transports, volume, writer));
 
     let log = tokio::select! {

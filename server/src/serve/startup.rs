@@ -1,15 +1,19 @@
 //! Starting a server: opening its ports, loading its data, and starting its threads.
+//!
+//! A start that is refused changes no file. So all that can refuse a start comes first: the data is read, and every
+//! port is opened. Only then is the directory labelled and mended. Apache takes no lock on its directory, so its ports
+//! are also all that keeps this server off the files of an Apache that still runs.
 
-use std::fs::{self, File};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 use zabra_config::Config;
-use zabra_replica::{Booted, SessionPasswords, Settings, Shard, SharedState, Writer};
+use zabra_replica::{Booted, Recovery, SessionPasswords, Settings, Shard, SharedState, Writer};
 use zabra_storage::{OsDirectory, Store};
 use zabra_wire::Address;
 use zabra_zab::Port;
@@ -17,7 +21,7 @@ use zabra_zab::Port;
 use super::threads::Threads;
 use super::{dynamic_file, sasl_users};
 use crate::admin::{self, Running, ServerHandle};
-use crate::data::new_ensemble;
+use crate::data::{new_ensemble, starting};
 use crate::net::{self, Dialler, Transport};
 use crate::process::clock;
 use crate::runtime::{
@@ -30,6 +34,19 @@ struct ClientPort {
     address: Address,
     listener: TcpListener,
     transport: Transport,
+}
+
+/// The ports for other servers and for clients, all open.
+struct Ports {
+    peers: Vec<(TcpListener, Port)>,
+    clients: Vec<ClientPort>,
+}
+
+impl Ports {
+    fn listeners(&self) -> Vec<&TcpListener> {
+        let for_peers = self.peers.iter().map(|(listener, _)| listener);
+        for_peers.chain(self.clients.iter().map(|port| &port.listener)).collect()
+    }
 }
 
 /// Starts everything, and returns the handle of the log thread.
@@ -47,41 +64,48 @@ pub async fn start(
     if let Some(file) = &config.jaas_file {
         tokio::spawn(sasl_users::reload_on_change(file.clone(), config.replica.access.sasl_users.clone()));
     }
-    let quorum_listener = match &config.peer_addresses {
-        Some(addresses) => Some(net::bind(&addresses.quorum).await?),
-        None => None,
+
+    // An open quorum port shows `zabra restore` on another member that this server runs, and may have data. Other
+    // servers call that port only to follow, so hanging up on them costs them no time. The other ports stay closed
+    // while the data is read, because their callers take an open port for a server that works.
+    let mut ports = Ports { peers: Vec::new(), clients: Vec::new() };
+    if let Some(addresses) = &config.peer_addresses {
+        ports.peers.push((net::bind(&addresses.quorum).await?, Port::Quorum));
+    }
+    let reading = async {
+        check_other_ports_are_free(config).await?;
+        read_data(server).await
     };
+    let (store, recovery) = net::hang_up_on_all_during(&ports.listeners(), reading).await?;
+
+    if let Some(addresses) = &config.peer_addresses {
+        ports.peers.push((net::bind(&addresses.election).await?, Port::Election));
+    }
+    ports.clients = bind_client_ports(server).await?;
+    let (store, booted) = net::hang_up_on_all_during(&ports.listeners(), mend_data(server, store, recovery)).await?;
 
     let settings = Arc::new(settings_for_volume(server));
-    let (store, booted) = load_data(server, &settings, quorum_listener.as_ref()).await?;
     let mut writer = Writer::new(settings.clone(), booted, rand::random(), clock::now());
     let monitor =
         ResourceMonitor::new(config.memory_limit, server.volume.snapshot_directory(), server.volume.log_directory());
     let resources = monitor.measure()?;
     info!("keeping within {} MiB of memory", resources.memory_limit >> 20);
     writer.note_resources(resources);
-    if take_initialize_file(config)? {
+    if starting::take_initialize_file(config)? {
         writer.bootstrap();
     }
 
-    if let Some(quorum_listener) = quorum_listener
-        && let Some(addresses) = &config.peer_addresses
-    {
-        let election_listener = net::bind(&addresses.election).await?;
-        for (listener, port) in [(quorum_listener, Port::Quorum), (election_listener, Port::Election)] {
-            let transport = server.transports.peer_ports.clone();
-            tokio::spawn(runtime::accept_peers(listener, port, transport, server.writer.clone()));
-        }
+    for (listener, port) in ports.peers {
+        let transport = server.transports.peer_ports.clone();
+        tokio::spawn(runtime::accept_peers(listener, port, transport, server.writer.clone()));
     }
-    let client_ports = bind_client_ports(server).await?;
-
     let shards = start_shards(server, &settings, writer.shared(), threads)?;
     let handles = start_output_threads(server, store, monitor, shards.clone(), threads)?;
     let log = handles.log.clone();
     server.set_running(Running { shared: writer.shared().clone(), shards: shards.clone() });
     let worker = WriterWorker::new(writer, handles);
     threads.spawn("writer", || writer_loop.run(worker))?;
-    accept_clients(config, client_ports, shards, threads)?;
+    accept_clients(config, ports.clients, shards, threads)?;
 
     tokio::spawn(dynamic_file::keep_up_to_date(server.clone()));
     tokio::spawn(runtime::renew_ledger_periodically(log.clone()));
@@ -114,53 +138,47 @@ fn settings_for_volume(server: &ServerHandle) -> Settings {
     settings
 }
 
+/// A taken port stops the start at once, and not only after the data has been read from under another server.
+async fn check_other_ports_are_free(config: &Config) -> Result<()> {
+    let election = config.peer_addresses.as_ref().map(|addresses| &addresses.election);
+    for address in
+        [election, config.client_ports.plain.as_ref(), config.client_ports.secure.as_ref()].into_iter().flatten()
+    {
+        net::check_port_is_free(address).await?;
+    }
+    Ok(())
+}
+
 /// Reads the data directory on a blocking thread, while this thread answers probes.
-async fn load_data(
-    server: &Arc<ServerHandle>,
-    settings: &Arc<Settings>,
-    quorum_listener: Option<&TcpListener>,
-) -> Result<(Store<OsDirectory>, Booted)> {
-    // Apache keeps every file by default, and the owner of a directory that came from Apache may rely on that.
-    let purges = server.config.autopurge.unwrap_or(!server.volume.label.from_apache);
-    let mut store = server.volume.store(purges.then_some(server.config.retained_snapshots));
+async fn read_data(server: &Arc<ServerHandle>) -> Result<(Store<OsDirectory>, Recovery)> {
     let server = server.clone();
-    let settings = settings.clone();
-    let loading = tokio::task::spawn_blocking(move || {
-        new_ensemble::carry_out_pending_request(&server.config, &server.volume)?;
-        let booted = zabra_replica::boot(&mut store, &settings).map_err(add_advice_on_damage)?;
+    let read = move || {
+        let ServerHandle { config, volume, .. } = &*server;
+        // Only a server that was running until a moment ago has such a request, and its owner has asked for the change.
+        new_ensemble::carry_out_pending_request(config, volume)?;
+        // Apache keeps every file by default, and the owner of a directory that came from Apache may rely on that.
+        let purges = config.autopurge.unwrap_or(!volume.label.from_apache);
+        let mut store = volume.store(purges.then_some(config.retained_snapshots));
+        store.assume(volume.assumptions(config));
+        let recovery = starting::read(&mut store, config)?;
+        Ok((store, recovery))
+    };
+    spawn_blocking(read).await?
+}
+
+/// Makes the first changes to the data directory, on a blocking thread.
+async fn mend_data(
+    server: &Arc<ServerHandle>,
+    mut store: Store<OsDirectory>,
+    recovery: Recovery,
+) -> Result<(Store<OsDirectory>, Booted)> {
+    let server = server.clone();
+    let mend = move || {
+        server.volume.label_if_new(&server.config)?;
+        let booted = recovery.mend_and_boot(&mut store)?;
         Ok((store, booted))
-    });
-    match quorum_listener {
-        // An open quorum port shows `zabra restore` on another member that this server runs, and may have data. Other
-        // servers call that port only to follow, so hanging up on them costs them no time.
-        Some(listener) => net::hang_up_on_all_during(listener, loading).await?,
-        None => loading.await?,
-    }
-}
-
-/// Damage stops the start only where there is no other voter to copy from.
-fn add_advice_on_damage(error: zabra_storage::Error) -> anyhow::Error {
-    match error {
-        zabra_storage::Error::Damaged { .. } => anyhow!(
-            "{error}. There is no other voter to copy from: put the file back, or empty the directory and restore a \
-             backup. If files were removed on purpose, remove zabra.ledger and zabra.synced.* too"
-        ),
-        error => error.into(),
-    }
-}
-
-/// Removes Apache's `initialize` file, and returns whether there was one.
-///
-/// The file lets an empty server vote, once. It is removed durably before it takes effect, because a file that was left
-/// behind would also give a vote to this server after it had lost its data.
-fn take_initialize_file(config: &Config) -> Result<bool> {
-    let path = config.log_dir.join("initialize");
-    if !path.exists() {
-        return Ok(false);
-    }
-    let removed = fs::remove_file(&path).and_then(|()| File::open(&config.log_dir)?.sync_all());
-    removed.with_context(|| format!("cannot remove {}", path.display()))?;
-    Ok(true)
+    };
+    spawn_blocking(mend).await?
 }
 
 async fn bind_client_ports(server: &ServerHandle) -> Result<Vec<ClientPort>> {

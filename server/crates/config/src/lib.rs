@@ -96,6 +96,8 @@ pub struct Config {
     /// Whether old snapshots and logs are purged. `None` if zoo.cfg does not say, which leaves the choice to the
     /// server.
     pub autopurge: Option<bool>,
+    /// `snapshot.trust.empty`: a log that starts at the beginning of the history needs no snapshot.
+    pub trusts_empty_snapshot: bool,
 }
 
 impl Config {
@@ -171,6 +173,7 @@ fn read(properties: &mut Properties, path: Option<&Path>, text: String, host: Ho
         memory_limit,
         retained_snapshots: retained_snapshots.max(MIN_RETAINED_SNAPSHOTS),
         autopurge: purge_interval_hours.map(|hours| hours > 0),
+        trusts_empty_snapshot: properties.is_on("snapshot.trust.empty"),
         replica,
     }
 }

@@ -14,6 +14,9 @@ use zabra_wire::Epoch;
 
 use crate::{Directory, Error, Store, names};
 
+/// Apache reads an epoch as a signed number, so no leader can be elected after this epoch.
+pub(crate) const LAST_EPOCH: Epoch = Epoch(i32::MAX as u32);
+
 /// The epochs that a server starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Epochs {
@@ -25,9 +28,15 @@ pub struct Epochs {
     pub are_confirmed: bool,
 }
 
+/// An epoch file that must be written again, with the epoch that it must hold.
+pub(crate) struct StaleEpochFile {
+    pub name: &'static str,
+    pub epoch: Epoch,
+}
+
 impl<D: Directory> Store<D> {
-    /// Works out both epochs, and makes the files say so. `logged` is the epoch of the history's last transaction.
-    pub(crate) fn recover_epochs(&mut self, logged: Epoch) -> Result<Epochs, Error> {
+    /// Works out both epochs, and which files do not say so. `logged` is the epoch of the history's last transaction.
+    pub(crate) fn read_epochs(&self, logged: Epoch) -> Result<(Epochs, Vec<StaleEpochFile>), Error> {
         let accepted_in_file = self.read_epoch(names::ACCEPTED_EPOCH)?;
         let current_in_file = self.read_epoch(names::CURRENT_EPOCH)?;
 
@@ -46,26 +55,32 @@ impl<D: Directory> Store<D> {
         }
 
         // The accepted epoch is written first, because Apache refuses to start with a current epoch above it.
+        let mut stale = Vec::new();
         if accepted_in_file != Some(accepted) {
-            self.write_small_file(names::ACCEPTED_EPOCH, &accepted.to_string())?;
+            stale.push(StaleEpochFile { name: names::ACCEPTED_EPOCH, epoch: accepted });
         }
         if current_in_file != Some(current) {
-            self.write_small_file(names::CURRENT_EPOCH, &current.to_string())?;
+            stale.push(StaleEpochFile { name: names::CURRENT_EPOCH, epoch: current });
         }
-        Ok(Epochs { accepted, current, are_confirmed })
+        Ok((Epochs { accepted, current, are_confirmed }, stale))
     }
 
     /// A missing file reads as epoch zero. An unreadable file reads as `None` if the ledger can stand in for it, and
     /// is damage otherwise.
     fn read_epoch(&self, name: &str) -> Result<Option<Epoch>, Error> {
         let Some(bytes) = names::read(&self.snapshots, name)? else { return Ok(Some(Epoch(0))) };
-        match String::from_utf8_lossy(&bytes).trim().parse() {
-            Ok(number) => Ok(Some(Epoch(number))),
-            Err(cause) if self.ledger.accepted_epoch > Epoch(0) || self.ledger.recovering => {
-                warn!("writing {} again, since it is damaged: {cause}", self.snapshots.path_of(name).display());
-                Ok(None)
-            }
-            Err(cause) => Err(Error::damaged(&self.snapshots, name, 0, cause)),
+        // Apache reads only the first line.
+        let text = String::from_utf8_lossy(&bytes);
+        let number = text.trim().lines().next().unwrap_or_default().parse::<i64>();
+        let cause = match number {
+            Ok(number) if (0..i64::from(LAST_EPOCH.0)).contains(&number) => return Ok(Some(Epoch(number as u32))),
+            Ok(number) => format!("no leader can be elected after epoch {number}"),
+            Err(_) => "it does not hold a number".to_owned(),
+        };
+        if self.ledger.accepted_epoch > Epoch(0) || self.ledger.recovering {
+            warn!("ignoring {}, which is damaged: {cause}", self.snapshots.path_of(name).display());
+            return Ok(None);
         }
+        Err(Error::damaged(&self.snapshots, name, 0, cause).stopping_apache_if(number.is_err()))
     }
 }

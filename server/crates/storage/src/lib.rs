@@ -1,7 +1,8 @@
 //! Apache ZooKeeper's data directory, over a small [`Directory`] trait.
 //!
-//! [`Store::recover`] reads the directory, and [`Store::perform`] changes it. A crash at any point leaves the effect
-//! of some prefix of the operations, and that prefix holds every operation before the last [`Store::flush`].
+//! [`Store::read`] reads the directory, [`Store::mend`] mends what a crash has left in it, and [`Store::perform`]
+//! changes it. A crash at any point leaves the effect of some prefix of the operations, and that prefix holds every
+//! operation before the last [`Store::flush`].
 //!
 //! # The files
 //!
@@ -42,8 +43,10 @@ mod compression;
 mod directory;
 mod epochs;
 mod error;
+mod inventory;
 mod ledger;
 mod log;
+mod mending;
 mod names;
 mod op;
 mod read_back;
@@ -60,10 +63,12 @@ pub use backup::{BackupSummary, copy_backup};
 pub use directory::{Directory, File, OsDirectory, Volume};
 pub use epochs::Epochs;
 pub use error::Error;
+pub use inventory::{FileUse, UsedFile};
+pub use mending::Repairs;
 pub use op::Op;
 pub use read_back::LogReader;
 pub use read_only::ReadOnly;
-pub use recovery::{Recovered, RecoveredHistory, Replay};
+pub use recovery::{Assumptions, EmptyTree, Recovered, RecoveredHistory, Replay};
 pub use retention::DraftPacer;
 pub use set_aside::SetAsideReason;
 pub use snapshot::{MAGIC as SNAPSHOT_MAGIC, Snapshot, read as read_snapshot};

@@ -65,14 +65,32 @@ pub fn side_files(directory: &impl Directory) -> Result<Vec<Zxid>, Error> {
 /// The snapshots, oldest first. A snapshot that Apache has compressed has a suffix after its zxid.
 pub fn snapshots(directory: &impl Directory) -> Result<Vec<NumberedFile>, Error> {
     let mut files = numbered(directory, SNAPSHOT_PREFIX)?;
-    files.retain(|file| matches!(file.name.strip_prefix(&snapshot(file.zxid)), Some("" | ".gz" | ".snappy")));
+    files.retain(is_snapshot);
+    Ok(files)
+}
+
+fn is_snapshot(file: &NumberedFile) -> bool {
+    matches!(file.name.strip_prefix(&snapshot(file.zxid)), Some("" | ".gz" | ".snappy"))
+}
+
+/// The files that Apache takes for logs and Zabra does not, such as `log.1.bak` and `log.01`.
+pub fn stray_logs(directory: &impl Directory) -> Result<Vec<NumberedFile>, Error> {
+    let mut files = numbered(directory, LOG_PREFIX)?;
+    files.retain(|file| file.name != log(file.zxid));
+    Ok(files)
+}
+
+/// As [`stray_logs`], for snapshots.
+pub fn stray_snapshots(directory: &impl Directory) -> Result<Vec<NumberedFile>, Error> {
+    let mut files = numbered(directory, SNAPSHOT_PREFIX)?;
+    files.retain(|file| !is_snapshot(file));
     Ok(files)
 }
 
 /// The files that are named `prefix`, a zxid, and any suffix after a dot, oldest first.
 fn numbered(directory: &impl Directory, prefix: &str) -> Result<Vec<NumberedFile>, Error> {
     let mut files = Vec::new();
-    for name in directory.list().in_directory(directory)? {
+    for name in all(directory)? {
         if let Some(zxid) = zxid_in(&name, prefix) {
             files.push(NumberedFile { zxid, name });
         }
@@ -81,9 +99,20 @@ fn numbered(directory: &impl Directory, prefix: &str) -> Result<Vec<NumberedFile
     Ok(files)
 }
 
+/// Apache reads the number as signed. So `snapshot.ffffffffffffffff`, in which it may have saved an empty tree under
+/// the zxid -1, must not pass for the newest snapshot.
 fn zxid_in(name: &str, prefix: &str) -> Option<Zxid> {
     let digits = name.strip_prefix(prefix)?.split('.').next()?;
-    u64::from_str_radix(digits, 16).ok().map(Zxid)
+    let signed = i64::from_str_radix(digits, 16).ok()?;
+    u64::try_from(signed).ok().map(Zxid)
+}
+
+/// The names in a directory. A directory that a first start has yet to create has none.
+pub fn all(directory: &impl Directory) -> Result<Vec<String>, Error> {
+    match directory.list() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        names => names.in_directory(directory),
+    }
 }
 
 /// The whole content of a small file, or `None` if there is no such file.

@@ -13,24 +13,26 @@
 //! | The newest log is gone | Its side file is left, or the history ends before the ledger's `reaches` |
 //! | The newest snapshot is bad or gone, and no logs lead up to it | Its checksum, or the ledger's `reaches` |
 //!
-//! Until all these checks have passed, no log or snapshot is cut or removed, so a person finds damaged files as they
-//! were. Recovery then makes durable all that it has read. A killed process may have left records in the page cache
-//! only, and the server is about to tell others that it has those records.
+//! Reading changes no file, so a person finds damaged files as they were. It returns the [`Repairs`] that `mending`
+//! makes once the server is sure to start.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 
 use tracing::warn;
 use zabra_wire::txn::Record;
 use zabra_wire::{Epoch, Unframed, Zxid};
 
-use crate::error::WithPath;
+use crate::epochs::LAST_EPOCH;
 use crate::ledger::Ledger;
 use crate::log::{self, ValidPrefix};
+use crate::mending::{HistoryRepairs, LogRepair, Plan};
+use crate::names::NumberedFile;
 use crate::side_file::SideFile;
-use crate::{Directory, Epochs, Error, Store, names, snapshot};
+use crate::{Directory, Epochs, Error, Repairs, Snapshot, Store, names, snapshot};
 
-/// What a data directory holds, all of it durable. `T` is the caller's reader of a snapshot, which builds the tree.
+/// What a data directory holds. `T` is the caller's reader of a snapshot, which builds the tree.
 #[derive(Debug)]
 pub struct Recovered<T> {
     /// The history, or `None` if the directory holds none.
@@ -53,62 +55,83 @@ pub struct RecoveredHistory<T> {
     pub log: VecDeque<Record>,
 }
 
-/// Applies records while the log is being read, so that a long log need not be held in memory.
+/// What the caller does with records while the log is being read, so that a long log need not be held in memory.
 ///
 /// Only records that are known to be committed are applied, because a leader may yet truncate the others.
 pub struct Replay<T> {
     /// About this many bytes at the end of the log are held and not applied, even if they are committed.
     pub held_bytes: usize,
+    /// Sees every record of the history first. An error says why the caller could never apply the record.
+    pub check: fn(&mut T, &Record) -> Result<(), String>,
     pub apply: fn(&mut T, &Record),
+    /// Returns the empty tree, if this record is the first that was ever logged. See
+    /// [`Assumptions::trusts_empty_snapshot`].
+    pub empty_tree_before: fn(&Record) -> Option<EmptyTree<T>>,
+}
+
+/// Stands in for a first snapshot that was never written.
+pub struct EmptyTree<T> {
+    pub reader: T,
+    pub snapshot: Snapshot,
+}
+
+/// What the caller knows, and the files do not show.
+#[derive(Clone, Debug, Default)]
+pub struct Assumptions {
+    /// `snapshot.trust.empty`: a log needs no snapshot if it starts at the beginning of the history. Apache 3.4 wrote
+    /// its first snapshot only after many transactions.
+    pub trusts_empty_snapshot: bool,
+    /// The directory reads as it will after [`Store::note_that_logs_are_lost`].
+    pub logs_are_lost: bool,
+    /// A running server is still writing this snapshot, so it is no part of the history yet.
+    pub unfinished_snapshot: Option<PathBuf>,
 }
 
 impl<D: Directory> Store<D> {
-    /// The first step of a recovery, which is enough for a caller that will replace the history without reading it.
-    pub fn open(&mut self) -> Result<(), Error> {
-        // A process that was killed may have left renames and removals that only the page cache holds.
-        self.snapshots.sync().in_directory(&self.snapshots)?;
-        self.logs.sync().in_directory(&self.logs)?;
-        self.ledger = Ledger::read(&self.snapshots)?;
-        self.finish_setting_aside()
+    pub fn assume(&mut self, assumptions: Assumptions) {
+        self.assumptions = assumptions;
     }
 
-    /// Reads the directory, and mends what a crash has left. `new_reader` makes a reader for the snapshot at a zxid.
+    /// Reads the directory and mends it. The whole log is held, and no record is looked into.
     pub fn recover<T: Unframed>(&mut self, new_reader: impl Fn(Zxid) -> T) -> Result<Recovered<T>, Error> {
-        self.recover_with(new_reader, &Replay { held_bytes: usize::MAX, apply: |_, _| () })
+        let replay =
+            Replay { held_bytes: usize::MAX, check: |_, _| Ok(()), apply: |_, _| (), empty_tree_before: |_| None };
+        let (recovered, repairs) = self.read(new_reader, &replay)?;
+        self.mend(repairs)?;
+        Ok(recovered)
     }
 
-    /// As [`Self::recover`], but applies the committed part of a long log on the way.
-    pub fn recover_with<T: Unframed>(
+    /// Reads the directory, and changes no file. `new_reader` makes a reader for the snapshot at a zxid.
+    ///
+    /// What is read is durable only after [`Self::mend`].
+    pub fn read<T: Unframed>(
         &mut self,
         new_reader: impl Fn(Zxid) -> T,
         replay: &Replay<T>,
-    ) -> Result<Recovered<T>, Error> {
-        self.open()?;
-        names::remove_all(&self.snapshots, names::DRAFT)?;
+    ) -> Result<(Recovered<T>, Repairs), Error> {
+        self.ledger = Ledger::read(&self.snapshots)?;
         if names::read(&self.snapshots, names::RECOVERING)?.is_some() {
             self.ledger.recovering = true;
         }
-        let files = LogFiles::list(&self.logs)?;
+        self.refuse_stray_files()?;
+        // What is left of a history that is being set aside could pass for a whole, shorter history.
+        let is_being_set_aside = self.ledger.set_aside_prefix.is_some();
+        let files = if is_being_set_aside { HistoryFiles::default() } else { self.list_history()? };
         let committed = self.ledger.committed.max(files.committed());
-        let (last, history) = self.recover_history(&files, committed, new_reader, replay)?.unzip();
-        let epochs = self.recover_epochs(last.unwrap_or_default().epoch())?;
+        let (history, history_repairs) = self.read_history(&files, committed, new_reader, replay)?.unzip();
+        let last = history_repairs.as_ref().map_or(Zxid::ZERO, |repairs| repairs.last);
+        let (epochs, stale_epoch_files) = self.read_epochs(last.epoch())?;
         // A directory without a history is either new or has lost everything. An epoch, or a claim in the ledger, shows
         // that it is not new.
         if history.is_none() && (epochs.accepted > Epoch(0) || self.ledger.reaches > Zxid::ZERO) {
             self.ledger.recovering = true;
         }
 
-        self.last = last;
-        let last = last.unwrap_or_default();
         let committed = committed.min(last);
-        self.edit_ledger(|ledger| {
-            ledger.reaches = last;
-            ledger.committed = committed;
-        })?;
-        for (first, _) in files.orphaned_side_files() {
-            log::remove(&self.logs, first)?;
-        }
-        Ok(Recovered { history, recovering: self.ledger.recovering, is_copy: self.ledger.is_copy, epochs, committed })
+        let orphaned_side_files = files.orphaned_side_files().map(|(first, _)| first).collect();
+        let plan = Plan { history: history_repairs, stale_epoch_files, committed, orphaned_side_files };
+        let Ledger { recovering, is_copy, .. } = self.ledger;
+        Ok((Recovered { history, recovering, is_copy, epochs, committed }, Repairs(Some(plan))))
     }
 
     /// The bytes of the last [`crate::Op::EnsembleInfo`], which are empty if there has been none.
@@ -122,27 +145,56 @@ impl<D: Directory> Store<D> {
         Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()))
     }
 
-    /// Reads and checks the history, and makes it durable. Returns the history's last zxid with the history.
-    fn recover_history<T: Unframed>(
-        &mut self,
-        files: &LogFiles,
+    /// The order serves a tool that reads beside a running server. That server writes a log before the snapshot and
+    /// the side file that depend on it, so listing the logs last finds every log that the other files call for.
+    fn list_history(&self) -> Result<HistoryFiles, Error> {
+        let mut snapshots = names::snapshots(&self.snapshots)?;
+        let unfinished = self.assumptions.unfinished_snapshot.as_ref();
+        snapshots.retain(|file| Some(&self.snapshots.path_of(&file.name)) != unfinished);
+        let mut side_files = BTreeMap::new();
+        for first in names::side_files(&self.logs)? {
+            if let Some(side_file) = SideFile::read(&self.logs, first)? {
+                side_files.insert(first, side_file);
+            }
+        }
+        if self.assumptions.logs_are_lost {
+            side_files.extend(self.mark_of_lost_logs()?);
+        }
+        Ok(HistoryFiles { snapshots, logs: names::logs(&self.logs)?, side_files })
+    }
+
+    /// Reads and checks the history.
+    fn read_history<T: Unframed>(
+        &self,
+        files: &HistoryFiles,
         committed: Zxid,
         new_reader: impl Fn(Zxid) -> T,
         replay: &Replay<T>,
-    ) -> Result<Option<(Zxid, RecoveredHistory<T>)>, Error> {
+    ) -> Result<Option<(RecoveredHistory<T>, HistoryRepairs)>, Error> {
         let mut skipped = SkippedSnapshots::default();
-        let Some((snapshot, mut reader)) = self.read_newest_good_snapshot(new_reader, &mut skipped)? else {
-            skipped.require_all_covered()?;
-            if let Some(first) = files.logs.first() {
-                return Err(Error::damaged(&self.logs, &names::log(*first), 0, "no snapshot precedes this log"));
-            }
-            return Ok(None);
-        };
+        let mut missing_snapshot = None;
+        let (snapshot, mut reader) =
+            if let Some(found) = self.read_newest_good_snapshot(files, new_reader, &mut skipped)? {
+                found
+            } else if let Some(empty) = self.empty_tree_before_logs(files, replay)? {
+                missing_snapshot = Some(empty.snapshot);
+                (Zxid::ZERO, empty.reader)
+            } else {
+                skipped.require_all_covered()?;
+                return match files.logs.first() {
+                    Some(first) => Err(self.lack_of_snapshot(*first)),
+                    None => Ok(None),
+                };
+            };
 
         skipped.note_reached(snapshot);
         let mut held = VecDeque::new();
         let mut held_bytes = 0;
         let scanned = self.read_logs(files, snapshot, |record| {
+            if record.zxid.epoch() >= LAST_EPOCH {
+                return Err(format!("no leader can be elected after transaction {}", record.zxid));
+            }
+            (replay.check)(&mut reader, &record)?;
             skipped.note_reached(record.zxid);
             held_bytes += record.bytes.len();
             held.push_back(record);
@@ -152,28 +204,56 @@ impl<D: Directory> Store<D> {
                 held_bytes -= oldest.bytes.len();
                 (replay.apply)(&mut reader, &oldest);
             }
+            Ok(())
         });
         // A damaged snapshot that the logs do not lead up to also explains any gap in the logs, so it is the error.
-        if !matches!(scanned, Err(Error::Io { .. })) {
+        if matches!(scanned, Ok(_) | Err(Error::Damaged { .. })) {
             skipped.require_all_covered()?;
         }
         let scanned = scanned?;
         self.check_the_end_is_not_lost(files, snapshot, scanned.last, committed)?;
 
-        self.retention.good_snapshot = snapshot;
-        // Old files go before the first write, which a full volume would refuse.
-        self.free_up_space(0)?;
-        self.finalize_logs(files, &scanned)?;
-        Ok(Some((scanned.last, RecoveredHistory { reader, log: held })))
+        let logs = files.log_repairs(&scanned);
+        let repairs = HistoryRepairs { snapshot, last: scanned.last, missing_snapshot, logs };
+        Ok(Some((RecoveredHistory { reader, log: held }, repairs)))
+    }
+
+    /// For logs without a snapshot. Apache trusts any such log, and so serves whatever part of the tree the log happens
+    /// to mention. Here the log must hold the whole history.
+    fn empty_tree_before_logs<T>(
+        &self,
+        files: &HistoryFiles,
+        replay: &Replay<T>,
+    ) -> Result<Option<EmptyTree<T>>, Error> {
+        let Some(&first) = files.logs.first().filter(|_| self.assumptions.trusts_empty_snapshot) else {
+            return Ok(None);
+        };
+        let mut empty = None;
+        log::scan(&self.logs, first, files.side_files.get(&first).copied(), |record, _| {
+            empty = (replay.empty_tree_before)(&record);
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(empty)
+    }
+
+    /// Apache may have been given `snapshot.trust.empty` on its command line, so this never counts as stopping Apache.
+    fn lack_of_snapshot(&self, first: Zxid) -> Error {
+        let cause = if self.assumptions.trusts_empty_snapshot {
+            "no snapshot precedes this log, and nothing shows that it starts at the beginning of the history"
+        } else {
+            "no snapshot precedes this log, and zoo.cfg does not set snapshot.trust.empty"
+        };
+        Error::damaged(&self.logs, &names::log(first), 0, cause)
     }
 
     /// Returns the zxid of the newest snapshot that is whole, and the reader that has been fed that snapshot.
     fn read_newest_good_snapshot<T: Unframed>(
         &self,
+        files: &HistoryFiles,
         new_reader: impl Fn(Zxid) -> T,
         skipped: &mut SkippedSnapshots,
     ) -> Result<Option<(Zxid, T)>, Error> {
-        for file in names::snapshots(&self.snapshots)?.into_iter().rev() {
+        for file in files.snapshots.iter().rev() {
             let mut reader = new_reader(file.zxid);
             let damage = match snapshot::read(&self.snapshots, &file.name, &mut reader) {
                 // Apache writes a snapshot while its tree changes, so a snapshot can be ahead of its name. No snapshot
@@ -181,6 +261,13 @@ impl<D: Directory> Store<D> {
                 Ok(Some(reached)) if reached < file.zxid => {
                     let cause = format!("it holds the tree as of {reached}, so it has been renamed");
                     Error::damaged(&self.snapshots, &file.name, 0, cause)
+                }
+                Ok(_) if file.zxid.epoch() >= LAST_EPOCH => {
+                    return Err(Error::unusable(
+                        &self.snapshots,
+                        &file.name,
+                        "no leader can be elected after its epoch",
+                    ));
                 }
                 Ok(_) => return Ok(Some((file.zxid, reader))),
                 Err(damage @ Error::Damaged { .. }) => damage,
@@ -191,8 +278,13 @@ impl<D: Directory> Store<D> {
         Ok(None)
     }
 
-    /// Gives `take` each record after `snapshot`, and checks each log against its side file. Changes no file.
-    fn read_logs(&self, files: &LogFiles, snapshot: Zxid, mut take: impl FnMut(Record)) -> Result<ScannedLogs, Error> {
+    /// Gives `take` each record after `snapshot`, and checks each log against its side file.
+    fn read_logs(
+        &self,
+        files: &HistoryFiles,
+        snapshot: Zxid,
+        mut take: impl FnMut(Record) -> Result<(), String>,
+    ) -> Result<ScannedLogs, Error> {
         let mut last = snapshot;
         let mut prefixes = BTreeMap::new();
         for &first in &files.logs[log::first_needed(&files.logs, snapshot)..] {
@@ -200,10 +292,14 @@ impl<D: Directory> Store<D> {
             let side_file = files.side_files.get(&first).copied();
             let before = last;
             let prefix = log::scan(&self.logs, first, side_file, |record, offset| {
+                // A later log could be given this log's name, and would overwrite it.
+                if record.zxid < first {
+                    return Err(damaged(offset, format!("it holds {}, so it has been renamed", record.zxid)));
+                }
                 // A record at or before `last` is skipped, because the history already holds that much.
                 if record.zxid.follows(last) {
                     last = record.zxid;
-                    take(record);
+                    take(record).map_err(|cause| Error::unusable(&self.logs, &names::log(first), cause))?;
                 } else if record.zxid > last {
                     return Err(damaged(offset, format!("{} follows {last}", record.zxid)));
                 }
@@ -231,7 +327,7 @@ impl<D: Directory> Store<D> {
     /// Fails if a side file or the ledger shows that the history once reached further than `last`.
     fn check_the_end_is_not_lost(
         &self,
-        files: &LogFiles,
+        files: &HistoryFiles,
         snapshot: Zxid,
         last: Zxid,
         committed: Zxid,
@@ -252,41 +348,31 @@ impl<D: Directory> Store<D> {
         }
         Ok(())
     }
-
-    /// Makes the newest log durable exactly as it was read, without its torn tail. Also brings up to date the side
-    /// file of each log that Apache has cut.
-    fn finalize_logs(&self, files: &LogFiles, scanned: &ScannedLogs) -> Result<(), Error> {
-        for (&first, &prefix) in &scanned.prefixes {
-            let synced_length = files.side_files.get(&first).map_or(0, |side_file| side_file.synced_length);
-            let is_newest = files.logs.last() == Some(&first);
-            if is_newest {
-                log::write_again(&self.logs, first, synced_length..prefix.length)?;
-            }
-            if is_newest || prefix.length < synced_length {
-                log::cut(&self.logs, first, prefix)?;
-            }
-        }
-        Ok(())
-    }
 }
 
-/// The logs and side files that a directory holds when recovery begins.
-struct LogFiles {
+/// The files that a directory holds when recovery begins.
+#[derive(Default)]
+struct HistoryFiles {
+    /// Oldest first.
+    snapshots: Vec<NumberedFile>,
     /// The first zxid of each log, oldest first.
     logs: Vec<Zxid>,
     /// Every side file, whether or not its log exists.
     side_files: BTreeMap<Zxid, SideFile>,
 }
 
-impl LogFiles {
-    fn list(directory: &impl Directory) -> Result<Self, Error> {
-        let mut side_files = BTreeMap::new();
-        for first in names::side_files(directory)? {
-            if let Some(side_file) = SideFile::read(directory, first)? {
-                side_files.insert(first, side_file);
+impl HistoryFiles {
+    /// The newest log is made durable exactly as it was read, without its torn tail. The side file of each log that
+    /// Apache has cut is brought up to date.
+    fn log_repairs(&self, scanned: &ScannedLogs) -> Vec<LogRepair> {
+        let mut repairs = Vec::new();
+        for (&first, &kept) in &scanned.prefixes {
+            let synced_length = self.side_files.get(&first).map_or(0, |side_file| side_file.synced_length);
+            if self.logs.last() == Some(&first) || kept.length < synced_length {
+                repairs.push(LogRepair { first, unsynced: synced_length..kept.length, kept });
             }
         }
-        Ok(Self { logs: names::logs(directory)?, side_files })
+        repairs
     }
 
     /// The latest zxid that any side file knows to be committed.

@@ -11,7 +11,7 @@
 //! 3. Remove the side files, and rename each log and snapshot.
 //! 4. Clear the prefix in the ledger.
 //!
-//! After a crash between steps 2 and 4, [`Store::open`] finds the prefix and repeats step 3 before any history is read.
+//! After a crash between steps 2 and 4, recovery finds the prefix, reads no history, and repeats step 3.
 
 use tracing::warn;
 use zabra_wire::Zxid;
@@ -47,9 +47,14 @@ impl<D: Directory> Store<D> {
     /// log that would follow the newest snapshot. The mark is thus in the directory that stands in for the lost one,
     /// and if that one is found and put back, nothing is left of the mark.
     pub fn note_that_logs_are_lost(&self) -> Result<(), Error> {
-        let Some(newest) = names::snapshots(&self.snapshots)?.pop() else { return Ok(()) };
-        let lost = SideFile { synced_length: 1, ..SideFile::default() };
-        lost.write_durably(&self.logs, Zxid(newest.zxid.0.saturating_add(1)))
+        let Some((first, mark)) = self.mark_of_lost_logs()? else { return Ok(()) };
+        mark.write_durably(&self.logs, first)
+    }
+
+    /// The side file that [`Self::note_that_logs_are_lost`] writes, with the zxid in its name.
+    pub(crate) fn mark_of_lost_logs(&self) -> Result<Option<(Zxid, SideFile)>, Error> {
+        let Some(newest) = names::snapshots(&self.snapshots)?.pop() else { return Ok(None) };
+        Ok(Some((Zxid(newest.zxid.0 + 1), SideFile { synced_length: 1, ..SideFile::default() })))
     }
 
     /// Leaves the server without a history, and marked as recovering.

@@ -18,7 +18,7 @@ use crate::ledger::Ledger;
 use crate::log::{self, LogWriter};
 use crate::retention::Retention;
 use crate::side_file::SideFile;
-use crate::{Directory, Error, File, Op, SetAsideReason, Snapshot, names};
+use crate::{Assumptions, Directory, Error, File, Op, SetAsideReason, Snapshot, names};
 
 /// A server's data directory. One thread owns the store, and calls [`Store::recover`] before it changes anything.
 ///
@@ -36,6 +36,7 @@ pub struct Store<D: Directory> {
     pub(crate) last: Option<Zxid>,
     /// The files are a damaged history that has yet to be set aside. See [`Self::ignore_damaged_history`].
     pub(crate) holds_damage: bool,
+    pub(crate) assumptions: Assumptions,
 }
 
 impl<D: Directory> Store<D> {
@@ -49,6 +50,7 @@ impl<D: Directory> Store<D> {
             ledger: Ledger::default(),
             last: None,
             holds_damage: false,
+            assumptions: Assumptions::default(),
         }
     }
 
@@ -255,7 +257,7 @@ impl<D: Directory> Store<D> {
     }
 
     /// Writes a snapshot on this thread, and puts it in place.
-    fn write_snapshot(&mut self, snapshot: Snapshot) -> Result<(), Error> {
+    pub(crate) fn write_snapshot(&mut self, snapshot: Snapshot) -> Result<(), Error> {
         let zxid = snapshot.zxid;
         snapshot.write(&self.snapshots, names::DRAFT)?;
         self.put_in_place(names::DRAFT, &names::snapshot(zxid))?;

@@ -1,10 +1,13 @@
 //! Real files, harmed in the ways that crashes and disks harm them. The simulator covers crashes at every step.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
 
 use tempfile::TempDir;
-use zabra_storage::{Epochs, Error, LogReader, Op, OsDirectory, Recovered, SetAsideReason, Snapshot, Store};
+use zabra_storage::{
+    Directory, Epochs, Error, LogReader, Op, OsDirectory, Recovered, Replay, SetAsideReason, Snapshot, Store, Volume,
+};
 use zabra_wire::txn::{Header, Record};
 use zabra_wire::{DecodeError, Epoch, Fed, Put, SessionId, Unframed, Zxid};
 
@@ -463,4 +466,143 @@ fn logs_that_another_server_needs_outlast_their_snapshots() {
     disk.perform(Op::KeepLogsAfter(None));
     disk.take_snapshot(6);
     assert_eq!(read_back(&disk, 1, 6), None);
+}
+
+/// A snapshot of the empty tree and a log, with none of Zabra's own files.
+fn apaches(through: u64) -> Disk {
+    let disk = Disk::with_log(through);
+    for name in disk.files("zabra.") {
+        disk.remove(&name);
+    }
+    disk
+}
+
+#[test]
+fn a_stray_file_is_refused_only_if_apache_would_take_history_from_it() {
+    for name in ["log.4.bak", "log.04", "snapshot.2.old"] {
+        let disk = apaches(3);
+        disk.write(name, "");
+        assert!(matches!(disk.recover(), Err(Error::Unusable { path, .. }) if path.ends_with(name)), "{name}");
+    }
+    let disk = apaches(3);
+    for name in ["log.1.bak", "log.0.gz", "log.", "log.txt", "snapshot.0.old", "snapshot.zz", "lost+found"] {
+        disk.write(name, "");
+    }
+    assert_eq!(disk.history(), (0, vec![1, 2, 3]));
+}
+
+#[test]
+fn apaches_snapshot_at_minus_one_is_not_the_newest() {
+    let disk = apaches(2);
+    disk.write("snapshot.ffffffffffffffff", Vec::from_iter(snapshot(u64::MAX).into_chunks().flatten()));
+    assert_eq!(disk.history(), (0, vec![1, 2]));
+}
+
+#[test]
+fn a_log_that_has_the_name_of_a_later_one_is_damage() {
+    let disk = apaches(2);
+    disk.write("log.3", disk.read("log.1"));
+    disk.remove("log.1");
+    assert_eq!(disk.expect_damage(), ("log.3".into(), LOG_HEADER));
+}
+
+#[test]
+fn an_epoch_file_is_read_as_apache_reads_it_and_must_leave_an_epoch_for_a_leader() {
+    for text in ["7", "7\n", "+007\r\n", "7\nedited by hand"] {
+        let disk = apaches(1);
+        disk.write("acceptedEpoch", text);
+        assert_eq!(disk.epochs().0, 7, "{text:?}");
+    }
+    for text in ["", "0x7", "-1", "2147483647", "4294967295", "99999999999999999999"] {
+        let disk = apaches(1);
+        disk.write("acceptedEpoch", text);
+        let log = disk.read("log.1");
+        assert_eq!(disk.expect_damage().0, "acceptedEpoch", "{text:?}");
+        assert!(disk.read("log.1") == log && disk.files("zabra.").is_empty(), "{text:?} has changed files");
+    }
+}
+
+/// A directory whose log reads as `earlier` from its start, and as it is now from any other offset.
+struct AppendedTo {
+    now: OsDirectory,
+    earlier: Vec<u8>,
+}
+
+impl Directory for AppendedTo {
+    type File = fs::File;
+
+    fn open_at(&self, name: &str, offset: u64) -> io::Result<impl Read> {
+        let is_first_read = name == "log.1" && offset == 0;
+        let mut file =
+            io::Cursor::new(if is_first_read { self.earlier.clone() } else { fs::read(self.path_of(name))? });
+        file.set_position(offset);
+        Ok(file)
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        self.now.list()
+    }
+
+    fn path_of(&self, name: &str) -> PathBuf {
+        self.now.path_of(name)
+    }
+
+    fn identity_of(&self, name: &str) -> io::Result<u64> {
+        self.now.identity_of(name)
+    }
+
+    fn bytes_taken_by(&self, name: &str) -> io::Result<u64> {
+        self.now.bytes_taken_by(name)
+    }
+
+    fn volume(&self) -> io::Result<Volume> {
+        self.now.volume()
+    }
+
+    fn create(&self, _: &str) -> io::Result<fs::File> {
+        unreachable!("reading changes nothing")
+    }
+
+    fn reopen(&self, _: &str) -> io::Result<fs::File> {
+        unreachable!("reading changes nothing")
+    }
+
+    fn truncate(&self, _: &str, _: u64) -> io::Result<()> {
+        unreachable!("reading changes nothing")
+    }
+
+    fn rename(&self, _: &str, _: &str) -> io::Result<()> {
+        unreachable!("reading changes nothing")
+    }
+
+    fn remove(&self, _: &str) -> io::Result<()> {
+        unreachable!("reading changes nothing")
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        unreachable!("reading changes nothing")
+    }
+}
+
+#[test]
+fn records_that_apache_appends_while_its_log_is_read_are_no_damage() {
+    let disk = apaches(4);
+    let mut earlier = disk.read("log.1");
+    earlier[LOG_HEADER + 2 * RECORD + 5..].fill(0);
+    let directory = || AppendedTo { now: OsDirectory(disk.temp.path().into()), earlier: earlier.clone() };
+    let replay = Replay { held_bytes: usize::MAX, check: |_, _| Ok(()), apply: |_, _| (), empty_tree_before: |_| None };
+    let (recovered, _repairs) = Store::new(directory(), directory(), None).read(FakeTree, &replay).unwrap();
+    assert_eq!(recovered.history.unwrap().log.len(), 2);
+}
+
+#[test]
+fn half_of_a_history_that_was_being_set_aside_is_not_read() {
+    let mut disk = Disk::with_log(3);
+    // This makes the removal of the side files fail, before any file is renamed.
+    fs::create_dir(disk.temp.path().join("zabra.synced.x")).unwrap();
+    disk.store.perform(Op::SetAside(SetAsideReason::Damaged)).unwrap_err();
+    fs::remove_dir(disk.temp.path().join("zabra.synced.x")).unwrap();
+    assert_eq!(disk.files("snapshot."), ["snapshot.0"]);
+    assert!(disk.recover().unwrap().history.is_none());
+    assert_eq!(disk.files("damaged."), ["damaged.log.1", "damaged.snapshot.0"]);
 }

@@ -100,7 +100,13 @@ impl<F: FnMut(Change<'_>)> Applier<'_, F> {
         let zxid = self.header.zxid;
         let node = Node::new(path, create.data, acl.clone(), Meta::created(self.header, create.lifetime));
         let stat = node.stat();
-        let update_parent = |parent: &mut Meta| parent.child_created(zxid, create.parent_cversion);
+        let update_parent = |parent: &mut Meta| {
+            let creations = match create.parent_cversion {
+                Create::NEXT_CVERSION => parent.creations.wrapping_add(1),
+                count => count,
+            };
+            parent.child_created(zxid, creations);
+        };
         if let Some(parent_acl) = self.tree.insert_with(path, node, Some(update_parent)) {
             self.tree.count_usage_if_stats_node(path);
             self.stats.push(stat);

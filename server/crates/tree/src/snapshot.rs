@@ -130,6 +130,11 @@ impl SnapshotReader {
         Self { zxid, max_length, next: Expect::SessionCount, sessions: Vec::new(), acls: HashMap::default() }
     }
 
+    /// A reader that has been fed the whole snapshot of `tree`.
+    pub fn holding(tree: Tree) -> Self {
+        Self { zxid: tree.zxid(), next: Expect::Nothing(tree), ..Self::new(Zxid::ZERO, 0) }
+    }
+
     /// The tree, once the snapshot is complete.
     pub fn tree(&self) -> Option<&Tree> {
         match &self.next {

@@ -119,6 +119,32 @@ impl Tree {
         self.containers_and_ttl_nodes.range::<_, str>((Bound::Excluded(path), Bound::Unbounded)).map(SmolStr::as_str)
     }
 
+    /// The entries of every ACL that some node has, apart from the open ACL.
+    pub fn acl_entries(&self) -> impl Iterator<Item = &AclEntry> {
+        self.acls.iter().flat_map(Acl::entries)
+    }
+
+    /// The path and the length of the node with the most data. This walks the whole tree.
+    pub fn largest_node(&self) -> (String, usize) {
+        let mut largest = ("/".to_owned(), self.root.data_length());
+        let mut nodes = Descendants::of("", &self.root);
+        while let Some(node) = nodes.next() {
+            if node.data_length() > largest.1 {
+                largest = (nodes.path().to_owned(), node.data_length());
+            }
+        }
+        largest
+    }
+
+    /// The paths of the nodes with a TTL, in order.
+    pub fn ttl_nodes(&self) -> impl Iterator<Item = &str> {
+        let has_ttl = |node: &Node| matches!(node.meta.owner.lifetime(), Lifetime::Ttl { .. });
+        self.containers_and_ttl_nodes
+            .iter()
+            .map(SmolStr::as_str)
+            .filter(move |path| self.node(path).is_some_and(has_ttl))
+    }
+
     pub fn stat(&self, path: &str) -> Option<Stat> {
         self.node(path).map(Node::stat)
     }
@@ -223,7 +249,7 @@ impl Tree {
         mut node: Node,
         update_parent: Option<impl FnOnce(&mut Meta)>,
     ) -> Option<Acl> {
-        let (parent_path, _) = path::split(path)?;
+        let (parent_path, _) = split_below_root(path)?;
         let Some(parent) = Self::node_mut(&mut self.root, parent_path, 1) else {
             self.correct_descendants(parent_path, -1);
             return None;
@@ -256,7 +282,7 @@ impl Tree {
 
     /// Removes a node. The parent's pzxid moves on even if the node is already gone.
     pub(crate) fn remove(&mut self, path: &str, zxid: Zxid) -> Option<Removed> {
-        let (parent_path, name) = path::split(path)?;
+        let (parent_path, name) = split_below_root(path)?;
         let Some((node, parent_acl)) = self.detach(parent_path, name, zxid) else {
             self.correct_descendants(parent_path, 1);
             return None;
@@ -312,4 +338,13 @@ impl Tree {
             self.containers_and_ttl_nodes.remove(path);
         }
     }
+}
+
+/// The parent's path and the node's name, unless the path is "/" or starts with "//".
+///
+/// No leader creates or deletes such a path, but a file may hold anything. A child of the root without a name would end
+/// a snapshot early, and "//a" would be a second path to "/a", under which the totals and indexes do not know it.
+#[inline]
+fn split_below_root(path: &str) -> Option<(&str, &str)> {
+    if matches!(path.as_bytes().get(1), None | Some(b'/')) { None } else { path::split(path) }
 }

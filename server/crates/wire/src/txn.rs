@@ -193,8 +193,14 @@ pub struct Create<'a> {
     pub data: Option<&'a [u8]>,
     pub acl: AclList,
     pub lifetime: Lifetime,
-    /// How many children the parent has ever had, including this one.
+    /// How many children the parent has ever had, including this one, or [`Self::NEXT_CVERSION`].
     pub parent_cversion: i32,
+}
+
+impl Create<'_> {
+    /// Stands for one more than the parent has. Apache 3.3 did not log the count, and a later Apache passes such a
+    /// transaction on with this number.
+    pub const NEXT_CVERSION: i32 = -1;
 }
 
 /// What a transaction does. Each version is the resulting one, so applying a body twice does no harm.
@@ -274,7 +280,10 @@ impl<'a> Body<'a> {
                 let data = input.get()?;
                 let acl = input.get()?;
                 let ephemeral = matches!(op, OpCode::CREATE | OpCode::CREATE2) && input.get()?;
-                let parent_cversion = input.get()?;
+                let parent_cversion = match input.get() {
+                    Err(DecodeError::Truncated) if op == OpCode::CREATE => Create::NEXT_CVERSION,
+                    count => count?,
+                };
                 let lifetime = match op {
                     OpCode::CREATE_CONTAINER => Lifetime::Container,
                     OpCode::CREATE_TTL => Lifetime::Ttl { millis: input.get()? },

@@ -25,6 +25,7 @@ pub(crate) use self::writer::LogWriter;
 
 /// The magic number, the version of the format, and a database id.
 const HEADER: [u8; 16] = *b"ZKLG\0\0\0\x02\0\0\0\0\0\0\0\0";
+const MAGIC_LENGTH: usize = 4;
 /// A reader checks this much of the header: the magic number and the version.
 const CHECKED_HEADER_LENGTH: usize = 8;
 /// The checksum and the length before each transaction.

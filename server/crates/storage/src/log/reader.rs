@@ -21,7 +21,7 @@ use zabra_wire::txn::{Header, Record};
 use zabra_wire::{Reader, Zxid};
 
 use super::{
-    CHECKED_HEADER_LENGTH, END_OF_RECORD, FIRST_RECORD_OFFSET, FRAMING_LENGTH, HEADER, READ_BUFFER_BYTES,
+    CHECKED_HEADER_LENGTH, END_OF_RECORD, FIRST_RECORD_OFFSET, FRAMING_LENGTH, HEADER, MAGIC_LENGTH, READ_BUFFER_BYTES,
     RECORD_HEADER_LENGTH, ValidPrefix, checksum, length_of,
 };
 use crate::error::WithPath;
@@ -57,7 +57,8 @@ pub(crate) fn scan(
         if is_torn_header(&header, side_file) {
             return Ok(ValidPrefix::default());
         }
-        return Err(Error::damaged(directory, name, 0, "bad header"));
+        let has_magic_number = header.starts_with(&HEADER[..MAGIC_LENGTH]);
+        return Err(Error::damaged(directory, name, 0, "bad header").stopping_apache_if(!has_magic_number));
     }
 
     let mut prefix = ValidPrefix { length: FIRST_RECORD_OFFSET, last: Zxid::ZERO };
@@ -75,15 +76,25 @@ pub(crate) fn scan(
         }
     };
 
-    let is_torn_tail = match (side_file, bad_record) {
+    let is_torn_tail = match (side_file, &bad_record) {
         (Some(side_file), _) => prefix.length >= side_file.synced_length,
         (None, NextRecord::Incomplete) => !has_record_after(directory, name, prefix.length).in_file(directory, name)?,
         (None, _) => false,
     };
-    if !is_torn_tail {
-        return Err(Error::damaged(directory, name, prefix.length, "a record that was stored cannot be read"));
+    if is_torn_tail || (side_file.is_none() && has_record_at(directory, name, prefix.length)?) {
+        return Ok(prefix);
     }
-    Ok(prefix)
+    let damage = Error::damaged(directory, name, prefix.length, "a record that was stored cannot be read");
+    Err(damage.stopping_apache_if(matches!(bad_record, NextRecord::BadChecksum)))
+}
+
+/// Whether a record that could not be read a moment ago is valid now.
+///
+/// That happens when a tool reads the log of a running Apache, which has appended meanwhile. Apache writes in order,
+/// so once any later record has been seen, this record is whole unless it is damaged.
+fn has_record_at(directory: &impl Directory, name: &str, offset: u64) -> Result<bool, Error> {
+    let mut input = BufReader::new(directory.open_at(name, offset).in_file(directory, name)?);
+    Ok(matches!(read_record(&mut input).in_file(directory, name)?, NextRecord::Valid(_)))
 }
 
 /// Whether an invalid header is what a crash leaves of a log that was created and never synced.
@@ -96,8 +107,7 @@ fn is_torn_header(header: &[u8], side_file: Option<SideFile>) -> bool {
 
 /// Whether a valid record starts at any byte after `offset`. The record at `offset` has no length to skip it by.
 fn has_record_after(directory: &impl Directory, name: &str, offset: u64) -> io::Result<bool> {
-    let mut file = directory.open(name)?;
-    skip(&mut file, offset + 1)?;
+    let mut file = directory.open_at(name, offset + 1)?;
     let rest = read_up_to(&mut file, SEARCHED_BYTES)?;
     Ok((0..rest.len()).any(|start| starts_with_valid_record(&rest[start..])))
 }
