@@ -149,6 +149,7 @@ impl World {
     fn exit_on_disk_error(&mut self, id: u64, error: Error) {
         let (is_injected, path) = match &error {
             Error::Io { cause, path } => (cause.kind() == ErrorKind::StorageFull, path),
+            Error::Unusable { path, .. } => (false, path),
             // A starting server deals with damage by itself. But rot in an old log shows only later, when a truncation
             // reads that log.
             Error::Damaged { path, .. } => (self.processes.contains_key(&id) && self.tampered_with.contains(&id), path),

@@ -1,6 +1,9 @@
 //! Feeds every parser with valid bytes that have been mangled. No parser may panic, or allocate as much as a length in
 //! its input claims.
 //!
+//! A checksum stops nearly every mangled file before its content is parsed. So each file is also *resealed*: its
+//! content is mangled, and it is given the right checksums. A server that starts on such a file must go on running.
+//!
 //! `FUZZ_ROUNDS` sets how many inputs each parser gets.
 
 use std::alloc::System;
@@ -12,16 +15,16 @@ use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
-use zabra_replica::{LinkOp, Now, Shard, Writer, boot};
+use zabra_replica::{Booted, LinkOp, Now, Settings, Shard, Writer, boot};
 use zabra_sim::Plan;
-use zabra_storage::{Op, OsDirectory, Snapshot, Store};
-use zabra_tree::{SnapshotWriter, Tree};
+use zabra_storage::{Op, OsDirectory, ReadOnly, Snapshot, Store};
+use zabra_tree::{SnapshotReader, SnapshotWriter, Tree};
 use zabra_wire::client::{ConnectRequest, MultiHeader, Operation};
 use zabra_wire::election::{Notification, Opening, PeerState, Vote};
 use zabra_wire::quorum::{Evidence, Forwarded, LearnerInfo, Packet, SNAPSHOT_SIGNATURE, Touch};
 use zabra_wire::txn::{Body, Create, Digest, Header, Lifetime, Record, Txn};
 use zabra_wire::*;
-use zabra_zab::{Activity, LinkId, Port};
+use zabra_zab::{Activity, EnsembleInfo, LinkId, Port};
 
 /// An allocation past this aborts the test.
 #[global_allocator]
@@ -75,6 +78,10 @@ impl Server {
         thread_local!(static EMPTY: TempDir = TempDir::new().unwrap());
         let settings = Arc::new(Plan { reconfig: true, shards: 1, ..Plan::plain(0, voters) }.settings(id));
         let booted = EMPTY.with(|directory| boot(&mut store(directory), &settings)).unwrap();
+        Self::with_data(settings, booted)
+    }
+
+    fn with_data(settings: Arc<Settings>, booted: Booted) -> Self {
         let mut writer = Writer::new(settings.clone(), booted, 0, Now { monotonic: Duration::ZERO, unix_ms: 0 });
         writer.bootstrap();
         let shard = Shard::new(settings, writer.shared().clone(), 0);
@@ -88,7 +95,7 @@ impl Server {
         for _ in 0..4 {
             self.time += Duration::from_millis(20);
             self.shard.step(self.time);
-            self.writer.begin(Now { monotonic: self.time, unix_ms: 0 });
+            self.writer.begin(Now { monotonic: self.time, unix_ms: self.time.as_millis() as i64 });
             let output = self.writer.finish();
             if let Some(ticket) = output.ticket {
                 self.writer.stored(ticket);
@@ -226,8 +233,8 @@ fn notification() -> Notification {
     }
 }
 
-#[test]
-fn the_client_port() {
+/// What a client sends: a handshake, and a request of each kind. The last creates `/last`.
+fn conversation() -> Vec<u8> {
     let mut input = Vec::new();
     let connect = ConnectRequest {
         last_zxid_seen: Zxid::ZERO,
@@ -260,7 +267,12 @@ fn the_client_port() {
     ] {
         put_frame(&mut input, |out| out.put(1).put(op).extend_from_slice(&body));
     }
-    fuzz(&input, |bytes| {
+    input
+}
+
+#[test]
+fn the_client_port() {
+    fuzz(&conversation(), |bytes| {
         let mut server = Server::start(1, 1);
         let id = server.shard.accept([127, 0, 0, 1].into(), server.time);
         server.shard.receive(id, bytes, server.time);
@@ -410,4 +422,168 @@ fn a_side_file() {
 #[test]
 fn a_ledger() {
     fuzz_file("zabra.ledger");
+}
+
+/// Starts a lone voter on the files, and changes none of them. If it starts, it serves a client, ends the sessions and
+/// nodes whose time is up, and must then be able to read its own snapshot. Returns whether it served the client.
+fn run_on(directory: &TempDir) -> bool {
+    let mut settings = Plan { reconfig: true, shards: 1, ..Plan::plain(0, 1) }.settings(1);
+    settings.features.reap_interval = Duration::from_secs(1);
+    let settings = Arc::new(settings);
+    let files = ReadOnly(OsDirectory(directory.path().into()));
+    let Ok(booted) = boot(&mut Store::new(files.clone(), files, None), &settings) else { return false };
+    let mut server = Server::with_data(settings, booted);
+    let id = server.shard.accept([127, 0, 0, 1].into(), server.time);
+    server.shard.receive(id, &conversation(), server.time);
+    for _ in 0..3 {
+        server.run();
+    }
+    for _ in 0..8 {
+        server.time += Duration::from_millis(900);
+        server.run();
+    }
+
+    let tree = server.writer.shared().tree();
+    let mut reader = SnapshotReader::new(tree.zxid(), usize::MAX);
+    reader.feed(&Vec::from_iter(SnapshotWriter::new(tree.clone()).flatten())).unwrap();
+    let copy = reader.tree().unwrap();
+    assert_eq!((copy.node_count(), copy.digest()), (tree.node_count(), tree.digest()));
+    tree.stat("/last").is_some()
+}
+
+fn write_snapshot(directory: &TempDir, zxid: Zxid, tree: &[u8]) {
+    let snapshot = Snapshot { zxid, digest: 0, length: 0, tree_chunks: Box::new([tree.to_vec()].into_iter()) };
+    let path = directory.path().join(format!("snapshot.{:x}", zxid.0));
+    std::fs::write(path, Vec::from_iter(snapshot.into_chunks().flatten())).unwrap();
+}
+
+/// Writes a log as Apache does, whatever the transactions hold.
+fn write_log<'a>(directory: &TempDir, transactions: impl IntoIterator<Item = &'a [u8]>) {
+    let mut log = b"ZKLG\0\0\0\x02\0\0\0\0\0\0\0\0".to_vec();
+    for transaction in transactions {
+        log.put(u64::from(simd_adler32::adler32(&transaction))).put(Some(transaction)).put(b'B');
+    }
+    std::fs::write(directory.path().join("log.100000001"), log).unwrap();
+}
+
+fn directory_with_empty_tree() -> TempDir {
+    let directory = TempDir::new().unwrap();
+    write_snapshot(&directory, Zxid::ZERO, &Vec::from_iter(SnapshotWriter::new(Tree::default()).flatten()));
+    directory
+}
+
+fn plain_node(path: &'static str, data: &'static [u8], lifetime: Lifetime) -> (OpCode, Body<'static>) {
+    let op = match lifetime {
+        Lifetime::Persistent | Lifetime::Ephemeral => OpCode::CREATE,
+        Lifetime::Container => OpCode::CREATE_CONTAINER,
+        Lifetime::Ttl { .. } => OpCode::CREATE_TTL,
+    };
+    let acl = vec![AclEntry::OPEN].into();
+    (op, Body::Create(Create { path: path.into(), data: Some(data), acl, lifetime, parent_cversion: -1 }))
+}
+
+/// The transactions have no digests, since a server does not serve a tree that differs from its digest.
+fn without_digests(bodies: impl IntoIterator<Item = (OpCode, Body<'static>)>) -> Vec<Vec<u8>> {
+    let encode = |(counter, (op, body))| {
+        let header = Header { session: SessionId(9), cxid: 1, zxid: Zxid::new(Epoch(1), counter), time: 1 };
+        bytes(Txn { header, op, body, digest: None })
+    };
+    (1..).zip(bodies).map(encode).collect()
+}
+
+/// Leaves something for a leader to do: a session and a TTL to end, a container to remove, and a quota to count.
+fn varied_history() -> Vec<Vec<u8>> {
+    let members = b"server.1=1:2888:3888\nversion=100000009";
+    let acl = vec![AclEntry::OPEN, AclEntry { perms: Perms::READ, identity: Identity::new("ip", "10.0.0.0/8") }];
+    without_digests([
+        (OpCode::CREATE_SESSION, Body::CreateSession { timeout_ms: 4000, password_hash: None }),
+        plain_node("/a", b"data", Lifetime::Container),
+        plain_node("/zookeeper/quota/a", b"", Lifetime::Persistent),
+        plain_node("/zookeeper/quota/a/zookeeper_limits", b"count=9,bytes=-1", Lifetime::Persistent),
+        plain_node("/zookeeper/quota/a/zookeeper_stats", b"", Lifetime::Persistent),
+        (
+            OpCode::MULTI,
+            Body::Multi(vec![
+                plain_node("/a/e", b"", Lifetime::Ephemeral),
+                plain_node("/a/d", b"", Lifetime::Persistent),
+                (OpCode::SET_DATA, Body::SetData { path: "/a/e", data: None, version: 1 }),
+                (OpCode::DELETE, Body::Delete { path: "/a/d" }),
+            ]),
+        ),
+        plain_node("/t", b"", Lifetime::Ttl { millis: 5 }),
+        (OpCode::SET_ACL, Body::SetAcl { path: "/a", acl: acl.into(), version: 1 }),
+        (OpCode::RECONFIG, Body::SetData { path: "/zookeeper/config", data: Some(members), version: -1 }),
+        (OpCode::ERROR, Body::Error(ErrorCode::NO_AUTH)),
+    ])
+}
+
+#[test]
+fn a_resealed_log() {
+    let directory = directory_with_empty_tree();
+    let history = varied_history();
+    fuzz(&history.concat(), |mut bytes| {
+        write_log(&directory, history.iter().map(|valid| bytes.split_off(..valid.len().min(bytes.len())).unwrap()));
+        run_on(&directory)
+    });
+}
+
+#[test]
+fn a_resealed_snapshot() {
+    let directory = TempDir::new().unwrap();
+    let mut tree = Tree::default();
+    for transaction in varied_history() {
+        tree.apply(&Reader::new(&transaction).get().unwrap(), &mut Vec::new(), |_| ());
+    }
+    fuzz(&Vec::from_iter(SnapshotWriter::new(tree.clone()).flatten()), |bytes| {
+        write_snapshot(&directory, tree.zxid(), bytes);
+        run_on(&directory)
+    });
+}
+
+#[test]
+fn a_resealed_ledger_and_side_file() {
+    const SIDE_FILE_FIELDS: usize = 5 * 8;
+    let directory = directory_with_empty_tree();
+    let mut filled = store(&directory);
+    let mut info = EnsembleInfo::of_new_ensemble(ServerId(1), 7, Epoch(1), "server.1=1:2888:3888".parse().ok());
+    info.seed = info.membership.clone();
+    for op in [Op::EnsembleInfo(bytes(info)), Op::AcceptedEpoch(Epoch(1)), Op::CurrentEpoch(Epoch(1))] {
+        filled.perform(op).unwrap();
+    }
+    for transaction in varied_history() {
+        filled.perform(Op::Append(Record::copy_from(&transaction).unwrap())).unwrap();
+    }
+    filled.perform(Op::Committed(Zxid::new(Epoch(1), 3))).unwrap();
+    filled.flush().unwrap();
+
+    let side_file = directory.path().join("zabra.synced.100000001");
+    let ledger = directory.path().join("zabra.ledger");
+    let mut valid = Vec::from_iter(std::fs::read(&side_file).unwrap().chunks(12).flat_map(|field| field[..8].to_vec()));
+    valid.extend(&std::fs::read(&ledger).unwrap()[4..]);
+    let checksum = |bytes: &[u8]| crc32fast::hash(bytes).to_be_bytes();
+    fuzz(&valid, |bytes| {
+        let (fields, body) = bytes.split_at(SIDE_FILE_FIELDS.min(bytes.len()));
+        let sealed = fields.chunks(8).flat_map(|field| [field, &checksum(field)].concat());
+        std::fs::write(&side_file, Vec::from_iter(sealed)).unwrap();
+        std::fs::write(&ledger, [&checksum(body), body].concat()).unwrap();
+        run_on(&directory)
+    });
+}
+
+/// Random bytes seldom make a path.
+#[test]
+fn a_log_with_paths_that_no_leader_writes() {
+    let directory = directory_with_empty_tree();
+    let paths = ["", "/", "//", "//a", "a", "a/b", "/a", "/a/", "/a//b", "/zookeeper", "/zookeeper/config"];
+    for created in paths {
+        for deleted in paths {
+            let history = without_digests([
+                plain_node("/a", b"", Lifetime::Persistent),
+                plain_node(created, b"", Lifetime::Ephemeral),
+                (OpCode::DELETE, Body::Delete { path: deleted }),
+            ]);
+            write_log(&directory, history.iter().map(Vec::as_slice));
+            assert!(run_on(&directory), "{created:?} and {deleted:?}");
+        }
+    }
 }
