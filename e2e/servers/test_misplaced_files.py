@@ -85,7 +85,7 @@ def test_a_start_on_the_wrong_data_directory_leaves_the_logs_alone(make):
         assert server.process.wait(60) == 1
         assert re.search("has no snapshot for them.*dataDir", server.log.read_text().splitlines()[-1])
         server.stop()
-        (server.data / "version-2").rmdir()
+        assert not (server.data / "version-2").exists()
         move("version-2", server.home / "unmounted", server.data)
     three.start()
     assert_kept(three.servers, acknowledged)

@@ -31,6 +31,10 @@ const PAUSE: Duration = Duration::from_millis(250);
 
 /// Records every finding about the two directories. Apache or Zabra may be running on them meanwhile.
 pub fn examine(config: &Config, findings: &mut Findings) {
+    // The lack of `dataDir` is a finding about zoo.cfg, and no reason to examine the current directory.
+    if config.data_dir.as_os_str().is_empty() {
+        return;
+    }
     let mut about_access = Findings::default();
     permissions::check_directories(config, &mut about_access);
     let is_accessible = about_access.messages(Severity::Refusal).next().is_none();

@@ -12,7 +12,7 @@ use zabra_storage::{Directory, EmptyTree, Error, Recovered, Repairs, Replay, Sto
 use zabra_tree::{SnapshotReader, Tree};
 use zabra_wire::txn::{Record, Txn};
 use zabra_wire::{DecodeError, Epoch, Fed, Membership, Mismatch, Reader, ServerId, Stat, Unframed, Zxid};
-use zabra_zab::{DataState, DurableState, EnsembleInfo};
+use zabra_zab::{CommittedBy, DataState, DurableState, EnsembleInfo};
 
 use crate::writer::{Digests, LogSinceSnapshot, snapshot_of, transaction_of};
 
@@ -52,7 +52,7 @@ pub struct DirectoryContents {
     pub matches_digests: bool,
     /// The latest membership that any file names.
     pub membership: Option<Membership>,
-    /// The myid of the Zabra server that last used the directory.
+    /// The myid of the Zabra server that last used the directory, unless that server was standalone.
     pub owner: Option<ServerId>,
     /// The files are not the ones that that server wrote.
     pub is_copy: bool,
@@ -120,9 +120,10 @@ impl Recovery {
         // of version zero, which is a copy of zoo.cfg's list. Compare `into_booted`.
         let in_tree = tree.config().parse().ok();
         let in_ledger = self.ensemble_info.as_ref().and_then(|info| info.membership.clone());
+        let in_an_ensemble = self.ensemble_info.as_ref().filter(|info| info.committed_by != CommittedBy::Standalone);
         DirectoryContents {
             membership: latest([in_tree, self.legacy_membership.clone(), in_ledger]),
-            owner: self.ensemble_info.as_ref().map(|info| info.id),
+            owner: in_an_ensemble.map(|info| info.id),
             is_copy: self.stored.is_copy,
             longest_transaction: self.longest_transaction,
             tree,

@@ -77,9 +77,14 @@ fn check_ttl_nodes(config: &Config, volume: &Volume, tree: &Tree, findings: &mut
 }
 
 fn check_schemes(config: &Config, volume: &Volume, tree: &Tree, findings: &mut Findings) {
+    let rules = &config.replica.access.acl_rules;
+    if rules.skips_checks {
+        return;
+    }
     let schemes: BTreeSet<&str> = tree.acl_entries().map(|entry| &*entry.identity.scheme).collect();
     for scheme in schemes {
         let lack = match scheme {
+            auth::DIGEST if rules.refuses_digests => "zoo.cfg switches it off",
             auth::DIGEST | auth::IP => continue,
             auth::SASL if config.jaas_file.is_some() => continue,
             auth::X509 if config.client_ports.tls.is_some() => continue,

@@ -9,7 +9,8 @@ use zabra_replica::snapshot_of;
 use zabra_storage::{Op, OsDirectory, Store};
 use zabra_tree::Tree;
 use zabra_wire::txn::{Body, Create, Header, Lifetime, Record, Txn};
-use zabra_wire::{AclEntry, Identity, OpCode, Perms, Put, SessionId, Zxid};
+use zabra_wire::{AclEntry, Epoch, Identity, OpCode, Perms, Put, ServerId, SessionId, Zxid};
+use zabra_zab::EnsembleInfo;
 
 use super::{Listing, examine};
 use crate::data::Volume;
@@ -117,6 +118,7 @@ fn every_misfit_is_reported_at_once() {
     );
     scene.expect(lines, Severity::Warning, &["\"ldap\", and this server has no such", "\"sasl\", and zoo.cfg"]);
     scene.expect("extendedTypesEnabled=true", Severity::Refusal, &["3.5.3"]);
+    scene.expect("skipACL=yes", Severity::Warning, &[]);
 }
 
 #[test]
@@ -144,6 +146,16 @@ fn damage_is_a_refusal_alone_and_a_warning_among_peers() {
     scene.expect("", Severity::Refusal, &["log.1 is damaged"]);
     scene.expect(THREE, Severity::Refusal, &[]);
     scene.expect(THREE, Severity::Warning, &["would set its files aside"]);
+}
+
+#[test]
+fn a_myid_that_does_not_fit_the_directory_is_a_warning() {
+    let mut scene = Scene::with_a_node();
+    let others = "server.2=127.0.0.1:3:4\nserver.3=127.0.0.1:5:6\nversion=1".parse().ok();
+    let info = EnsembleInfo::of_new_ensemble(ServerId(2), 0, Epoch(0), others);
+    scene.store.perform(Op::EnsembleInfo(Vec::new().put(info).clone())).unwrap();
+    let lines = format!("{THREE}reconfigEnabled=true");
+    scene.expect(&lines, Severity::Warning, &["written by server 2, and the myid is 1", "does not list the myid 1"]);
 }
 
 #[test]
@@ -190,5 +202,19 @@ fn a_snapshot_that_is_being_written_is_no_finding_although_no_log_leads_up_to_it
     expect_no_fault_during(&scene.config(""), || {
         file.set_len(file.metadata().unwrap().len() + 1).unwrap();
         std::thread::sleep(std::time::Duration::from_millis(1));
+    });
+}
+
+#[test]
+fn a_server_that_appends_and_purges_meanwhile_causes_no_finding() {
+    let mut scene = Scene::with_a_node();
+    expect_no_fault_during(&scene.config(""), || {
+        for _ in 0..20 {
+            scene.create(SessionId(1), node("/a"));
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        scene.store.perform(Op::Roll).unwrap();
+        snapshot_of(&scene.tree).write_draft(&OsDirectory(scene.path(""))).unwrap();
+        scene.store.perform(Op::Publish(scene.tree.zxid())).unwrap();
     });
 }
