@@ -102,7 +102,7 @@ impl Server {
             }
             for op in output.links {
                 match op {
-                    LinkOp::Dial(link, address) => self.dialled.push((link, address.port)),
+                    LinkOp::Dial(link, addresses) => self.dialled.push((link, addresses[0].port)),
                     // A snapshot is encoded only as it is read.
                     LinkOp::Stream(_, chunks) => for _chunk in chunks {},
                     _ => {}
