@@ -12,7 +12,7 @@ pub enum Severity {
     Note,
     /// The server starts, but its owner should know, as for a setting that is unsafe.
     Warning,
-    /// The server does not start.
+    /// The server does not start, or must not take the place of an Apache server as things are.
     Refusal,
 }
 
@@ -55,6 +55,15 @@ impl Findings {
         for finding in others.0 {
             self.add(finding);
         }
+    }
+
+    /// Takes back the findings that `is_void` picks by their messages.
+    pub(crate) fn withdraw(&mut self, is_void: impl Fn(&str) -> bool) {
+        self.0.retain(|finding| !is_void(&finding.message));
+    }
+
+    pub fn count(&self, severity: Severity) -> usize {
+        self.messages(severity).count()
     }
 
     /// The messages of one severity.

@@ -5,13 +5,14 @@ use std::num::NonZeroUsize;
 
 use zabra_wire::{Address, Member};
 
+use crate::members::Members;
 use crate::properties::Properties;
 use crate::tls::{self, ClientTls};
 
 /// The wildcard address.
 pub const ANY_HOST: &str = "0.0.0.0";
 
-/// The ports for clients, of which at least one is set.
+/// The ports for clients. Only a member of an ensemble can be without both.
 pub struct ClientPorts {
     /// `clientPort`, or the client address in the server's own `server.N` line.
     pub plain: Option<Address>,
@@ -41,16 +42,17 @@ pub struct PeerAddresses {
 pub fn read_client_ports(properties: &mut Properties, own: Option<&Member>) -> ClientPorts {
     let mut plain = read_plain_address(properties, own);
     let host = properties.host("secureClientPortAddress").unwrap_or(ANY_HOST.into());
-    let secure = properties.number("secureClientPort", 1, u16::MAX).map(|port| Address { host, port });
-    let is_unified = properties.is_on("client.portUnification");
-    let allows_plaintext = properties.flag("zabra.plaintextClients").unwrap_or(true);
-    if plain.is_none() && secure.is_none() {
-        let missing = properties.describe_missing("clientPort");
-        let elsewhere = "no server.N line, here or in a dynamicConfigFile, gives this server a client port";
-        properties.refuse("clientPort", format!("{missing}; and {elsewhere}"));
+    let mut secure = properties.number("secureClientPort", 0, u16::MAX).map(|port| Address { host, port });
+    close_if_zero(properties, "clientPort", &mut plain, secure.is_some());
+    close_if_zero(properties, "secureClientPort", &mut secure, plain.is_some());
+    let mut is_unified = properties.is_on("client.portUnification");
+    if is_unified && secure.is_none() && !properties.has("ssl.keyStore.location") {
+        properties.warn("client.portUnification", "offers no TLS without ssl.keyStore.location, as in Apache");
+        is_unified = false;
     }
+    let allows_plaintext = properties.flag("zabra.plaintextClients").unwrap_or(true);
     if !allows_plaintext {
-        if secure.is_none() || is_unified {
+        if (secure.is_none() && !properties.is_refused("secureClientPort")) || is_unified {
             let cause = "false needs secureClientPort, and no client.portUnification";
             properties.refuse("zabra.plaintextClients", cause);
         }
@@ -62,6 +64,36 @@ pub fn read_client_ports(properties: &mut Properties, own: Option<&Member>) -> C
         None
     };
     ClientPorts { plain, secure, tls }
+}
+
+/// Apache 3.8 takes port 0 for no port, and 3.9 for any free port. Beside another client port it is meant to switch a
+/// port off, and no client can depend on a port that changes at each start.
+fn close_if_zero(properties: &mut Properties, key: &str, address: &mut Option<Address>, has_other_port: bool) {
+    if address.as_ref().is_none_or(|address| address.port != 0) {
+        return;
+    }
+    if has_other_port {
+        properties.warn(key, "0 leaves the port closed, as in Apache 3.8. Apache 3.9 opens any free port");
+        *address = None;
+    } else {
+        properties.warn(key, "0 takes any free port, which changes at each start");
+    }
+}
+
+/// Reports a server that has no client port. Its own line must be known.
+pub fn check_client_ports(properties: &mut Properties, members: &Members, ports: &ClientPorts) {
+    const KEY: &str = "clientPort";
+    let is_refused = properties.is_refused(KEY) || properties.is_refused("secureClientPort");
+    if ports.plain.is_some() || ports.secure.is_some() || is_refused {
+        return;
+    }
+    let elsewhere = "no server.N line, here or in a dynamicConfigFile, gives this server a client port";
+    let cause = format!("{}; and {elsewhere}", properties.describe_missing(KEY));
+    if members.standalone {
+        properties.refuse(KEY, format!("{cause}. That is ambiguous: a standalone server would serve nobody"));
+    } else {
+        properties.warn(KEY, format!("{cause}. So it serves no clients, as in Apache"));
+    }
 }
 
 /// Moves a port to loopback, where only programs beside the server reach it.
@@ -78,24 +110,28 @@ fn on_loopback(address: Address) -> Address {
 /// The plain port can be given by its own keys, in the server's `server.N` line, or in both if they agree.
 fn read_plain_address(properties: &mut Properties, own: Option<&Member>) -> Option<Address> {
     let host = properties.host("clientPortAddress");
-    let port = properties.number("clientPort", 1, u16::MAX);
+    let port = properties.number("clientPort", 0, u16::MAX);
     let Some(listed) = own.and_then(|own| own.client.clone()) else {
         return port.map(|port| Address { host: host.unwrap_or(ANY_HOST.into()), port });
     };
     if let Some(port) = port
         && port != listed.port
+        && port != 0
     {
         let cause =
             format!("{port} differs from the {} in the server.N line that this server's myid names", listed.port);
         properties.refuse("clientPort", cause);
     }
+    // As in Apache, a wildcard beside clientPort does not widen the address in the line.
+    let is_wildcard = |host: &String| host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+    let host = host.filter(|host| port.is_none() || !is_wildcard(host));
     Some(Address { host: host.unwrap_or(listed.host), port: listed.port })
 }
 
 pub fn read_connection_limits(properties: &mut Properties) -> ConnectionLimits {
     let per_address = properties.number("maxClientCnxns", i32::MIN, i32::MAX).unwrap_or(60).max(0);
-    let total = properties.number("maxCnxns", 0, i32::MAX as usize).unwrap_or(0);
-    ConnectionLimits { per_address: NonZeroUsize::new(per_address as usize), total: NonZeroUsize::new(total) }
+    let total = properties.number("maxCnxns", i32::MIN, i32::MAX).unwrap_or(0).max(0);
+    ConnectionLimits { per_address: NonZeroUsize::new(per_address as usize), total: NonZeroUsize::new(total as usize) }
 }
 
 pub fn read_peer_addresses(properties: &mut Properties, zab: &zabra_zab::Settings) -> Option<PeerAddresses> {

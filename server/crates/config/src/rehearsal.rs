@@ -17,6 +17,8 @@ const SURROUNDINGS: &str = "dataDir=data\nclientPort=2181\nzabra.firstId=1\nserv
 pub fn rehearse(name: &str, lines: &str) -> Result<Vec<String>> {
     let text = format!("{SURROUNDINGS}{lines}");
     let mut properties = Properties::parse(Path::new(name), &text)?;
+    // Nothing depends yet on lines that are still to be applied, so a mistake in them is best mended now.
+    properties.refuses_every_bad_value = true;
     // Only the server's own machine can tell whether its directories exist.
     properties.flag("datadir.autocreate");
     let host = Host { ordinal: Some(0), memory: 1 << 30, cores: 1, entropy: Entropy([0; 32]) };

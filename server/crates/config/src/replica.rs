@@ -16,6 +16,12 @@ use crate::{Host, access};
 const MAX_SHARDS: usize = 16;
 /// Apache's default for `jute.maxbuffer`.
 const DEFAULT_MAX_REQUEST: usize = 0xf_ffff;
+/// The log and the links between servers give a length 31 bits. A mebibyte of that is left for headers.
+const LONGEST_TXN: usize = (2 << 30) - (1 << 20);
+/// A transaction may always be this much longer than a request.
+const MIN_TXN_EXTRA: usize = 1024;
+/// While a server handles a write, it holds up to about this many copies of it.
+const COPIES_OF_A_WRITE: u64 = 8;
 
 /// An `ensemble_id` shows that an operator manages the server.
 pub fn read(
@@ -26,14 +32,16 @@ pub fn read(
     host: Host,
 ) -> Settings {
     let zab = read_consensus(properties, members, ensemble_id, host.memory);
+    let max_request = read_max_request(properties, host.memory);
     Settings {
         features: read_features(properties, members),
         session_bounds: read_session_bounds(properties, zab.tick),
-        max_request: properties.size("jute.maxbuffer", 1024, 512 << 20).unwrap_or(DEFAULT_MAX_REQUEST),
-        txn_extra: properties.size("jute.maxbuffer.extrasize", 0, 512 << 20),
+        max_request,
+        txn_extra: Some(read_txn_extra(properties, max_request)),
         access: access::read(properties, jaas_file),
-        snapshots: match properties.number("snapCount", 2, u64::MAX) {
-            Some(count) => SnapshotPolicy::Count(count),
+        snapshots: match properties.number("snapCount", i32::MIN, i32::MAX) {
+            // Apache also takes a lower count for 2.
+            Some(count) => SnapshotPolicy::Count(count.max(2) as u64),
             None => SnapshotPolicy::Proportional,
         },
         entropy: host.entropy,
@@ -43,13 +51,29 @@ pub fn read(
     }
 }
 
+fn read_max_request(properties: &mut Properties, memory: u64) -> usize {
+    const KEY: &str = "jute.maxbuffer";
+    let max_request = properties.size(KEY, 1024, i32::MAX as usize).unwrap_or(DEFAULT_MAX_REQUEST);
+    if max_request as u64 * COPIES_OF_A_WRITE > memory {
+        let cause = format!("is unsafe with {} MiB of memory: one write of that length can use it up", memory >> 20);
+        properties.warn(KEY, cause);
+    }
+    max_request.min(LONGEST_TXN - MIN_TXN_EXTRA)
+}
+
+fn read_txn_extra(properties: &mut Properties, max_request: usize) -> usize {
+    let given = properties.number("jute.maxbuffer.extrasize", i32::MIN, i32::MAX);
+    let extra = given.map_or(max_request, |extra| extra.max(0) as usize);
+    extra.clamp(MIN_TXN_EXTRA, LONGEST_TXN - max_request)
+}
+
 fn read_consensus(
     properties: &mut Properties,
     members: &Members,
     ensemble_id: Option<&str>,
     memory: u64,
 ) -> zabra_zab::Settings {
-    let tick = Duration::from_millis(properties.number("tickTime", 10, 3_600_000).unwrap_or(3000));
+    let tick = read_tick(properties);
     let observer = match properties.lowercase_text("peerType").as_deref() {
         None | Some("participant") => false,
         Some("observer") => true,
@@ -59,16 +83,12 @@ fn read_consensus(
         }
     };
     let reconfig = properties.is_on("reconfigEnabled") && !members.standalone;
-    // An observer needs no line, and with reconfig a server may be waiting to be added.
-    if members.own().is_none() && !observer && !reconfig {
-        properties.refuse(&format!("server.{}", members.id), "is missing, and that is this server's myid");
-    }
     // With `db.autocreate=false`, Apache lets an empty server vote only if it finds a file named `initialize`.
     let needs_initialize_file = properties.flag("db.autocreate") == Some(false) && !members.standalone;
     // Only the operator can tell a new ensemble from one that has lost its volumes, so its empty voters wait for it.
     let is_managed = ensemble_id.is_some();
-    let init_ticks = properties.number("initLimit", 1, 1_000_000).unwrap_or(10);
-    let sync_ticks = properties.number("syncLimit", 1, 1_000_000).unwrap_or(5);
+    let init_ticks = read_ticks(properties, "initLimit", members).unwrap_or(10);
+    let sync_ticks = read_ticks(properties, "syncLimit", members).unwrap_or(5);
     let failure_timeout_ms = properties.number("zabra.failureTimeout", 200, 3_600_000).unwrap_or(1500);
     zabra_zab::Settings {
         id: members.id,
@@ -91,6 +111,24 @@ fn read_consensus(
     }
 }
 
+fn read_tick(properties: &mut Properties) -> Duration {
+    let millis = properties.number("tickTime", 1, i32::MAX as u64).unwrap_or(3000);
+    if millis < 10 {
+        properties.warn("tickTime", format!("is in milliseconds, and {millis} makes every timeout very short"));
+    }
+    Duration::from_millis(millis)
+}
+
+/// Returns `None` if the default applies.
+fn read_ticks(properties: &mut Properties, key: &str, members: &Members) -> Option<u32> {
+    let ticks = properties.number(key, i32::MIN, i32::MAX)?;
+    // A standalone Apache server does not look at the number.
+    if ticks <= 0 && !members.standalone {
+        properties.refuse(key, format!("{ticks} is unsafe: every link between servers would time out at once"));
+    }
+    (ticks > 0).then_some(ticks as u32)
+}
+
 fn read_features(properties: &mut Properties, members: &Members) -> Features {
     let ttl = properties.is_on("extendedTypesEnabled");
     let enforce_quota = properties.is_on("enforceQuota");
@@ -111,21 +149,22 @@ fn read_features(properties: &mut Properties, members: &Members) -> Features {
 }
 
 fn read_session_bounds(properties: &mut Properties, tick: Duration) -> SessionBounds {
+    const MIN: &str = "minSessionTimeout";
+    const MAX: &str = "maxSessionTimeout";
     let tick_ms = tick.as_millis() as i32;
-    let min_ms = read_session_bound(properties, "minSessionTimeout").unwrap_or(2 * tick_ms);
-    let max_ms = read_session_bound(properties, "maxSessionTimeout").unwrap_or(20 * tick_ms);
-    if min_ms > max_ms {
-        let cause = format!("{min_ms} is above maxSessionTimeout, which is {max_ms}");
-        properties.refuse("minSessionTimeout", cause);
+    let min_ms = read_session_bound(properties, MIN).unwrap_or(tick_ms.saturating_mul(2));
+    let max_ms = read_session_bound(properties, MAX).unwrap_or(tick_ms.saturating_mul(20));
+    if max_ms <= 0 {
+        properties.refuse(MAX, format!("{max_ms} is unsafe: every session would expire at once. -1 is the default"));
     }
-    SessionBounds { min_ms, max_ms }
+    if min_ms > max_ms && !["tickTime", MIN, MAX].iter().any(|key| properties.is_refused(key)) {
+        properties.refuse(MIN, format!("{min_ms} is above {MAX}, which is {max_ms}"));
+    }
+    // A bound of zero or less grants every timeout that a session can have, and so does a bound of one.
+    SessionBounds { min_ms: min_ms.max(1), max_ms }
 }
 
 /// Returns `None` if the default applies.
 fn read_session_bound(properties: &mut Properties, key: &str) -> Option<i32> {
-    let millis = properties.number(key, -1, i32::MAX)?;
-    if millis == 0 {
-        properties.refuse(key, "must be above zero, or -1 for the default");
-    }
-    (millis > 0).then_some(millis)
+    properties.number(key, i32::MIN, i32::MAX).filter(|millis| *millis != -1)
 }

@@ -1,5 +1,8 @@
 //! Whole files, from text to [`Config`].
 
+mod like_apache;
+mod swapping;
+
 use std::fs;
 
 use tempfile::TempDir;
@@ -27,6 +30,23 @@ fn load_bytes(make: impl Fn(&str) -> Vec<u8>, myid: &[u8], ordinal: Option<u32>)
 
 fn load_text(text: &str) -> Result<Config> {
     load_bytes(|dir| format!("dataDir={dir}\n{text}").into(), b"2", None)
+}
+
+/// Examines the zoo.cfg of server 2, after a line for `dataDir`.
+fn examine_text(text: impl AsRef<[u8]>, options: Option<&JavaOptions>) -> Examined {
+    let temp = TempDir::new().unwrap();
+    let path = temp.path().join("zoo.cfg");
+    fs::write(&path, [format!("dataDir={}\n", temp.path().display()).as_bytes(), text.as_ref()].concat()).unwrap();
+    fs::write(temp.path().join("myid"), "2").unwrap();
+    examine_with(Some(&path), host(None), options).unwrap()
+}
+
+/// Asserts that the findings of a severity are exactly one for each of `expected`, which holds a part of each.
+#[track_caller]
+fn assert_found(findings: &Findings, severity: Severity, expected: &[&str]) {
+    let messages: Vec<&str> = findings.messages(severity).collect();
+    let has_all = expected.iter().all(|part| messages.iter().any(|message| message.contains(part)));
+    assert!(has_all && messages.len() == expected.len(), "{severity:?}: expected {expected:#?}, found {messages:#?}");
 }
 
 #[test]
@@ -74,7 +94,7 @@ fn myid_can_come_from_an_ordinal() {
 #[test]
 fn a_bad_value_gives_one_line_with_file_key_and_cause() {
     for (line, expected) in [
-        ("tickTime=2s", r#"tickTime: "2s" is not a whole number from 10 to 3600000"#),
+        ("tickTime=2s", r#"tickTime: "2s" is not a whole number from 1 to 2147483647"#),
         ("tickTime=2000 # two seconds", r#"tickTime: "2000 # two seconds" is not a whole number"#),
         ("minSessionTimeout=90000", "minSessionTimeout: 90000 is above maxSessionTimeout, which is 60000"),
         ("server.4=d:2888", "server.4: \"d:2888\" is not of the form host:port:port"),
@@ -85,7 +105,6 @@ fn a_bad_value_gives_one_line_with_file_key_and_cause() {
         ("admin.forceHttps=true", "ssl.quorum.keyStore.location: is not set"),
         ("admin.forceHttps=yes", r#"admin.forceHttps: "yes" is not true or false"#),
         ("datadir.autocreate=false\ndataLogDir=/no/such", "datadir.autocreate: is false, and /no/such does not exist"),
-        ("znode.container.checkIntervalMs=0", r#"znode.container.checkIntervalMs: "0" is not a whole number from 1"#),
         ("zabra.ensembleID=x", "zabra.ensembleID: there is no such key"),
     ] {
         let message = format!("{:#}", load_text(&format!("{ENSEMBLE}{line}")).err().expect(line));
