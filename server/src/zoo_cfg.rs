@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use zabra_config::{Config, Host};
+use zabra_config::{Config, Findings, Host};
 use zabra_replica::Entropy;
 
 use crate::net::Transports;
@@ -17,15 +17,31 @@ pub struct Loaded {
 }
 
 /// Fails on anything in zoo.cfg that would keep a server from starting, including a key store that cannot be used.
+/// Logs the other findings.
 pub fn load(path: Option<&Path>, ordinal: Option<u32>) -> Result<Loaded> {
-    let host = Host {
+    let (loaded, findings) = examine(path, ordinal)?;
+    findings.log_or_fail()?;
+    Ok(loaded)
+}
+
+/// Like [`load`], but logs nothing. It is for the commands that only want to find their server.
+pub fn load_quietly(path: Option<&Path>, ordinal: Option<u32>) -> Result<Loaded> {
+    let (loaded, findings) = examine(path, ordinal)?;
+    findings.first_refusal()?;
+    Ok(loaded)
+}
+
+fn examine(path: Option<&Path>, ordinal: Option<u32>) -> Result<(Loaded, Findings)> {
+    let (config, mut findings) = zabra_config::examine(path, this_host(ordinal))?;
+    let transports = Transports::load(&config, &mut findings);
+    Ok((Loaded { config, transports }, findings))
+}
+
+pub fn this_host(ordinal: Option<u32>) -> Host {
+    Host {
         ordinal,
         memory: memory::SystemLimit::find().current(),
         cores: std::thread::available_parallelism().map_or(1, usize::from),
         entropy: Entropy(rand::random()),
-    };
-    let (config, mut findings) = zabra_config::examine(path, host)?;
-    let transports = Transports::load(&config, &mut findings);
-    findings.log_or_fail()?;
-    Ok(Loaded { config, transports })
+    }
 }

@@ -13,7 +13,7 @@ Exit codes:
   3  no server answers, or it has no quorum
   4  not allowed
   5  no such node
-  6  refused in this state: the node exists, has children or has another version
+  6  refused in this state: the node exists, has children or has another version. check: not ready for a swap
   7  damaged data
   8  status: the ensemble serves, and a member does not. top, clients: a member is left out";
 

@@ -22,6 +22,7 @@
 mod acl;
 mod admin_port;
 mod backup;
+mod check;
 mod clients;
 mod connection;
 mod exit;
@@ -69,6 +70,8 @@ struct Cli {
 enum Command {
     /// Run a server
     Serve(serve::Serve),
+    /// Say whether Zabra can take the place of the Apache server that runs on a zoo.cfg. Changes nothing
+    Check(check::Check),
     #[command(flatten)]
     Tool(Box<Tool>),
     /// Print a completion script for a shell
@@ -145,6 +148,7 @@ impl Tool {
 pub fn run() -> ExitCode {
     match Cli::parse().command {
         Command::Serve(command) => command.run(),
+        Command::Check(command) => report(command.run()),
         Command::Tool(tool) => {
             logs::start_for_tool();
             report(tool.run())

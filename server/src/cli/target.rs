@@ -42,7 +42,7 @@ impl ConfigArgs {
             None if in_a_pod.exists() => Some(in_a_pod),
             None => None,
         };
-        zoo_cfg::load(path, self.ordinal)
+        zoo_cfg::load_quietly(path, self.ordinal)
     }
 }
 
