@@ -19,7 +19,7 @@ use self::apache_process::ApacheProcess;
 use super::exit::Exit;
 use super::output::{self, FormatArgs};
 use crate::net::Transports;
-use crate::zoo_cfg;
+use crate::{data, zoo_cfg};
 
 /// The severities in the order in which they are printed, with their names.
 const SEVERITIES: [(Severity, &str); 3] =
@@ -65,6 +65,7 @@ impl Check {
         }
         if knows_its_place {
             addresses::examine(&config, &mut findings);
+            data::examine(&config, &mut findings);
             warn_of_outage(&config, &mut findings);
         }
 
@@ -104,10 +105,10 @@ fn report_directory(directory: &Path, config: &Config, findings: &mut Findings) 
     }
 }
 
-/// That a file can be read shows nothing for another user.
+/// That a file can be read shows nothing for another user. For root, the look at the data has a warning of its own.
 fn compare_users(apache: &ApacheProcess, findings: &mut Findings) {
     let (own, apaches) = (rustix::process::geteuid().as_raw(), apache.user);
-    if own != apaches {
+    if own != apaches && own != 0 {
         let name = apache.name();
         findings.warn(format!("{name} runs as user {apaches}, and this check as {own}. Check and serve as {apaches}"));
     }
