@@ -116,5 +116,7 @@ def _render(random: Random, lines: list[tuple[str, str]]) -> bytes:
         elif random.random() < 0.1:
             value = value.replace(":", "\\:").replace("1", "\\u0031")
         separator = random.choice(["="] * 6 + [" = ", ":", " : ", " ", "\t"])
-        text += random.choice(["", "", "", "  "]) + key + separator + value + random.choice(["", "", "", " \t"]) + end
+        # Apache trims every value but a member's.
+        blanks = "" if key.startswith("server.") else random.choice(["", "", "", " \t"])
+        text += random.choice(["", "", "", "  "]) + key + separator + value + blanks + end
     return (text.removesuffix(end) + random.choice([end, end, "", "\\"])).encode("latin-1")

@@ -156,12 +156,16 @@ pub fn mean_the_same(one: &str, other: &str) -> bool {
 
 /// The key of Apache's that an unknown key differs from only in case, or by a slip or two.
 pub fn probably_meant(unknown: &str) -> Option<String> {
+    let unknown = unknown.to_lowercase();
+    // This finds the keys with a free ending, such as `Server.1`.
+    if source_of(&unknown).is_some() {
+        return Some(unknown);
+    }
     let plain = [FROM_FILE, FROM_FILE_OR_OPTION, FROM_OPTION].into_iter().flat_map(str::split_whitespace);
     let mut known: Vec<String> = plain.filter(|key| !key.ends_with('*')).map(String::from).collect();
     for ending in TLS_ENDINGS.split_whitespace() {
         known.extend([format!("ssl.{ending}"), format!("ssl.quorum.{ending}")]);
     }
-    let unknown = unknown.to_lowercase();
     // In a short key, two slips make another word.
     let most_slips = (unknown.len() / 6).min(2);
     // Counting slips takes long in a long key, and the lengths alone rule most keys out.

@@ -29,13 +29,11 @@ const NOTICEABLE: &[(&str, &[&str], &str)] = &[
     ("admin.commandURL", &["/commands"], "the commands are below /commands"),
     ("admin.snapshot.enabled", &["true"], "whoever has the admin token can take a backup"),
     ("admin.restore.enabled", &["true"], "whoever has the admin token can restore a backup to an empty server"),
-    ("audit.impl.class", &[], "Zabra runs no Java"),
     ("connection_throttle_tokens", &["0"], "only maxClientCnxns and maxCnxns limit connections"),
     ("throttled_op_wait_time", &["0"], "a request waits its turn, and never fails for having waited"),
     ("metricsProvider.ssl.keyStore.location", &[], "the port for metrics has no TLS"),
     ("sasl.serverconfig", &[], NO_SASL),
     ("SASLAuthenticationProvider.superPassword", &[], NO_SASL),
-    ("ssl.protocol", &["tls", "tlsv1.2"], "ssl.enabledProtocols chooses the versions of TLS"),
 ];
 const NO_SASL: &str = "SASL is off without java.security.auth.login.config";
 const TLS_SWITCHES: [&str; 4] = ["sslQuorum", "portUnification", "secureClientPort", "admin.forceHttps"];

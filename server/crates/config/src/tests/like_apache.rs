@@ -169,6 +169,7 @@ fn an_ignored_key_that_someone_would_miss_gets_a_warning() {
         ("leaderServes=no", "the leader serves clients too"),
         ("observerMasterPort=2191", "only the leader feeds observers"),
         ("maxclientcnxns=0", "Is it a slip for maxClientCnxns?"),
+        ("Server.4=d:1:2", "Is it a slip for server.4?"),
         ("extendedTypeEnabled=true", "Is it a slip for extendedTypesEnabled?"),
         ("ssl.keystore.location=/a.jks", "Is it a slip for ssl.keyStore.location?"),
         ("ssl.keyStore.location=/a.jks\nssl.keyStore.password=a", "no TLS without secureClientPort"),
