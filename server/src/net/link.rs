@@ -12,6 +12,9 @@ use super::stream::Stream;
 
 /// The writer normally queues little more than a peer takes. This limit drops a peer that keeps asking for answers and
 /// reads none.
+///
+/// The longest item does not count, because a single write may be longer than this. Its sender would otherwise drop the
+/// link, send the write again on the next link, and so cause elections without end.
 const MAX_QUEUED_BYTES: usize = 512 << 20;
 /// The most that one link writes in one step of the writer.
 const MAX_BYTES_IN_A_STEP: usize = 1 << 20;
@@ -136,10 +139,21 @@ impl Link {
                 },
             }
         }
-        if self.queued_bytes > MAX_QUEUED_BYTES {
+        if self.is_overfull() {
             return Err(io::Error::other("the peer does not keep up"));
         }
         Ok(())
+    }
+
+    fn is_overfull(&self) -> bool {
+        if self.queued_bytes <= MAX_QUEUED_BYTES {
+            return false;
+        }
+        let lengths = self.queue.iter().map(|item| match item {
+            Queued::Bytes(bytes) => bytes.len(),
+            Queued::Snapshot(_) => 0,
+        });
+        self.queued_bytes - lengths.max().unwrap_or(0) > MAX_QUEUED_BYTES
     }
 }
 
@@ -148,5 +162,21 @@ impl Drop for Link {
         if let Socket::Dialling(task) = &self.socket {
             task.abort();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn one_long_write_fits_in_the_queue_and_a_pile_does_not() {
+        let mut link = Link::dialling(tokio::spawn(async {}).abort_handle());
+        // Zeroed memory costs nothing until it is touched.
+        link.queue_bytes(vec![0; MAX_QUEUED_BYTES + 1]);
+        link.queue_bytes(vec![0; MAX_QUEUED_BYTES]);
+        assert!(!link.is_overfull());
+        link.queue_bytes(vec![0]);
+        assert!(link.is_overfull());
     }
 }
