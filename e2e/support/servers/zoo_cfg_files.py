@@ -61,6 +61,7 @@ MEMBERS = [
     "{0}:{1}:{2}",
     "{0}:{1}:{2}:participant",
     "{0}:{1}:{2}:Observer",
+    "{0}:{1}:{2};",
     "{0}:{1}:{2};{3}",
     "{0}:{1}:{2}:PARTICIPANT;{0}:{3}",
     "{0}:0{1}:+{2};0.0.0.0:{3}",
@@ -84,7 +85,7 @@ def write(seed: int, home: Path, stores: Mapping[str, str]) -> Path:
     members = _members(random)
     (data / "myid").write_text(f"{random.randint(1, max(len(members), 1))}\n")
     if members and random.random() < 0.3:
-        dynamic = home / random.choice(["zoo.cfg.dynamic", "zoo.cfg.dynamic.10000001f", "members"])
+        dynamic = home / random.choice(["zoo.cfg.dynamic", "zoo.cfg.dynamic.10000001f", "members", "members.2b"])
         dynamic.write_bytes(_render(random, members))
         lines.append(("dynamicConfigFile", str(dynamic)))
     else:

@@ -13,8 +13,7 @@ pub fn in_force(config: &Config) -> Fields {
     let port = |address: &Option<Address>| json!(address.as_ref().map(|address| address.port));
     let tick_ms = zab.tick.as_millis();
     let is_observer = zab.seed.members.get(&zab.id).map_or(zab.observer, |own| own.observer);
-    let listed = zab.seed.members.iter().filter(|_| !zab.standalone);
-    let members: Vec<String> = listed.map(|(id, member)| format!("server.{id}={member}")).collect();
+    let members = if zab.standalone { String::new() } else { zab.seed.lines() };
     let peer_tls = config.peer_tls.as_ref().map(|tls| tls.mode);
     let snap_count = match config.replica.snapshots {
         SnapshotPolicy::Count(count) => Some(count),
@@ -26,7 +25,7 @@ pub fn in_force(config: &Config) -> Fields {
         ("standalone", json!(zab.standalone)),
         ("myid", json!(zab.id.0)),
         ("peerType", json!(if is_observer { "observer" } else { "participant" })),
-        ("members", json!(members)),
+        ("members", json!(members.lines().collect::<Vec<_>>())),
         ("version", json!(format!("{:x}", zab.seed.version.0))),
         ("reconfigEnabled", json!(zab.reconfig)),
         ("quorumAddress", json!(config.peer_addresses.as_ref().map(|own| own.quorum.to_string()))),
