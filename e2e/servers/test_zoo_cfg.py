@@ -30,7 +30,6 @@ REFUSALS = {
     r"enforce.auth.enabled: .* ambiguous": "the owner believes that clients must log in, and Apache lets all in",
     r"clientPort: is not set.* ambiguous": "a standalone server without a client port has no use",
     r"emulate353TTLNodes: .* unsafe": "such nodes would be taken for ephemerals",
-    r"multiAddress.enabled: .* unsafe": "the servers' handshake differs, and the other networks would not be used",
     r"ssl(\.quorum)?\.(key|trust)Store.location: is not set": "Apache starts, and fails every handshake",
 }
 
