@@ -10,12 +10,11 @@ use anyhow::{Context, Result};
 use clap::Args;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use rustls::sign::SingleCertAndKey;
-use zabra_config::{Password, StoreFile, StoreFormat};
-use zabra_trust::{ClientAuth, Policy, client_config};
+use zabra_config::{Findings, Password, StoreFile, StoreFormat};
+use zabra_trust::{ClientAuth, Identities, Policy, client_config};
 
 use super::exit::Exit;
-use crate::tls::{RawStore, Tls, load_identity};
+use crate::tls::{RawStore, Tls};
 
 #[derive(Args)]
 pub struct TlsArgs {
@@ -78,7 +77,7 @@ impl TlsArgs {
     /// expected instead, and that needs no authority.
     fn believing_only(&self, stores: &Tls) -> Result<ClientConfig> {
         let policy = Policy { client_auth: ClientAuth::None, verifies_hostnames: self.tls_name.is_some() };
-        Ok(client_config(vec![stores.current().certificate.clone()], policy)?)
+        Ok(client_config(stores.current().own_certificates.clone(), policy)?)
     }
 
     /// `--tls-ca` takes the place of all that `from_stores` believes and shows.
@@ -91,9 +90,11 @@ impl TlsArgs {
 
     fn finish(&self, mut config: ClientConfig) -> Result<CallerTls> {
         if let Some(path) = &self.tls_cert {
-            let key_file = self.tls_key.as_deref().map(|path| read_pem("--tls-key", path)).transpose()?;
-            let identity = load_identity(&read_pem("--tls-cert", path)?, key_file.as_ref(), config.crypto_provider())?;
-            config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
+            let key_file = self.tls_key.as_deref().map(|path| read_pem("--tls-key", path));
+            let mut findings = Findings::default();
+            let identities = read_pem("--tls-cert", path).identities(key_file.as_ref(), &mut findings);
+            findings.log_or_fail()?;
+            config.client_auth_cert_resolver = Arc::new(Identities(identities.unwrap_or_default()));
         } else if self.tls_key.is_some() {
             return Err(Exit::Usage.because("--tls-key needs --tls-cert"));
         }
@@ -123,7 +124,7 @@ impl CallerTls {
 }
 
 fn believing_file(path: &Path) -> Result<ClientConfig> {
-    let file = read_pem("--tls-ca", path)?;
+    let file = read_pem("--tls-ca", path);
     let policy = Policy { client_auth: ClientAuth::None, verifies_hostnames: true };
     client_config(file.trusted_certificates()?, policy).with_context(|| file.to_string())
 }
@@ -134,7 +135,7 @@ fn parse_name(name: &str) -> Result<ServerName<'static>> {
         .with_context(|| format!("{name:?} is neither a DNS name nor an IP address"))
 }
 
-fn read_pem(flag: &str, path: &Path) -> Result<RawStore> {
+fn read_pem(flag: &str, path: &Path) -> RawStore {
     let password = Password::Given(String::new());
     RawStore::read(&StoreFile { key: flag.into(), path: path.into(), format: StoreFormat::Pem, password })
 }

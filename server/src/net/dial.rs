@@ -9,11 +9,16 @@ use dns_lookup::{LookupError, LookupErrorKind};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio::time::timeout;
+use tracing::debug;
 use zabra_wire::Address;
 
+use super::link::Link;
+use super::peer_sasl;
 use super::stream::Stream;
-use super::transport::Transport;
+use super::transport::PeerTransport;
 use crate::process::RateLimitedLog;
 
 /// An attempt ends before the kernel would repeat its SYN. A Kubernetes Service sends a repeated SYN to the same dead
@@ -24,14 +29,48 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Connects to other servers.
 pub struct Dialler {
-    transport: Transport,
+    transport: PeerTransport,
     dns: Arc<DnsCache>,
     log: RateLimitedLog,
 }
 
 impl Dialler {
-    pub fn new(transport: Transport) -> Self {
+    pub fn new(transport: PeerTransport) -> Self {
         Self { transport, dns: Arc::default(), log: RateLimitedLog::default() }
+    }
+
+    /// Returns a link at once, and later calls `report` with the link's stream, or with `None` if the dial has failed.
+    ///
+    /// Each dial is a task of its own, so a host that does not answer holds up no other link.
+    pub fn dial(
+        self: &Arc<Self>,
+        address: Address,
+        runtime: &Handle,
+        report: impl FnOnce(Option<Stream>) + Send + 'static,
+    ) -> Link {
+        let dialler = self.clone();
+        let (opening_taker, opening) = oneshot::channel();
+        let task = runtime.spawn(async move {
+            let outcome = dialler.connect_and_log_in(&address, opening).await;
+            report(outcome.inspect_err(|error| debug!("cannot reach {address}: {error}")).ok());
+        });
+        let mut link = Link::dialling(task.abort_handle());
+        if self.transport.login().is_some() {
+            link.divert_opening(opening_taker);
+        }
+        link
+    }
+
+    async fn connect_and_log_in(&self, address: &Address, opening: oneshot::Receiver<Vec<u8>>) -> io::Result<Stream> {
+        let stream = self.connect(address).await?;
+        let Some(login) = self.transport.login() else { return Ok(stream) };
+        // The writer queues a link's first bytes in the step in which it dials.
+        let opening = opening.await.map_err(io::Error::other)?;
+        let outcome = peer_sasl::log_in(stream, &opening, login).await;
+        if let Err(error) = &outcome {
+            self.log.warn(format_args!("cannot log in to {address} by SASL: {error}"));
+        }
+        outcome
     }
 
     /// Tries each of the host's addresses in turn, and runs the handshake with the first that accepts.
@@ -48,7 +87,7 @@ impl Dialler {
     }
 
     async fn shake_hands(&self, socket: TcpStream, address: &Address) -> io::Result<Stream> {
-        let outcome = self.transport.connect(socket, &address.host).await;
+        let outcome = self.transport.carrier.connect(socket, &address.host).await;
         if let Err(error) = &outcome {
             self.log.warn(format_args!("no TLS with {address}: {error}"));
         }

@@ -49,7 +49,11 @@ impl HttpTransport {
             }
             socket.set_nodelay(true)?;
             let credentials = tls.current();
-            let config = if *needs_client_certificate { &credentials.server } else { &credentials.server_for_anyone };
+            let config = if *needs_client_certificate {
+                &credentials.server_for_certified
+            } else {
+                &credentials.server_for_anyone
+            };
             Ok(Box::new(TlsAcceptor::from(config.clone()).accept(socket).await?))
         };
         timeout(HANDSHAKE_TIMEOUT, handshake).await?

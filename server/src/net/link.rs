@@ -1,11 +1,14 @@
 //! One connection to another server, with the bytes that wait to be sent on it.
 
 use std::collections::VecDeque;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Read};
 
 use mio::event::Event;
+use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 use zabra_replica::Garbage;
+use zabra_wire::Reader;
+use zabra_wire::election::Opening;
 
 use super::readiness::Readiness;
 use super::stream::Stream;
@@ -44,6 +47,8 @@ pub struct Link {
     queued_bytes: usize,
     /// The number of [`Queued::Snapshot`]s in the queue.
     queued_snapshots: usize,
+    /// See [`Self::divert_opening`].
+    opening_taker: Option<oneshot::Sender<Vec<u8>>>,
 }
 
 impl Link {
@@ -56,7 +61,21 @@ impl Link {
     }
 
     fn new(readiness: Readiness, socket: Socket) -> Self {
-        Self { socket, readiness, queue: VecDeque::new(), written: 0, queued_bytes: 0, queued_snapshots: 0 }
+        Self {
+            socket,
+            readiness,
+            queue: VecDeque::new(),
+            written: 0,
+            queued_bytes: 0,
+            queued_snapshots: 0,
+            opening_taker: None,
+        }
+    }
+
+    /// On the election port, a login comes between the [`Opening`] and the rest. So the task that logs in must send the
+    /// opening. It is given the opening with which the first queued bytes begin, or no bytes if they begin otherwise.
+    pub(super) fn divert_opening(&mut self, taker: oneshot::Sender<Vec<u8>>) {
+        self.opening_taker = Some(taker);
     }
 
     pub fn on_dialled(&mut self, stream: Stream) {
@@ -69,7 +88,7 @@ impl Link {
     }
 
     pub fn is_readable(&self) -> bool {
-        self.readiness.is_readable()
+        self.readiness.is_readable() || matches!(&self.socket, Socket::Open(stream) if !stream.unread.is_empty())
     }
 
     /// Whether [`Self::write`] would make progress.
@@ -82,7 +101,13 @@ impl Link {
         if self.queued_snapshots > 0 { usize::MAX } else { self.queued_bytes - self.written }
     }
 
-    pub fn queue_bytes(&mut self, bytes: Vec<u8>) {
+    pub fn queue_bytes(&mut self, mut bytes: Vec<u8>) {
+        if let Some(taker) = self.opening_taker.take() {
+            let mut reader = Reader::new(&bytes);
+            let length = reader.get::<Opening>().map_or(0, |_| bytes.len() - reader.rest().len());
+            // The task is gone if the dial has already failed, and the link is then about to be closed.
+            let _ = taker.send(bytes.drain(..length).collect());
+        }
         self.queued_bytes += bytes.len();
         self.queue.push_back(Queued::Bytes(bytes));
     }
@@ -104,6 +129,12 @@ impl Link {
     /// Behaves as [`Readiness::read`].
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Socket::Open(stream) = &mut self.socket else { return Ok(0) };
+        if !stream.unread.is_empty() {
+            let mut unread = &stream.unread[..];
+            let count = unread.read(buffer)?;
+            stream.unread = unread.into();
+            return Ok(count);
+        }
         self.readiness.read(stream, buffer)
     }
 

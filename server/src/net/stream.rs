@@ -1,6 +1,7 @@
 //! A non-blocking socket for an `epoll` loop, with or without TLS, whose handshake is over.
 
 use std::io::{self, IoSlice, Read, Write};
+use std::os::fd::AsFd;
 
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
@@ -17,12 +18,24 @@ pub struct Stream {
     /// The bytes that TLS has encrypted, and that the socket has not yet taken in full. They count as written only once
     /// the socket has taken them, so the caller's queue shows all that is unsent.
     held_by_tls: usize,
+    /// What a login between servers has read, and has left to the link. [`Self::read`] does not return these bytes.
+    pub(super) unread: Box<[u8]>,
 }
 
 impl Stream {
     /// Takes the socket away from tokio.
     pub(super) fn new(socket: tokio::net::TcpStream, tls: Option<Connection>) -> io::Result<Self> {
-        Ok(Self { socket: TcpStream::from_std(socket.into_std()?), tls: tls.map(Box::new), held_by_tls: 0 })
+        Ok(Self {
+            socket: TcpStream::from_std(socket.into_std()?),
+            tls: tls.map(Box::new),
+            held_by_tls: 0,
+            unread: Box::default(),
+        })
+    }
+
+    /// A second handle on the socket, through which a task on tokio can wait until the socket is ready.
+    pub(super) fn handle_for_tokio(&self) -> io::Result<tokio::net::TcpStream> {
+        tokio::net::TcpStream::from_std(self.socket.as_fd().try_clone_to_owned()?.into())
     }
 
     /// Asks `epoll` to report, under `token`, each time that the socket becomes readable or writable.

@@ -1,19 +1,23 @@
 //! Whether a connection has TLS, and the handshake that turns a new socket into a [`Stream`].
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use rustls::pki_types::ServerName;
+use anyhow::anyhow;
+use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use zabra_config::{Config, Findings, PeerTlsMode};
+use zabra_config::{Config, Finding, Findings, PeerLogin, PeerSasl, PeerTlsMode, Severity};
+use zabra_wire::ServerId;
+use zabra_zab::Port;
 
 use super::http_transport::HttpTransport;
+use super::peer_sasl;
 use super::stream::Stream;
-use crate::tls::Tls;
+use crate::tls::{Audience, Certificate, Tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The first byte of a TLS handshake. No message of ZooKeeper's or of HTTP begins with this byte.
@@ -29,62 +33,108 @@ pub enum Transport {
     Either(Arc<Tls>),
 }
 
+/// What a connection between servers speaks before its first message: TLS or not, and then SASL or not.
+#[derive(Clone)]
+pub struct PeerTransport {
+    pub carrier: Transport,
+    sasl: Option<Arc<PeerSasl>>,
+    own_id: ServerId,
+}
+
 /// The transport of each kind of connection that a server has.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Transports {
     pub plain_client_port: Transport,
     pub secure_client_port: Transport,
     /// The quorum port and the election port.
-    pub peer_ports: Transport,
+    pub peer_ports: PeerTransport,
     /// The connections that this server opens to other servers.
-    pub dialled_peers: Transport,
+    pub dialled_peers: PeerTransport,
     pub admin_port: HttpTransport,
 }
 
 impl Transports {
     /// Opens the stores that `config` names. No server may run on the result if that adds a refusal to `findings`.
     pub fn load(config: &Config, findings: &mut Findings) -> Self {
-        findings.value_or_refuse(Self::open(config).map_err(|cause| config.error_in_file(cause))).unwrap_or_default()
+        let mut of_stores = Findings::default();
+        let transports = Self::open(config, &mut of_stores);
+        for severity in [Severity::Refusal, Severity::Warning, Severity::Note] {
+            for message in of_stores.messages(severity) {
+                findings.add(Finding { severity, message: config.error_in_file(anyhow!("{message}")).to_string() });
+            }
+        }
+        transports
     }
 
-    fn open(config: &Config) -> Result<Self> {
-        let mut transports = Self::default();
-        if let Some(for_clients) = &config.client_ports.tls {
-            let tls = Tls::load(&for_clients.settings)?;
+    fn open(config: &Config, findings: &mut Findings) -> Self {
+        let zab = &config.replica.zab;
+        let between_servers =
+            PeerTransport { carrier: Transport::Plain, sasl: config.peer_sasl.clone().map(Arc::new), own_id: zab.id };
+        let mut transports = Self {
+            plain_client_port: Transport::Plain,
+            secure_client_port: Transport::Plain,
+            peer_ports: between_servers.clone(),
+            dialled_peers: between_servers,
+            admin_port: HttpTransport::Plain,
+        };
+        if let Some(for_clients) = &config.client_ports.tls
+            && let Some(tls) = Tls::load(&for_clients.settings, Audience::Clients, findings)
+        {
             if for_clients.on_plain_port {
                 transports.plain_client_port = Transport::Either(tls.clone());
             }
             transports.secure_client_port = Transport::Tls(tls);
         }
-        if let Some(for_peers) = &config.peer_tls {
-            let tls = Tls::load(&for_peers.settings)?;
-            transports.peer_ports = match for_peers.mode {
+        let own_host = zab.seed.members.get(&zab.id).map(|own| own.quorum.host.clone());
+        let audience = if zab.standalone { Audience::Clients } else { Audience::Peers { own_host } };
+        if let Some(for_peers) = &config.peer_tls
+            && let Some(tls) = Tls::load(&for_peers.settings, audience, findings)
+        {
+            transports.peer_ports.carrier = match for_peers.mode {
                 PeerTlsMode::Accepted | PeerTlsMode::Preferred => Transport::Either(tls.clone()),
                 PeerTlsMode::Required => Transport::Tls(tls.clone()),
             };
-            transports.dialled_peers = match for_peers.mode {
+            transports.dialled_peers.carrier = match for_peers.mode {
                 PeerTlsMode::Accepted => Transport::Plain,
                 PeerTlsMode::Preferred | PeerTlsMode::Required => Transport::Tls(tls),
             };
         }
         if let Some(for_admin) = &config.admin.tls {
             // The stores are those of the servers. With one copy, the certificate in `/status` is that of this port too.
-            let tls = match transports.peer_ports.tls() {
-                Some(tls) => tls.clone(),
-                None => Tls::load(&for_admin.settings)?,
+            let tls = match config.peer_tls {
+                Some(_) => transports.peer_ports.tls().cloned(),
+                None => Tls::load(&for_admin.settings, Audience::Clients, findings),
             };
-            transports.admin_port = HttpTransport::Tls {
+            transports.admin_port = tls.map_or(HttpTransport::Plain, |tls| HttpTransport::Tls {
                 tls,
                 accepts_plain_too: for_admin.accepts_plain_too,
                 needs_client_certificate: for_admin.needs_client_certificate,
-            };
+            });
         }
-        Ok(transports)
+        transports
     }
 
     /// The TLS of `ssl.*` and that of `ssl.quorum.*`, as far as they are on.
     pub fn all_tls(&self) -> impl Iterator<Item = &Arc<Tls>> {
         self.secure_client_port.tls().into_iter().chain(self.peer_ports.tls().or(self.admin_port.tls()))
+    }
+}
+
+impl PeerTransport {
+    pub fn tls(&self) -> Option<&Arc<Tls>> {
+        self.carrier.tls()
+    }
+
+    pub(super) fn login(&self) -> Option<&PeerLogin> {
+        self.sasl.as_ref()?.login.as_ref()
+    }
+
+    /// Runs the login, if any, on a stream that [`Transport::accept`] has returned.
+    pub async fn admit(&self, stream: Stream, port: Port) -> io::Result<Stream> {
+        match &self.sasl {
+            Some(sasl) => peer_sasl::admit(stream, port, sasl, self.own_id).await,
+            None => Ok(stream),
+        }
     }
 }
 
@@ -106,6 +156,11 @@ impl Transport {
             }
             let acceptor = TlsAcceptor::from(tls.current().server.clone());
             let (socket, connection) = acceptor.accept(socket).await?.into_inner();
+            if tls.verifies_addresses()
+                && let Some([certificate, ..]) = connection.peer_certificates()
+            {
+                check_address(certificate, socket.peer_addr()?.ip())?;
+            }
             Stream::new(socket, Some(connection.into()))
         };
         timeout(HANDSHAKE_TIMEOUT, handshake).await?
@@ -120,6 +175,13 @@ impl Transport {
         let (socket, connection) = timeout(HANDSHAKE_TIMEOUT, handshake).await??.into_inner();
         Stream::new(socket, Some(connection.into()))
     }
+}
+
+fn check_address(certificate: &CertificateDer<'_>, address: IpAddr) -> io::Result<()> {
+    if Certificate::parse(certificate).map_err(io::Error::other)?.is_valid_for(&address.to_canonical().to_string()) {
+        return Ok(());
+    }
+    Err(io::Error::other("its certificate does not name its address, and ssl.clientHostnameVerification is true"))
 }
 
 /// Waits for the caller's first byte, and leaves that byte in the socket.

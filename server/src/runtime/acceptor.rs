@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
-use zabra_config::ConnectionLimits;
+use zabra_config::{ClientAuth, ConnectionLimits};
 use zabra_replica::Certified;
 use zabra_zab::Port;
 
@@ -15,7 +15,7 @@ use super::admitted::{self, TlsHandshake};
 use super::mailbox::Mailbox;
 use super::messages::{ShardMessage, WriterMessage};
 use super::turned_away;
-use crate::net::{self, ConnectionCounts, Permit, Stream, Transport, UnauthenticatedTasks};
+use crate::net::{self, ConnectionCounts, PeerTransport, Permit, Stream, Transport, UnauthenticatedTasks};
 use crate::process::RateLimitedLog;
 
 /// Accepts clients on every client port, up to the limits, and deals them out to the shards in turn.
@@ -83,7 +83,7 @@ impl ClientAcceptor {
 }
 
 /// Accepts other servers on the quorum port or the election port, for as long as the server runs.
-pub async fn accept_peers(listener: TcpListener, port: Port, transport: Transport, writer: Mailbox<WriterMessage>) {
+pub async fn accept_peers(listener: TcpListener, port: Port, transport: PeerTransport, writer: Mailbox<WriterMessage>) {
     let log = Arc::new(RateLimitedLog::default());
     let mut handshakes = UnauthenticatedTasks::default();
     loop {
@@ -92,15 +92,19 @@ pub async fn accept_peers(listener: TcpListener, port: Port, transport: Transpor
         let writer = writer.clone();
         let log = log.clone();
         let handshake = async move {
-            match transport.accept(socket).await {
+            let admitted = match transport.carrier.accept(socket).await {
+                Ok(stream) => transport.admit(stream, port).await,
+                Err(error) => {
+                    turned_away::PEER_HANDSHAKES.note_failed_handshake(&error);
+                    Err(error)
+                }
+            };
+            match admitted {
                 Ok(stream) => {
                     let certified = host_check(&stream, &transport);
                     writer.send(WriterMessage::Accepted { port, stream, certified });
                 }
-                Err(error) => {
-                    turned_away::PEER_HANDSHAKES.note_failed_handshake(&error);
-                    log.warn(format_args!("refusing {from} as a server: {error}"));
-                }
+                Err(error) => log.warn(format_args!("refusing {from} as a server: {error}")),
             }
         };
         handshakes.spawn(handshake).await;
@@ -110,10 +114,15 @@ pub async fn accept_peers(listener: TcpListener, port: Port, transport: Transpor
 /// Returns a test of whether the caller's certificate is valid for a host, if zoo.cfg asks for that check.
 ///
 /// The handshake cannot make the check, because the caller says which member it is only afterwards.
-fn host_check(stream: &Stream, transport: &Transport) -> Option<Certified> {
-    if !stream.has_tls() || !transport.tls()?.verifies_hostnames() {
+fn host_check(stream: &Stream, transport: &PeerTransport) -> Option<Certified> {
+    let settings = transport.tls()?.settings();
+    if !stream.has_tls() || !settings.verifies_callers {
         return None;
     }
     let certificate = stream.peer_certificate();
+    // As in Apache, `want` and `none` let a caller without a certificate be any member.
+    if certificate.is_none() && settings.client_auth != ClientAuth::Need {
+        return None;
+    }
     Some(Box::new(move |host| certificate.as_ref().is_some_and(|certificate| certificate.is_valid_for(host))))
 }

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustls::client::Resumption;
-use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::CertificateDer;
+use rustls::crypto::ring;
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::NoServerSessionStorage;
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion};
 use zabra_admin::Certificates;
-use zabra_config::TlsSettings;
-use zabra_trust::{Certificate, ClientAuth, Policy, Verifier, crypto_provider, fingerprint};
+use zabra_config::{Findings, TlsSettings};
+use zabra_trust::{ClientAuth, Identities, Policy, Usage, Verifier, crypto_provider, fingerprint};
 
+use super::Audience;
+use super::review::Review;
 use super::stores::RawStore;
 
 /// The stores of one group of keys, as their files were at one moment.
@@ -25,66 +26,92 @@ pub struct StoreFiles {
 }
 
 impl StoreFiles {
-    pub fn read(settings: &TlsSettings) -> Result<Self> {
-        Ok(Self {
-            key_store: RawStore::read(&settings.key_store)?,
-            private_key: settings.private_key.as_ref().map(RawStore::read).transpose()?,
-            trust_store: settings.trust_store.as_ref().map(RawStore::read).transpose()?,
-        })
+    pub fn read(settings: &TlsSettings) -> Self {
+        Self {
+            key_store: RawStore::read(&settings.key_store),
+            private_key: settings.private_key.as_ref().map(RawStore::read),
+            trust_store: settings.trust_store.as_ref().map(RawStore::read),
+        }
     }
 }
 
 /// All that a handshake needs, in both directions.
 pub struct Credentials {
-    /// For connections that this server accepts.
+    /// For connections that this server accepts. It asks callers for what `clientAuth` says.
     pub server: Arc<ServerConfig>,
     /// Like `server`, but asks no caller for a certificate.
     pub server_for_anyone: Arc<ServerConfig>,
+    /// Like `server`, but needs a certificate from every caller.
+    pub server_for_certified: Arc<ServerConfig>,
     /// For connections that this server dials.
     pub client: Arc<ClientConfig>,
-    /// The certificate that this server shows.
-    pub certificate: CertificateDer<'static>,
+    /// The certificates that this server may show.
+    pub own_certificates: Vec<CertificateDer<'static>>,
     /// What `/status` reports, so that the operator can tell when a renewal has arrived.
     pub fingerprints: Certificates,
     files: StoreFiles,
 }
 
-impl Credentials {
-    pub(super) fn new(settings: &TlsSettings, files: StoreFiles) -> Result<Self> {
-        let versions = settings.protocols.select(&[&TLS13, &TLS12], java_name_of_version)?;
-        let provider = crypto_provider(settings.cipher_suites.select(ring::DEFAULT_CIPHER_SUITES, java_name_of_suite)?);
-        let identity = load_identity(&files.key_store, files.private_key.as_ref(), &provider)?;
-        let certificate = identity.cert[0].clone();
-        let trusted = match &files.trust_store {
-            Some(store) => store.trusted_certificates()?,
-            None => Vec::new(),
-        };
-        let fingerprints =
-            Certificates { own: fingerprint(&certificate), trusted: trusted.iter().map(fingerprint).collect() };
-        let verifier = Arc::new(verifier(trusted, settings, &files, &provider)?);
-        let identity = Arc::new(SingleCertAndKey::from(identity));
+/// What a trust store holds.
+struct Trust {
+    verifier: Verifier,
+    fingerprints: Vec<String>,
+}
 
+impl Credentials {
+    /// Records all that is wrong with the stores and the settings. Returns `None` if any of that is a refusal.
+    pub(super) fn new(
+        settings: &TlsSettings,
+        audience: &Audience,
+        files: StoreFiles,
+        findings: &mut Findings,
+    ) -> Option<Self> {
+        let identities = files.key_store.identities(files.private_key.as_ref(), findings).map(Identities);
+        let trust = findings.value_or_refuse(open_trust_store(settings, files.trust_store.as_ref()));
+        let suites = select_suites(settings, findings);
+        if let (Some(identities), Some(Trust { verifier, .. })) = (&identities, &trust) {
+            let suites = suites.as_deref().unwrap_or(ring::DEFAULT_CIPHER_SUITES);
+            Review { settings, identities, verifier, suites, findings }.run(audience, UnixTime::now());
+        }
+        findings.value_or_refuse(Self::assemble(identities?, trust?, suites?, files))
+    }
+
+    fn assemble(
+        identities: Identities,
+        trust: Trust,
+        suites: Vec<SupportedCipherSuite>,
+        files: StoreFiles,
+    ) -> Result<Self> {
+        let own_certificates = identities.0.iter().map(|identity| identity.chain()[0].clone()).collect();
+        let preferred = identities.preferred(Usage::Server).context("there is no key")?;
+        let fingerprints = Certificates { own: fingerprint(&preferred.chain()[0]), trusted: trust.fingerprints };
+        let identities = Arc::new(identities);
+        let mut versions = vec![&TLS13, &TLS12];
+        versions.retain(|version| suites.iter().any(|suite| suite.version() == *version));
+        let provider = crypto_provider(suites);
+
+        // Connections are long, so resuming a TLS session would save little. It would also skip the check of the
+        // certificate, which may have expired or left the trust store since.
         let builder = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&versions)?;
-        let mut server =
-            builder.clone().with_client_cert_verifier(verifier.clone()).with_cert_resolver(identity.clone());
-        let mut server_for_anyone = builder.with_no_client_auth().with_cert_resolver(identity.clone());
+        let server_with = |verifier: Verifier| {
+            let mut server =
+                builder.clone().with_client_cert_verifier(Arc::new(verifier)).with_cert_resolver(identities.clone());
+            server.session_storage = Arc::new(NoServerSessionStorage {});
+            server.send_tls13_tickets = 0;
+            Arc::new(server)
+        };
         let mut client = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)?
             .dangerous()
-            .with_custom_certificate_verifier(verifier)
-            .with_client_cert_resolver(identity);
-        // Connections are long, so resuming a TLS session would save little. It would also skip the check of the
-        // certificate, which may have expired or left the trust store since.
-        for config in [&mut server, &mut server_for_anyone] {
-            config.session_storage = Arc::new(NoServerSessionStorage {});
-            config.send_tls13_tickets = 0;
-        }
+            .with_custom_certificate_verifier(Arc::new(trust.verifier.clone()))
+            .with_client_cert_resolver(identities.clone());
         client.resumption = Resumption::disabled();
         Ok(Self {
-            server: server.into(),
-            server_for_anyone: server_for_anyone.into(),
+            server_for_anyone: server_with(trust.verifier.with_client_auth(ClientAuth::None)),
+            server_for_certified: server_with(trust.verifier.with_client_auth(ClientAuth::Need)),
+            server: server_with(trust.verifier),
             client: client.into(),
-            certificate,
+            own_certificates,
             fingerprints,
             files,
         })
@@ -95,37 +122,35 @@ impl Credentials {
     }
 }
 
-/// Returns a chain and its key, if the two belong together. Without `key_file`, the key is in `key_store`.
-pub fn load_identity(
-    key_store: &RawStore,
-    key_file: Option<&RawStore>,
-    provider: &CryptoProvider,
-) -> Result<CertifiedKey> {
-    let chain = key_store.certificate_chain()?;
-    let key_file = key_file.unwrap_or(key_store);
-    let key = provider.key_provider.load_private_key(key_file.private_key()?).with_context(|| key_file.to_string())?;
-    let own = Certificate::parse(&chain[0]).with_context(|| key_store.to_string())?;
-    ensure!(
-        key.public_key().is_none_or(|public_key| *public_key == *own.public_key),
-        "{key_file}: the key is not that of the first certificate"
-    );
-    Ok(CertifiedKey::new(chain, key))
-}
-
-fn verifier(
-    trusted: Vec<CertificateDer<'static>>,
-    settings: &TlsSettings,
-    files: &StoreFiles,
-    provider: &CryptoProvider,
-) -> Result<Verifier> {
+fn open_trust_store(settings: &TlsSettings, store: Option<&RawStore>) -> Result<Trust> {
     let client_auth = match settings.client_auth {
         zabra_config::ClientAuth::None => ClientAuth::None,
         zabra_config::ClientAuth::Want => ClientAuth::Want,
         zabra_config::ClientAuth::Need => ClientAuth::Need,
     };
     let policy = Policy { client_auth, verifies_hostnames: settings.verifies_hostnames };
-    Verifier::new(trusted, policy, provider.signature_verification_algorithms)
-        .with_context(|| files.trust_store.as_ref().map(RawStore::to_string).unwrap_or_default())
+    let Some(store) = store else {
+        return Ok(Trust { verifier: Verifier::new(Vec::new(), policy)?, fingerprints: Vec::new() });
+    };
+    let trusted = store.trusted_certificates()?;
+    let fingerprints = trusted.iter().map(fingerprint).collect();
+    let verifier =
+        Verifier::new(trusted, policy).ok().with_context(|| format!("{store} holds a damaged certificate"))?;
+    Ok(Trust { verifier, fingerprints })
+}
+
+/// Returns the suites that both lists allow. A suite belongs to one protocol, so the suites also decide the protocols.
+fn select_suites(settings: &TlsSettings, findings: &mut Findings) -> Option<Vec<SupportedCipherSuite>> {
+    let TlsSettings { protocols, cipher_suites, .. } = settings;
+    let versions = protocols.select(&[&TLS13, &TLS12], java_name_of_version, findings);
+    let mut suites = cipher_suites.select(ring::DEFAULT_CIPHER_SUITES, java_name_of_suite, findings)?;
+    let versions = versions?;
+    suites.retain(|suite| versions.contains(&suite.version()));
+    if suites.is_empty() {
+        findings.refuse(format!("{}: lists no suite of a protocol that {} allows", cipher_suites.key, protocols.key));
+        return None;
+    }
+    Some(suites)
 }
 
 fn java_name_of_version(version: &&SupportedProtocolVersion) -> String {

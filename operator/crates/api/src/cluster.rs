@@ -217,6 +217,8 @@ mod tests {
             json!({"config": {"ssl.keyStore.password": "hunter2"}}),
             json!({"config": {"sslQuorum": "false"}}),
             json!({"config": {"ssl.quorum.hostnameVerification": "false"}}),
+            json!({"config": {"ssl.quorum.clientHostnameVerification": "false"}}),
+            json!({"config": {"ssl.quorum.clientAuth": "none"}}),
             json!({"config": {"portUnification": "true"}}),
             json!({"config": {"zabra.plaintextClients": "true"}}),
             json!({"clients": {"requireAuthentication": true, "tls": {"secretName": "tls"}}}),

@@ -1,4 +1,4 @@
-//! Reads the users for DIGEST-MD5 from a JAAS file. The file holds passwords, so no error quotes it.
+//! Reads the users and passwords for DIGEST-MD5 from a JAAS file. The file holds passwords, so no error quotes it.
 //!
 //! A file is a list of sections, and a section is a list of login modules with their options:
 //!
@@ -9,6 +9,7 @@
 //! };
 //! ```
 
+use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::str::Chars;
 
@@ -25,10 +26,24 @@ enum Token {
     Mark(char),
 }
 
+/// The options of all the modules in one section, by name.
+pub(crate) type Options = BTreeMap<String, String>;
+
 /// Returns the users of the named section. `None` if the file has no such section, which leaves SASL off.
 pub fn users(text: &str, section: &str) -> Result<Option<SaslUsers>> {
+    Ok(options(text, section)?.as_ref().map(users_among))
+}
+
+pub(crate) fn users_among(options: &Options) -> SaslUsers {
+    let users =
+        options.iter().filter_map(|(name, password)| Some((name.strip_prefix("user_")?.into(), password.clone())));
+    SaslUsers(users.collect())
+}
+
+/// Returns `None` if the file has no such section.
+pub(crate) fn options(text: &str, section: &str) -> Result<Option<Options>> {
     let tokens = tokenize(text)?;
-    let mut users = None;
+    let mut options = None;
     let mut rest = &tokens[..];
     while !rest.is_empty() {
         let [Text(name), Mark('{'), body @ ..] = rest else { bail!("a section must begin with its name and {{") };
@@ -36,15 +51,15 @@ pub fn users(text: &str, section: &str) -> Result<Option<SaslUsers>> {
         let end = end.context("a section must end with };")?;
         if name == section {
             for module in body[..end].split(|token| *token == Mark(';')).filter(|module| !module.is_empty()) {
-                add_users_of_module(module, users.get_or_insert_default())?;
+                add_options_of_module(module, options.get_or_insert_default())?;
             }
         }
         rest = &body[end + 2..];
     }
-    Ok(users)
+    Ok(options)
 }
 
-fn add_users_of_module(module: &[Token], users: &mut SaslUsers) -> Result<()> {
+fn add_options_of_module(module: &[Token], all: &mut Options) -> Result<()> {
     let [Text(class), Text(_flag), options @ ..] = module else {
         bail!("a module must begin with its class and a flag")
     };
@@ -52,9 +67,7 @@ fn add_users_of_module(module: &[Token], users: &mut SaslUsers) -> Result<()> {
     for option in options.chunks(3) {
         let [Text(key), Mark('='), Text(value)] = option else { bail!("an option must have the form name=\"value\"") };
         ensure!(!value.contains("${"), "a value refers to a Java property with ${{");
-        if let Some(user) = key.strip_prefix("user_") {
-            users.0.insert(user.to_owned(), value.clone());
-        }
+        all.insert(key.clone(), value.clone());
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ pub mod jaas;
 mod java_options;
 mod members;
 mod namespace;
+mod peer_sasl;
 mod ports;
 mod properties;
 mod rehearsal;
@@ -41,6 +42,7 @@ pub use self::findings::{Finding, Findings, Severity};
 pub use self::java_options::{JavaOption, JavaOptions};
 use self::members::Members;
 pub use self::members::read_myid;
+pub use self::peer_sasl::{PeerLogin, PeerSasl};
 pub use self::ports::{ClientPorts, ConnectionLimits, PeerAddresses};
 pub use self::properties::read_text;
 use self::properties::{InApache, Properties};
@@ -92,6 +94,7 @@ pub struct Config {
     /// Where the server listens for other servers. `None` for a standalone server, and for an unlisted observer.
     pub peer_addresses: Option<PeerAddresses>,
     pub peer_tls: Option<PeerTls>,
+    pub peer_sasl: Option<PeerSasl>,
     pub jaas_file: Option<JaasFile>,
     pub admin: AdminSettings,
     /// `zabra.memoryLimit`, in bytes.
@@ -208,6 +211,7 @@ fn read(properties: &mut Properties, path: Option<&Path>, text: String, host: Ho
         peer_addresses: ports::read_peer_addresses(properties, &replica.zab),
         admin: admin::read(properties, &replica.features, peer_tls.as_ref()),
         peer_tls,
+        peer_sasl: peer_sasl::read(properties, jaas_file.as_ref(), replica.zab.standalone),
         jaas_file,
         memory_limit,
         retained_snapshots: retained_snapshots.max(MIN_RETAINED_SNAPSHOTS) as usize,

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-
+use crate::Findings;
 use crate::properties::Properties;
 
 /// TLS for clients.
@@ -46,11 +45,13 @@ pub struct TlsSettings {
     pub key_store: StoreFile,
     /// A PEM file with only the private key, as a Kubernetes Secret has it.
     pub private_key: Option<StoreFile>,
-    /// `None` only with [`ClientAuth::None`].
+    /// `None` only where no certificate is ever checked.
     pub trust_store: Option<StoreFile>,
     pub client_auth: ClientAuth,
     /// `hostnameVerification`: another server's certificate must name that server's host.
     pub verifies_hostnames: bool,
+    /// `clientHostnameVerification`: so must the certificate of a server that calls. A client's must name its address.
+    pub verifies_callers: bool,
     /// `enabledProtocols`.
     pub protocols: AllowList,
     /// `ciphersuites`.
@@ -92,7 +93,7 @@ pub enum Password {
 /// The names of protocols or cipher suites that a key allows. A key that is not set allows all.
 #[derive(Clone, Debug)]
 pub struct AllowList {
-    key: String,
+    pub key: String,
     names: Option<Vec<String>>,
 }
 
@@ -102,15 +103,26 @@ impl AllowList {
         Self { key, names }
     }
 
-    /// Returns the allowed items of `supported`, in their order there. Fails if no item is allowed.
-    pub fn select<T: Copy>(&self, supported: &[T], name_of: impl Fn(&T) -> String) -> Result<Vec<T>> {
-        let Some(names) = &self.names else { return Ok(supported.to_vec()) };
+    /// Returns the allowed items of `supported`, in their order there. Refuses a list that allows none.
+    pub fn select<T: Copy>(
+        &self,
+        supported: &[T],
+        name_of: impl Fn(&T) -> String,
+        findings: &mut Findings,
+    ) -> Option<Vec<T>> {
+        let Some(names) = &self.names else { return Some(supported.to_vec()) };
+        let supported_names: Vec<String> = supported.iter().map(&name_of).collect();
         let allowed: Vec<T> = supported.iter().copied().filter(|item| names.contains(&name_of(item))).collect();
         if allowed.is_empty() {
-            let supported_names: Vec<String> = supported.iter().map(name_of).collect();
-            bail!("{}: lists none of {}", self.key, supported_names.join(", "));
+            findings.refuse(format!("{}: lists none of {}", self.key, supported_names.join(", ")));
+            return None;
         }
-        Ok(allowed)
+        let left_out: Vec<_> =
+            names.iter().filter(|name| !name.is_empty() && !supported_names.contains(name)).collect();
+        if !left_out.is_empty() {
+            findings.warn(format!("{}: Zabra does not offer {left_out:?}, and uses the rest of the list", self.key));
+        }
+        Some(allowed)
     }
 }
 
@@ -130,6 +142,12 @@ impl Group {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TrustStore {
+    Required,
+    Optional,
+}
+
 pub fn read_for_peers(properties: &mut Properties) -> Option<PeerTls> {
     let dials_with_tls = properties.is_on("sslQuorum");
     let accepts_both = properties.is_on("portUnification");
@@ -143,7 +161,13 @@ pub fn read_for_peers(properties: &mut Properties) -> Option<PeerTls> {
         return None;
     };
     let client_auth = read_client_auth(properties, Group::Peers);
-    Some(PeerTls { settings: read(properties, Group::Peers, client_auth)?, mode })
+    if client_auth != ClientAuth::Need {
+        let cause = "a caller needs no certificate, so unless SASL is required between servers, any host that reaches \
+                     the quorum port and the election port can pose as a member";
+        properties.warn("ssl.quorum.clientAuth", cause);
+    }
+    // Whatever is asked of callers, a server that this one dials must show a certificate.
+    Some(PeerTls { settings: read(properties, Group::Peers, client_auth, TrustStore::Required)?, mode })
 }
 
 pub fn read_for_admin(properties: &mut Properties, peers: Option<&PeerTls>) -> Option<AdminTls> {
@@ -158,8 +182,8 @@ pub fn read_for_admin(properties: &mut Properties, peers: Option<&PeerTls>) -> O
     let needs_client_certificate = read_switch(properties, "admin.needClientAuth").unwrap_or(false);
     let settings = match peers {
         Some(peers) => peers.settings.clone(),
-        None if needs_client_certificate => read(properties, Group::Peers, ClientAuth::Need)?,
-        None => read(properties, Group::Peers, ClientAuth::None)?,
+        None if needs_client_certificate => read(properties, Group::Peers, ClientAuth::Need, TrustStore::Required)?,
+        None => read(properties, Group::Peers, ClientAuth::None, TrustStore::Optional)?,
     };
     Some(AdminTls { settings, accepts_plain_too: !is_forced, needs_client_certificate })
 }
@@ -178,19 +202,32 @@ fn read_switch(properties: &mut Properties, key: &str) -> Option<bool> {
 }
 
 pub fn read_for_clients(properties: &mut Properties) -> Option<TlsSettings> {
-    const KEY: &str = "ssl.clientHostnameVerification";
-    if properties.is_on(KEY) {
-        properties.refuse(KEY, "Zabra does not check a client's address against its certificate");
-    }
     let client_auth = read_client_auth(properties, Group::Clients);
-    read(properties, Group::Clients, client_auth)
+    let trust_store = if client_auth == ClientAuth::None { TrustStore::Optional } else { TrustStore::Required };
+    let mut settings = read(properties, Group::Clients, client_auth, trust_store)?;
+    // `protocol` is the newest that Apache offers, and towards clients also the oldest. Only the second is a safeguard.
+    if properties.text("ssl.protocol").is_some_and(|protocol| protocol == "TLSv1.3")
+        && settings.protocols.names.is_none()
+    {
+        settings.protocols = AllowList { key: "ssl.protocol".into(), names: Some(vec!["TLSv1.3".into()]) };
+    }
+    if settings.verifies_callers && properties.is_on("ssl.allowReverseDnsLookup") {
+        let cause = "Zabra never uses reverse DNS, so a client's certificate must name that client's IP address";
+        properties.warn("ssl.allowReverseDnsLookup", cause);
+    }
+    Some(settings)
 }
 
 /// Returns `None` after a refusal that leaves no key store to open.
-fn read(properties: &mut Properties, group: Group, client_auth: ClientAuth) -> Option<TlsSettings> {
+fn read(
+    properties: &mut Properties,
+    group: Group,
+    client_auth: ClientAuth,
+    trust_store: TrustStore,
+) -> Option<TlsSettings> {
     refuse_unsupported_keys(properties, group);
     let key_store = read_store(properties, &group.key("keyStore"), true);
-    let trust_store = read_store(properties, &group.key("trustStore"), client_auth != ClientAuth::None);
+    let trust_store = read_store(properties, &group.key("trustStore"), trust_store == TrustStore::Required);
     let key_store = key_store?;
     let key = format!("zabra.{}", group.key("privateKey.location"));
     let private_key = properties.text(&key).map(|path| StoreFile {
@@ -199,12 +236,15 @@ fn read(properties: &mut Properties, group: Group, client_auth: ClientAuth) -> O
         format: StoreFormat::Pem,
         password: key_store.password.clone(),
     });
+    let verifies_hostnames = properties.flag(&group.key("hostnameVerification")).unwrap_or(true);
+    let verifies_callers = properties.flag(&group.key("clientHostnameVerification")).unwrap_or(group == Group::Peers);
     Some(TlsSettings {
         key_store,
         private_key,
         trust_store,
         client_auth,
-        verifies_hostnames: properties.flag(&group.key("hostnameVerification")).unwrap_or(true),
+        verifies_hostnames,
+        verifies_callers: verifies_hostnames && verifies_callers,
         protocols: AllowList::read(properties, group.key("enabledProtocols")),
         cipher_suites: AllowList::read(properties, group.key("ciphersuites")),
     })
@@ -226,10 +266,6 @@ fn read_client_auth(properties: &mut Properties, group: Group) -> ClientAuth {
     let key = group.key("clientAuth");
     match properties.lowercase_text(&key).as_deref() {
         None | Some("need") => ClientAuth::Need,
-        Some(_) if group == Group::Peers => {
-            properties.refuse(&key, "servers always need each other's certificates");
-            ClientAuth::Need
-        }
         Some("want") => ClientAuth::Want,
         Some("none") => ClientAuth::None,
         Some(other) => {
@@ -249,6 +285,10 @@ fn read_store(properties: &mut Properties, store: &str, is_required: bool) -> Op
         "pem" | "crt" => StoreFormat::Pem,
         "pkcs12" | "p12" | "pfx" => StoreFormat::Pkcs12,
         "jks" => StoreFormat::Jks,
+        "bcfks" => {
+            properties.refuse(&type_key, "Zabra does not read BCFKS: convert the store to PKCS12");
+            return None;
+        }
         _ => {
             properties.refuse(&type_key, "must be PEM, PKCS12 or JKS, unless the file's name ends that way");
             return None;

@@ -1,20 +1,46 @@
-//! The parts of an X.509 certificate that say who its holder is.
+//! The parts of an X.509 certificate that say who its holder is, and when and for what the holder may use it.
 
 use std::net::IpAddr;
 
 use rustls::CertificateError;
-use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer};
+use rustls::pki_types::{CertificateDer, UnixTime};
 use sha2::{Digest, Sha256};
 use x509_parser::asn1_rs::ToDer;
-use x509_parser::prelude::{AttributeTypeAndValue, FromDer, GeneralName, X509Certificate, X509Name};
+use x509_parser::prelude::{AttributeTypeAndValue, FromDer, GeneralName, Validity, X509Certificate, X509Name};
+use x509_parser::public_key::PublicKey;
+
+use crate::Distrust;
+
+const MIN_RSA_BYTES: usize = 2048 / 8;
+
+/// The side of a handshake that shows a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    /// The side that was dialled.
+    Server,
+    /// The side that dials, even if it is a server.
+    Client,
+}
+
+impl Usage {
+    /// What openssl and keytool call this extended key usage.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Server => "serverAuth",
+            Self::Client => "clientAuth",
+        }
+    }
+}
 
 /// What a certificate claims. Whether to believe the claim is decided in [`crate::Verifier`].
+#[derive(Clone, Debug)]
 pub struct Certificate {
     /// The distinguished name, written as Java writes it, because that is the form that `x509` ACLs hold.
     pub subject: String,
-    pub public_key: SubjectPublicKeyInfoDer<'static>,
-    /// DNS names, which may start with a wildcard, and IP addresses.
-    hosts: Vec<String>,
+    /// DNS names, which may hold a wildcard, and IP addresses.
+    pub hosts: Vec<String>,
+    validity: Validity,
+    usages: Vec<Usage>,
 }
 
 /// The SHA-256 of a certificate, in hexadecimal.
@@ -22,26 +48,69 @@ pub fn fingerprint(der: &CertificateDer<'_>) -> String {
     hex::encode(Sha256::digest(der))
 }
 
-pub fn decode<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, rustls::Error> {
-    let (_rest, certificate) = X509Certificate::from_der(der).map_err(|_| CertificateError::BadEncoding)?;
+pub fn decode<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Distrust> {
+    let (_rest, certificate) = X509Certificate::from_der(der).map_err(|_| Distrust::Damaged)?;
     Ok(certificate)
 }
 
 impl Certificate {
     pub fn parse(der: &CertificateDer<'_>) -> Result<Self, rustls::Error> {
         let parsed = decode(der)?;
-        let hosts = match parsed.subject_alternative_name().map_err(|_| CertificateError::BadEncoding)? {
-            Some(names) => names.value.general_names.iter().filter_map(host_of).collect(),
+        let names = parsed.subject_alternative_name().map_err(|_| CertificateError::BadEncoding)?;
+        let mut hosts: Vec<_> = names.iter().flat_map(|names| &names.value.general_names).filter_map(host_of).collect();
+        if hosts.is_empty() {
             // The commands in Apache's guide make certificates that have only a common name.
-            None => parsed.subject().iter_common_name().filter_map(|name| name.as_str().ok()).map(Into::into).collect(),
-        };
-        let public_key = parsed.public_key().raw.to_vec().into();
-        Ok(Self { subject: format_name(parsed.subject()), public_key, hosts })
+            hosts = parsed.subject().iter_common_name().filter_map(|name| name.as_str().ok()).map(Into::into).collect();
+        }
+        let usages = [Usage::Server, Usage::Client].into_iter().filter(|usage| allows(&parsed, *usage)).collect();
+        Ok(Self { subject: format_name(parsed.subject()), hosts, validity: parsed.validity().clone(), usages })
     }
 
     /// `host` is a DNS name or an IP address.
     pub fn is_valid_for(&self, host: &str) -> bool {
         self.hosts.iter().any(|name| matches_host(name, host))
+    }
+
+    pub fn allows(&self, usage: Usage) -> bool {
+        self.usages.contains(&usage)
+    }
+
+    pub fn check_dates(&self, now: UnixTime) -> Result<(), Distrust> {
+        check_dates(&self.validity, now)
+    }
+
+    /// The two dates, for a message.
+    pub fn dates(&self) -> String {
+        format!("from {} until {}", self.validity.not_before, self.validity.not_after)
+    }
+}
+
+pub fn check_dates(validity: &Validity, now: UnixTime) -> Result<(), Distrust> {
+    let now = now.as_secs() as i64;
+    if now < validity.not_before.timestamp() {
+        return Err(Distrust::NotValidYet);
+    }
+    if now > validity.not_after.timestamp() {
+        return Err(Distrust::Expired);
+    }
+    Ok(())
+}
+
+/// A certificate without an extended key usage allows every usage.
+pub fn allows(certificate: &X509Certificate<'_>, usage: Usage) -> bool {
+    match (certificate.extended_key_usage(), usage) {
+        (Ok(None), _) => true,
+        (Ok(Some(allowed)), Usage::Server) => allowed.value.any || allowed.value.server_auth,
+        (Ok(Some(allowed)), Usage::Client) => allowed.value.any || allowed.value.client_auth,
+        (Err(_), _) => false,
+    }
+}
+
+/// ring refuses every signature by a short key. This check only gives that refusal its name.
+pub fn check_key_length(certificate: &X509Certificate<'_>) -> Result<(), Distrust> {
+    match certificate.public_key().parsed() {
+        Ok(PublicKey::RSA(key)) if key.modulus.len() < MIN_RSA_BYTES => Err(Distrust::ShortRsaKey),
+        _ => Ok(()),
     }
 }
 
@@ -54,21 +123,19 @@ fn host_of(name: &GeneralName<'_>) -> Option<String> {
     }
 }
 
-/// A wildcard stands for exactly one label, and never for part of an IP address.
+/// As in Apache, a wildcard stands for one label or for a part of one, and never for part of an IP address.
 fn matches_host(name: &str, host: &str) -> bool {
     if let Ok(address) = host.parse::<IpAddr>() {
         return name.parse() == Ok(address);
     }
-    let name = name.trim_end_matches('.');
-    let host = host.trim_end_matches('.');
-    match name.strip_prefix("*.") {
-        Some(domain) => host.split_once('.').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain)),
-        None => name.eq_ignore_ascii_case(host),
-    }
+    let name = name.trim_end_matches('.').to_ascii_lowercase();
+    let host = host.trim_end_matches('.').to_ascii_lowercase();
+    let Some((before, after)) = name.split_once('*') else { return name == host };
+    host.strip_prefix(before).and_then(|rest| rest.strip_suffix(after)).is_some_and(|part| !part.contains('.'))
 }
 
 /// Writes a distinguished name as RFC 2253 does, which lists its parts from the last to the first.
-fn format_name(name: &X509Name<'_>) -> String {
+pub fn format_name(name: &X509Name<'_>) -> String {
     let mut parts = Vec::new();
     for part in name.iter_rdn() {
         let attributes: Vec<_> = part.iter().map(format_attribute).collect();
@@ -127,6 +194,9 @@ mod tests {
             ("*.example.org", "zk1.example.org", true),
             ("*.example.org", "a.zk1.example.org", false),
             ("*.example.org", "example.org", false),
+            ("zk-*.example.org", "zk-1.example.org", true),
+            ("zk-*.example.org", "db-1.example.org", false),
+            ("zk-*.example.org", "zk-1.a.example.org", false),
             ("*.0.0.1", "127.0.0.1", false),
             ("::1", "0:0:0:0:0:0:0:1", true),
         ] {

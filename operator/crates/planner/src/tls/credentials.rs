@@ -1,24 +1,19 @@
 //! Issues a certificate, or checks a certificate that the user provides.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
 };
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
-use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{CertificateError, RootCertStore};
+use rustls::pki_types::{CertificateDer, UnixTime};
 use secrecy::{ExposeSecret, SecretString};
-use sha2::{Digest, Sha256};
 use x509_parser::parse_x509_certificate;
-use x509_parser::prelude::X509Version;
+use zabra_trust::{
+    Certificate, ClientAuth, Distrust, Identity, Policy, UnusableIdentity, Usage, Verifier, fingerprint, pem,
+};
 
 const MALFORMED: &str = "ca.crt holds a malformed certificate";
 const DAY: SignedDuration = SignedDuration::from_hours(24);
@@ -119,9 +114,7 @@ impl Credentials {
     /// Whether the certificate names the host. An expired certificate does too.
     pub fn is_for(&self, host: &str) -> bool {
         let Some(chain) = certificates(&self.chain) else { return false };
-        let Ok(leaf) = ParsedCertificate::try_from(&chain[0]) else { return false };
-        let Ok(name) = host.try_into() else { return false };
-        verify_server_name(&leaf, &name).is_ok()
+        Certificate::parse(&chain[0]).is_ok_and(|leaf| leaf.is_valid_for(host))
     }
 
     /// Checks that the chain, the key and the authorities belong together. An expired certificate passes, because a
@@ -133,29 +126,30 @@ impl Credentials {
     /// Checks that servers on these hosts would accept one another. Errors end up in conditions, so they quote nothing
     /// from the Secret.
     pub fn check(&self, hosts: &[String], now: Timestamp) -> Result<()> {
-        let provider = provider();
-        let chain = certificates(&self.chain).context("tls.crt holds no PEM certificate")?;
-        let mut roots = RootCertStore::empty();
-        for authority in certificates(&self.authorities).context("ca.crt holds no PEM certificate")? {
-            let (_, parsed) = parse_x509_certificate(&authority).ok().context(MALFORMED)?;
-            // webpki lets any trusted certificate sign. The servers are stricter, and this check must agree with them.
-            let may_sign =
-                parsed.is_ca() || (parsed.version() == X509Version::V1 && parsed.issuer() == parsed.subject());
-            if may_sign || authority == chain[0] {
-                roots.add(authority.clone()).ok().context(MALFORMED)?;
-            }
-        }
-        ensure!(!roots.is_empty(), "ca.crt holds no authority: none of its certificates has CA:TRUE");
-        check_key_pair(&self.chain, self.key.expose_secret())?;
+        let first = certificates(&self.chain).context("tls.crt holds no PEM certificate")?.remove(0);
+        let trusted = certificates(&self.authorities).context("ca.crt holds no PEM certificate")?;
+        let is_itself_trusted = trusted.contains(&first);
+        let policy = Policy { client_auth: ClientAuth::Need, verifies_hostnames: true };
+        let verifier = Verifier::new(trusted, policy).ok().context(MALFORMED)?;
+        ensure!(
+            verifier.has_authority() || is_itself_trusted,
+            "ca.crt holds no authority: none of its certificates has CA:TRUE"
+        );
+        let identity = identity(&self.chain, self.key.expose_secret())?;
+        let chain = identity.chain();
+        // A renewal waits until the servers report the first certificate as their own.
+        ensure!(chain[0] == first, "tls.crt must begin with the certificate of tls.key");
 
+        // Servers overlook the dates and usages of a certificate that is itself trusted. The operator does not, because
+        // it would otherwise roll out a certificate that it reports as expired.
         let now = UnixTime::since_unix_epoch(now.as_duration().unsigned_abs());
-        let leaf = ParsedCertificate::try_from(&chain[0])?;
-        let algorithms = provider.signature_verification_algorithms;
-        verify_server_cert_signed_by_trust_anchor(&leaf, &roots, &chain[1..], now, algorithms.all).map_err(explain)?;
-        let as_client = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?;
-        as_client.verify_client_cert(&chain[0], &chain[1..], now).map_err(explain)?;
+        identity.certificate.check_dates(now).map_err(explain)?;
+        for usage in [Usage::Server, Usage::Client] {
+            ensure!(identity.certificate.allows(usage), explain(Distrust::WrongUsage(usage.name())));
+            verifier.verify(&chain[0], &chain[1..], now, usage).map_err(explain)?;
+        }
         for host in hosts {
-            ensure!(verify_server_name(&leaf, &host.as_str().try_into()?).is_ok(), "tls.crt is not valid for {host}");
+            ensure!(identity.certificate.is_valid_for(host), "tls.crt is not valid for {host}");
         }
         Ok(())
     }
@@ -163,45 +157,38 @@ impl Credentials {
 
 /// Checks that a server could show the chain, and sign with the key. Errors quote neither.
 pub fn check_key_pair(chain: &str, key: &str) -> Result<()> {
-    let chain = certificates(chain).context("tls.crt holds no PEM certificate")?;
-    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok().context("tls.key holds no unencrypted PEM key")?;
-    let key = provider().key_provider.load_private_key(key).ok();
-    let key = key.context("tls.key must be RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519")?;
-    let (_, leaf) = parse_x509_certificate(&chain[0]).ok().context("tls.crt holds a malformed certificate")?;
-    ensure!(
-        key.public_key().is_none_or(|own| *own == *leaf.public_key().raw),
-        "tls.key is not a usable key of tls.crt"
-    );
-    Ok(())
+    identity(chain, key).map(drop)
 }
 
-#[expect(deprecated, reason = "it lacks post-quantum key exchange, and only checks keys and signatures here")]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+/// Reads the two files with the code that a server uses.
+fn identity(chain: &str, key: &str) -> Result<Identity> {
+    let chain = certificates(chain).context("tls.crt holds no PEM certificate")?;
+    let Ok(Some(pem::Key::Plain(key))) = pem::private_key(key) else { bail!("tls.key holds no unencrypted PEM key") };
+    Identity::new(&key, &chain).map_err(|cause| match cause {
+        UnusableIdentity::Key(cause) => anyhow!("tls.key cannot sign: {cause}"),
+        UnusableIdentity::DamagedCertificate => anyhow!("tls.crt holds a malformed certificate"),
+        UnusableIdentity::WrongKey => anyhow!("tls.key is not a usable key of tls.crt"),
+    })
 }
 
 /// The SHA-256 of each certificate, in the form in which servers report it.
 pub fn fingerprints(pem: &str) -> impl Iterator<Item = String> + use<> {
-    certificates(pem).into_iter().flatten().map(|certificate| hex::encode(Sha256::digest(certificate)))
+    certificates(pem).into_iter().flatten().map(|certificate| fingerprint(&certificate))
 }
 
 /// `None` if the text is malformed or holds no certificate.
-fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
-    let all: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().ok()?;
-    (!all.is_empty()).then_some(all)
+fn certificates(text: &str) -> Option<Vec<CertificateDer<'static>>> {
+    pem::certificates(text).ok().filter(|all| !all.is_empty())
 }
 
-/// Rewords an error of rustls, whose own message holds the current time and so would rewrite the status in every pass.
-fn explain(error: rustls::Error) -> anyhow::Error {
-    use CertificateError::{ExpiredContext, InvalidPurposeContext, NotValidYetContext};
-    anyhow!(match error {
-        rustls::Error::InvalidCertificate(ExpiredContext { .. }) => "tls.crt has expired",
-        rustls::Error::InvalidCertificate(NotValidYetContext { .. }) => "tls.crt is not valid yet",
-        rustls::Error::InvalidCertificate(InvalidPurposeContext { .. }) => {
-            "tls.crt needs both usages, server auth and client auth"
-        }
-        _ => "tls.crt is not a server's certificate that leads to one in ca.crt",
-    })
+fn explain(cause: Distrust) -> anyhow::Error {
+    match cause {
+        Distrust::Expired => anyhow!("tls.crt has expired"),
+        Distrust::NotValidYet => anyhow!("tls.crt is not valid yet"),
+        Distrust::WrongUsage(_) => anyhow!("tls.crt needs both usages, server auth and client auth"),
+        Distrust::UnknownIssuer => anyhow!("tls.crt is not a server's certificate that leads to one in ca.crt"),
+        other => anyhow!("tls.crt would be refused: {other}"),
+    }
 }
 
 #[cfg(test)]
@@ -241,6 +228,14 @@ mod tests {
         assert!(check(signed, bundle).unwrap_err().contains("leads to one in ca.crt"));
         let own = params("leaf").self_signed(&key).unwrap().pem();
         assert_eq!(check(own.clone(), own), Ok(()));
+    }
+
+    #[test]
+    fn a_key_pair_may_have_its_chain_in_any_order_unless_it_is_the_peers() {
+        let issued = Credentials::issue(&hosts(1), NOW).unwrap();
+        let reversed = Credentials { chain: format!("{}{}", issued.authorities, issued.chain), ..issued };
+        check_key_pair(&reversed.chain, reversed.key.expose_secret()).unwrap();
+        assert!(reversed.check(&hosts(1), NOW).unwrap_err().to_string().contains("must begin with"));
     }
 
     #[test]

@@ -3,6 +3,8 @@
 //! 1. The client sends an empty token, and the server answers with a challenge that holds a nonce.
 //! 2. The client responds with a hash over its password, that nonce and a nonce of its own.
 //! 3. The server checks the hash, and answers with a second hash, which shows that it knows the password too.
+//!
+//! Servers log in to each other in the same way. The one that dials is then the client.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +14,14 @@ use md5::{Digest, Md5};
 use super::sasl::{Mechanism, SaslStep};
 use super::{Access, SaslUsers};
 
-const REALM: &str = "zk-sasl-md5";
+/// What a login is for. Both names go into the hashes.
+struct Service {
+    realm: &'static str,
+    uri: &'static str,
+}
+
+const CLIENTS: Service = Service { realm: "zk-sasl-md5", uri: "zookeeper/zk-sasl-md5" };
+const PEERS: Service = Service { realm: "zk-quorum-sasl-md5", uri: "zookeeper-quorum/zk-quorum-sasl-md5" };
 const MAX_RESPONSE: usize = 4096;
 /// The client's count of its uses of a nonce. Only a first use is accepted.
 const NONCE_COUNT: &str = "00000001";
@@ -27,8 +36,8 @@ impl DigestMd5 {
         Self { nonce }
     }
 
-    fn challenge(&self) -> String {
-        format!(r#"realm="{REALM}",nonce="{}",qop="auth",charset=utf-8,algorithm=md5-sess"#, self.nonce)
+    fn challenge(&self, service: &Service) -> String {
+        format!(r#"realm="{}",nonce="{}",qop="auth",charset=utf-8,algorithm=md5-sess"#, service.realm, self.nonce)
     }
 
     /// `None` unless the response proves a user.
@@ -63,21 +72,56 @@ impl DigestMd5 {
 impl Mechanism for DigestMd5 {
     fn step(&mut self, token: &[u8], access: &Access) -> SaslStep {
         if token.is_empty() {
-            return SaslStep::Challenge(self.challenge().into());
+            return SaslStep::Challenge(self.challenge(&CLIENTS).into());
         }
         access.sasl_users.current().and_then(|users| self.verify(token, &users)).unwrap_or(SaslStep::Failed)
+    }
+}
+
+/// The three steps of a login between servers.
+impl SaslUsers {
+    pub fn challenge_for_peer(nonce: &str) -> String {
+        DigestMd5::new(nonce.into()).challenge(&PEERS)
+    }
+
+    /// Like [`respond`], for a server that has dialled another.
+    pub fn respond_to_peer(challenge: &[u8], user: &str, password: &str, cnonce: &str) -> Option<(String, String)> {
+        respond_for(&PEERS, challenge, user, password, cnonce)
+    }
+
+    /// Returns the last token, if `response` proves one of these users.
+    pub fn verify_peer(&self, nonce: &str, response: &[u8]) -> Option<Vec<u8>> {
+        // Without this check, whoever poses as a client port could pass on a client's response, and be let in as a
+        // server if that client shares a user with the servers.
+        if !parse(str::from_utf8(response).ok()?)?.get("digest-uri")?.eq_ignore_ascii_case(PEERS.uri) {
+            return None;
+        }
+        match DigestMd5::new(nonce.into()).verify(response, self)? {
+            SaslStep::Authenticated { token, .. } => Some(token),
+            _ => None,
+        }
     }
 }
 
 /// The client's side of DIGEST-MD5. Returns the response to `challenge`, and the token that the server must answer
 /// with.
 pub fn respond(challenge: &[u8], user: &str, password: &str, cnonce: &str) -> Option<(String, String)> {
+    respond_for(&CLIENTS, challenge, user, password, cnonce)
+}
+
+fn respond_for(
+    service: &Service,
+    challenge: &[u8],
+    user: &str,
+    password: &str,
+    cnonce: &str,
+) -> Option<(String, String)> {
+    let Service { realm, uri } = *service;
     let fields = parse(str::from_utf8(challenge).ok()?)?;
     let nonce = fields.get("nonce")?;
-    let uri = format!("zookeeper/{REALM}");
-    let secret = [user, REALM, password].map(latin1_if_possible);
-    let exchange = Exchange { secret, nonce, cnonce, authzid: None, uri: &uri };
-    let quoted = [("username", user), ("realm", REALM), ("nonce", nonce), ("cnonce", cnonce), ("digest-uri", &uri)]
+    let secret = [user, realm, password].map(latin1_if_possible);
+    let exchange = Exchange { secret, nonce, cnonce, authzid: None, uri };
+    let quoted = [("username", user), ("realm", realm), ("nonce", nonce), ("cnonce", cnonce), ("digest-uri", uri)]
         .map(|(name, value)| format!(r#"{name}="{}""#, value.replace('\\', r"\\").replace('"', r#"\""#)))
         .join(",");
     let response = format!("charset=utf-8,{quoted},nc={NONCE_COUNT},qop=auth,response={}", exchange.client_proof());
@@ -174,6 +218,16 @@ mod tests {
         assert_eq!(verified(RESPONSE, "OA6MG9tEQGm2hh", "other"), None);
         assert_eq!(verified(RESPONSE, "a later nonce", "secret"), None);
         assert_eq!(verified(&format!("{RESPONSE},username=root"), "OA6MG9tEQGm2hh", "secret"), None);
+    }
+
+    #[test]
+    fn a_response_for_the_client_port_does_not_log_a_server_in() {
+        let users = SaslUsers([("zk".into(), "secret".into())].into());
+        let challenge = SaslUsers::challenge_for_peer("nonce");
+        let (as_peer, proof) = SaslUsers::respond_to_peer(challenge.as_bytes(), "zk", "secret", "other").unwrap();
+        let (as_client, _) = respond(challenge.as_bytes(), "zk", "secret", "other").unwrap();
+        assert_eq!(users.verify_peer("nonce", as_peer.as_bytes()), Some(proof.into()));
+        assert_eq!(users.verify_peer("nonce", as_client.as_bytes()), None);
     }
 
     #[test]

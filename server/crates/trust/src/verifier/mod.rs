@@ -1,31 +1,38 @@
 //! Decides whether to believe the other side's certificate.
 //!
-//! A certificate is believed if it is within its dates, and one of these holds:
+//! A certificate is believed if one of these holds:
 //!
-//! 1. It is itself in the trust store.
-//! 2. It has version 1, which `openssl x509 -req` long made by default, and an authority in the trust store signed it.
-//! 3. webpki finds a chain from it to an authority in the trust store.
+//! 1. It is itself in the trust store. As in Java, its dates and usages then do not matter: whoever put it there
+//!    trusts that very key, and withdraws the trust by taking it out.
+//! 2. webpki finds a chain from it to an authority in the trust store.
+//! 3. Its chain is of a kind that webpki will not look at, and [`plain_chain`] finds that it leads to such an authority.
 //!
-//! The verifiers of rustls have only the third rule. Java has all three, and real ensembles rely on each, so this
+//! The verifiers of rustls have only the second rule. Java has all three, and real ensembles rely on each, so this
 //! module supplies a verifier of its own. For the same reason the handshake's signature is checked against the bare
 //! public key: webpki cannot parse a certificate of version 1.
 
+mod distrust;
+mod plain_chain;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::crypto::verify_tls13_signature_with_raw_key;
+use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, TrustAnchor, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, RootCertStore, SignatureScheme,
-};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity};
+use x509_parser::oid_registry::OID_PKCS1_RSASSAPSS;
 use x509_parser::prelude::{X509Certificate, X509Version};
 
-use crate::certificate::{Certificate, decode};
+pub use self::distrust::Distrust;
+use crate::certificate::{Certificate, Usage, check_dates, check_key_length, decode};
+use crate::crypto::{ALGORITHMS, PSS_KEY_SCHEMES};
+
+/// Java refuses a handshake message of more than 32 KiB, so a long list of issuers is not sent at all.
+const MAX_ISSUER_LIST_BYTES: usize = 24 << 10;
 
 /// Whether the side that dials is asked for a certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,84 +51,100 @@ pub struct Policy {
 }
 
 /// Checks the certificates of both callers and dialled servers against one trust store.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Verifier {
     /// Every certificate in the trust store.
     trusted: Vec<CertificateDer<'static>>,
     /// The trusted certificates that may sign others.
     authorities: Vec<CertificateDer<'static>>,
     /// The same authorities, in the form that webpki takes.
-    roots: RootCertStore,
+    anchors: Vec<TrustAnchor<'static>>,
+    /// Tells a caller that has several certificates which one to show. An empty list accepts any issuer.
+    accepted_issuers: Vec<DistinguishedName>,
     policy: Policy,
-    algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Verifier {
-    pub fn new(
-        trusted: Vec<CertificateDer<'static>>,
-        policy: Policy,
-        algorithms: WebPkiSupportedAlgorithms,
-    ) -> Result<Self, Error> {
+    /// Fails if a trusted certificate is damaged.
+    pub fn new(trusted: Vec<CertificateDer<'static>>, policy: Policy) -> Result<Self, Error> {
         let mut authorities = Vec::new();
-        let mut roots = RootCertStore::empty();
+        let mut anchors = Vec::new();
+        let mut issuers = BTreeSet::new();
         for der in &trusted {
-            if is_authority(&decode(der)?) {
-                roots.add(der.clone())?;
+            let parsed = decode(der)?;
+            issuers.insert(parsed.issuer().as_raw().to_vec());
+            if is_authority(&parsed) {
+                issuers.insert(parsed.subject().as_raw().to_vec());
                 authorities.push(der.clone());
+                anchors.push(webpki::anchor_from_trusted_cert(der).map_err(|_| Distrust::Damaged)?.to_owned());
             }
         }
-        Ok(Self { trusted, authorities, roots, policy, algorithms })
+        if issuers.iter().map(Vec::len).sum::<usize>() > MAX_ISSUER_LIST_BYTES {
+            issuers.clear();
+        }
+        let accepted_issuers = issuers.into_iter().map(DistinguishedName::from).collect();
+        Ok(Self { trusted, authorities, anchors, accepted_issuers, policy })
+    }
+
+    /// The same trust, with another demand on callers.
+    pub fn with_client_auth(&self, client_auth: ClientAuth) -> Self {
+        Self { policy: Policy { client_auth, ..self.policy }, ..self.clone() }
+    }
+
+    /// Whether any trusted certificate may sign others.
+    pub fn has_authority(&self) -> bool {
+        !self.authorities.is_empty()
     }
 
     /// Applies the three rules at the top of this file.
-    fn verify(
+    pub fn verify(
         &self,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
-        usage: KeyUsage,
-    ) -> Result<(), Error> {
+        usage: Usage,
+    ) -> Result<(), Distrust> {
+        use webpki::Error::*;
+
         let parsed = decode(leaf)?;
-        check_dates(&parsed, now)?;
+        check_key_length(&parsed)?;
         if self.trusted.contains(leaf) {
             return Ok(());
         }
-        if parsed.version() == X509Version::V1 && self.is_signed_by_an_authority(&parsed) {
-            return Ok(());
+        check_dates(parsed.validity(), now)?;
+        match self.verify_by_webpki(leaf, intermediates, now, usage) {
+            Ok(()) => Ok(()),
+            Err(
+                UnsupportedCertVersion
+                | CaUsedAsEndEntity
+                | RequiredEkuNotFoundContext(_)
+                | UnsupportedCriticalExtension
+                | UnsupportedSignatureAlgorithmContext(_)
+                | UnsupportedSignatureAlgorithmForPublicKeyContext(_)
+                // The third rule refuses a wrong signature too, but can tell whether a short key is the cause.
+                | InvalidSignatureForPublicKey,
+            ) => plain_chain::verify(&parsed, intermediates, &self.authorities, now, usage),
+            Err(CertExpired { .. } | CertNotValidYet { .. }) => Err(Distrust::IssuerOutOfDate),
+            Err(NameConstraintViolation | PathLenConstraintViolated) => Err(Distrust::Constrained),
+            Err(UnknownIssuer | EndEntityUsedAsCa) => Err(Distrust::UnknownIssuer),
+            Err(_) => Err(Distrust::Damaged),
         }
-        self.verify_chain(leaf, intermediates, now, usage).map_err(|cause| match cause {
-            // A certificate of version 1 gets this far only if no trusted authority has signed it.
-            webpki::Error::UnknownIssuer | webpki::Error::UnsupportedCertVersion => {
-                CertificateError::UnknownIssuer.into()
-            }
-            // A self-signed authority gets this far only if it is not in the trust store.
-            webpki::Error::CaUsedAsEndEntity if parsed.issuer() == parsed.subject() => {
-                CertificateError::UnknownIssuer.into()
-            }
-            other => CertificateError::Other(OtherError(Arc::new(other))).into(),
-        })
     }
 
-    fn verify_chain(
+    fn verify_by_webpki(
         &self,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
-        usage: KeyUsage,
+        usage: Usage,
     ) -> Result<(), webpki::Error> {
+        let usage = match usage {
+            Usage::Server => KeyUsage::server_auth(),
+            Usage::Client => KeyUsage::client_auth(),
+        };
         let leaf = EndEntityCert::try_from(leaf)?;
-        leaf.verify_for_usage(self.algorithms.all, &self.roots.roots, intermediates, now, usage, None, None)?;
+        leaf.verify_for_usage(ALGORITHMS.all, &self.anchors, intermediates, now, usage, None, None)?;
         Ok(())
-    }
-
-    /// This function does not enforce name constraints, so an authority that has any does not count. Otherwise such an
-    /// authority could escape its constraints by signing a certificate of version 1.
-    fn is_signed_by_an_authority(&self, leaf: &X509Certificate<'_>) -> bool {
-        self.authorities.iter().flat_map(decode).any(|authority| {
-            authority.subject().as_raw() == leaf.issuer().as_raw()
-                && matches!(authority.name_constraints(), Ok(None))
-                && leaf.verify_signature(Some(authority.public_key())).is_ok()
-        })
     }
 
     /// Checks that the other side of a TLS 1.2 handshake holds the private key of `leaf`.
@@ -131,10 +154,10 @@ impl Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let public_key = Certificate::parse(leaf)?.public_key;
+        let public_key = SubjectPublicKeyInfoDer::from(decode(leaf)?.tbs_certificate.subject_pki.raw);
         let public_key = RawPublicKeyEntity::try_from(&public_key).map_err(|_| CertificateError::BadEncoding)?;
         // In TLS 1.2 a scheme does not name the curve, so it may stand for several algorithms.
-        let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let of_scheme = ALGORITHMS.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         for algorithm in of_scheme.flat_map(|(_, algorithms)| *algorithms) {
             if public_key.verify_signature(*algorithm, message, signed.signature()).is_ok() {
                 return Ok(HandshakeSignatureValid::assertion());
@@ -150,8 +173,16 @@ impl Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let public_key = Certificate::parse(leaf)?.public_key;
-        verify_tls13_signature_with_raw_key(message, &public_key, signed, &self.algorithms)
+        let public_key = decode(leaf)?.tbs_certificate.subject_pki;
+        if public_key.algorithm.algorithm == OID_PKCS1_RSASSAPSS
+            && let Some(pss) = PSS_KEY_SCHEMES.iter().find(|pss| pss.scheme == signed.scheme)
+        {
+            let outcome =
+                pss.algorithm.verify_signature(&public_key.subject_public_key.data, message, signed.signature());
+            outcome.map_err(|_| CertificateError::BadSignature)?;
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        verify_tls13_signature_with_raw_key(message, &public_key.raw.into(), signed, &ALGORITHMS)
     }
 }
 
@@ -159,17 +190,6 @@ impl Verifier {
 /// certificates for any name. Version 1 has no way to say that it is an authority, so there self-signed is enough.
 fn is_authority(certificate: &X509Certificate<'_>) -> bool {
     certificate.is_ca() || (certificate.version() == X509Version::V1 && certificate.issuer() == certificate.subject())
-}
-
-fn check_dates(certificate: &X509Certificate<'_>, now: UnixTime) -> Result<(), CertificateError> {
-    let now = now.as_secs() as i64;
-    if now < certificate.validity().not_before.timestamp() {
-        return Err(CertificateError::NotValidYet);
-    }
-    if now > certificate.validity().not_after.timestamp() {
-        return Err(CertificateError::Expired);
-    }
-    Ok(())
 }
 
 /// The methods that the two verifier traits of rustls have in common.
@@ -194,7 +214,9 @@ macro_rules! handshake_signatures {
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.algorithms.supported_schemes()
+            let mut schemes = ALGORITHMS.supported_schemes();
+            schemes.extend(PSS_KEY_SCHEMES.iter().map(|pss| pss.scheme));
+            schemes
         }
     };
 }
@@ -209,7 +231,7 @@ impl ClientCertVerifier for Verifier {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &[]
+        &self.accepted_issuers
     }
 
     fn verify_client_cert(
@@ -218,7 +240,7 @@ impl ClientCertVerifier for Verifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.verify(leaf, intermediates, now, KeyUsage::client_auth())?;
+        self.verify(leaf, intermediates, now, Usage::Client)?;
         Ok(ClientCertVerified::assertion())
     }
 
@@ -234,7 +256,7 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.verify(leaf, intermediates, now, KeyUsage::server_auth())?;
+        self.verify(leaf, intermediates, now, Usage::Server)?;
         if self.policy.verifies_hostnames && !Certificate::parse(leaf)?.is_valid_for(&host.to_str()) {
             return Err(CertificateError::NotValidForName.into());
         }

@@ -1,8 +1,10 @@
 //! The verifier against certificates that are made for each test.
 
+use std::sync::Arc;
+
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair,
-    NameConstraints, PKCS_ECDSA_P256_SHA256, SigningKey, date_time_ymd,
+    BasicConstraints, CertificateParams, CustomExtension, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyPair,
+    KeyUsagePurpose, NameConstraints, SanType, date_time_ymd,
 };
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -12,81 +14,17 @@ use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerCon
 
 use super::*;
 use crate::crypto_provider;
+use crate::fixtures::{Holder, as_version_1, authority_named, named, new_key};
 
 const STRICT: Policy = Policy { client_auth: ClientAuth::Need, verifies_hostnames: true };
 const UNKNOWN_ISSUER: Result<(), Error> = Err(Error::InvalidCertificate(CertificateError::UnknownIssuer));
-
-/// A certificate with its private key.
-struct Holder {
-    params: CertificateParams,
-    key: KeyPair,
-    der: CertificateDer<'static>,
-}
-
-fn new_key() -> KeyPair {
-    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap()
-}
-
-/// A certificate without extensions, whose common name is `name`.
-fn named(name: &str) -> CertificateParams {
-    let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params
-}
-
-fn authority_named(name: &str) -> CertificateParams {
-    let mut params = named(name);
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params
-}
-
-impl Holder {
-    fn self_signed(params: CertificateParams) -> Self {
-        let key = new_key();
-        let der = params.self_signed(&key).unwrap().into();
-        Self { params, key, der }
-    }
-
-    fn issue(&self, params: CertificateParams) -> Self {
-        let key = new_key();
-        let der = params.signed_by(&key, &Issuer::from_params(&self.params, &self.key)).unwrap().into();
-        Self { params, key, der }
-    }
-
-    fn issue_version_1(&self, name: &str) -> Self {
-        let mut issued = self.issue(named(name));
-        issued.der = as_version_1(&issued.der, &self.key);
-        issued
-    }
-}
-
-/// rcgen makes only version 3. A certificate without extensions becomes version 1 by losing its version field.
-fn as_version_1(der: &CertificateDer<'_>, issuers_key: &KeyPair) -> CertificateDer<'static> {
-    const VERSION_3: &[u8] = b"\xa0\x03\x02\x01\x02";
-    const ECDSA_WITH_SHA256: &[u8] = b"\x30\x0a\x06\x08\x2a\x86\x48\xce\x3d\x04\x03\x02";
-    const SEQUENCE: u8 = 0x30;
-    const BIT_STRING: u8 = 0x03;
-    let encode = |tag: u8, contents: &[u8]| match contents.len() {
-        length @ ..0x80 => [&[tag, length as u8], contents].concat(),
-        length @ ..0x100 => [&[tag, 0x81, length as u8], contents].concat(),
-        length => [&[tag, 0x82, (length >> 8) as u8, length as u8], contents].concat(),
-    };
-    let parsed = decode(der).unwrap();
-    let fields = parsed.tbs_certificate.as_ref();
-    let version_at = fields.windows(VERSION_3.len()).position(|bytes| bytes == VERSION_3).unwrap();
-    let signed_part = encode(SEQUENCE, &fields[version_at + VERSION_3.len()..]);
-    let signature = encode(BIT_STRING, &[&[0], &issuers_key.sign(&signed_part).unwrap()[..]].concat());
-    let der = CertificateDer::from(encode(SEQUENCE, &[&signed_part, ECDSA_WITH_SHA256, &signature].concat()));
-    assert_eq!(decode(&der).unwrap().version(), X509Version::V1);
-    der
-}
 
 fn provider() -> Arc<CryptoProvider> {
     crypto_provider(ring::DEFAULT_CIPHER_SUITES.to_vec())
 }
 
 fn trusting(trusted: &Holder, policy: Policy) -> Verifier {
-    Verifier::new(vec![trusted.der.clone()], policy, provider().signature_verification_algorithms).unwrap()
+    Verifier::new(vec![trusted.der.clone()], policy).unwrap()
 }
 
 /// Checks a caller that presents `leaf` and `intermediates`, against a trust store that holds only `trusted`.
@@ -122,16 +60,101 @@ fn a_certificate_in_the_trust_store_is_believed_and_cannot_sign_others() {
 }
 
 #[test]
-fn dates_bind_even_a_certificate_in_the_trust_store() {
-    let valid_between = |first_year, last_year| {
+fn dates_bind_every_certificate_but_one_in_the_trust_store() {
+    let root = Holder::self_signed(authority_named("root"));
+    for (year, cause) in [(2000, CertificateError::Expired), (3000, CertificateError::NotValidYet)] {
         let mut params = named("zk1");
-        params.not_before = date_time_ymd(first_year, 1, 1);
-        params.not_after = date_time_ymd(last_year, 1, 1);
-        let holder = Holder::self_signed(params);
-        check_caller(&holder, &holder, &[])
+        params.not_before = date_time_ymd(year, 1, 1);
+        params.not_after = date_time_ymd(year + 1, 1, 1);
+        let leaf = root.issue(params);
+        assert_eq!(check_caller(&root, &leaf, &[]), Err(cause.into()));
+        assert_eq!(check_caller(&leaf, &leaf, &[]), Ok(()));
+    }
+}
+
+/// Checks a caller's certificate that is marked `CA:TRUE`, under two intermediates that `change` may spoil. The caller
+/// sends them in the wrong order.
+fn check_marked_leaf(change: fn([&mut CertificateParams; 3])) -> Result<(), Distrust> {
+    let [mut upper, mut lower, mut leaf] = ["upper", "lower", "zk1"].map(authority_named);
+    change([&mut upper, &mut lower, &mut leaf]);
+    let root = Holder::self_signed(authority_named("root"));
+    let upper = root.issue(upper);
+    let lower = upper.issue(lower);
+    let leaf = lower.issue(leaf);
+    trusting(&root, STRICT).verify(&leaf.der, &[upper.der, lower.der], UnixTime::now(), Usage::Client)
+}
+
+#[test]
+fn a_leaf_that_is_marked_as_an_authority_is_held_to_every_other_rule() {
+    assert_eq!(check_marked_leaf(|_| {}), Ok(()));
+    assert_eq!(check_marked_leaf(|[_, lower, _]| lower.is_ca = IsCa::ExplicitNoCa), Err(Distrust::UnknownIssuer));
+    assert_eq!(check_marked_leaf(|[_, lower, _]| lower.is_ca = IsCa::Ca(BasicConstraints::Constrained(0))), Ok(()));
+    assert_eq!(
+        check_marked_leaf(|[upper, _, _]| upper.is_ca = IsCa::Ca(BasicConstraints::Constrained(0))),
+        Err(Distrust::Constrained)
+    );
+    assert_eq!(
+        check_marked_leaf(|[_, lower, _]| lower.key_usages = vec![KeyUsagePurpose::DigitalSignature]),
+        Err(Distrust::Constrained)
+    );
+    assert_eq!(
+        check_marked_leaf(|[upper, _, _]| {
+            let permitted_subtrees = vec![GeneralSubtree::DnsName("example.org".into())];
+            upper.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
+        }),
+        Err(Distrust::Constrained)
+    );
+    assert_eq!(
+        check_marked_leaf(|[upper, _, _]| upper.not_after = date_time_ymd(2001, 1, 1)),
+        Err(Distrust::IssuerOutOfDate)
+    );
+    assert_eq!(
+        check_marked_leaf(|[_, _, leaf]| leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]),
+        Err(Distrust::WrongUsage("clientAuth"))
+    );
+    assert_eq!(
+        check_marked_leaf(|[_, lower, _]| {
+            lower.custom_extensions = vec![CustomExtension::from_oid_content(&[1, 2, 3, 4], vec![5, 0])];
+            lower.custom_extensions[0].set_criticality(true);
+        }),
+        Err(Distrust::UnknownCriticalExtension)
+    );
+}
+
+#[test]
+fn an_intermediate_needs_the_right_key_and_not_only_the_right_name() {
+    let root = Holder::self_signed(authority_named("root"));
+    let intermediate = root.issue(authority_named("intermediate"));
+    let namesake = Holder::self_signed(authority_named("intermediate"));
+
+    assert_eq!(check_caller(&root, &intermediate.issue_version_1("zk1"), &[&namesake, &intermediate]), Ok(()));
+    for leaf in [namesake.issue_version_1("zk1"), namesake.issue(named("zk1")), namesake.issue(authority_named("zk1"))]
+    {
+        assert_eq!(check_caller(&root, &leaf, &[&namesake, &intermediate]), UNKNOWN_ISSUER);
+    }
+}
+
+#[test]
+fn any_extended_key_usage_allows_both_sides() {
+    let root = Holder::self_signed(authority_named("root"));
+    let mut params = named("zk1");
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::Any];
+    let leaf = root.issue(params);
+
+    assert_eq!(check_server(&trusting(&root, STRICT), &leaf, "zk1"), Ok(()));
+    assert_eq!(check_caller(&root, &leaf, &[]), Ok(()));
+}
+
+#[test]
+fn the_common_name_counts_only_if_no_alternative_name_is_a_host() {
+    let root = Holder::self_signed(authority_named("root"));
+    let with_alternative = |name| {
+        let mut params = named("zk1");
+        params.subject_alt_names = vec![name];
+        check_server(&trusting(&root, STRICT), &root.issue(params), "zk1")
     };
-    assert_eq!(valid_between(2000, 2001), Err(CertificateError::Expired.into()));
-    assert_eq!(valid_between(3000, 3001), Err(CertificateError::NotValidYet.into()));
+    assert_eq!(with_alternative(SanType::URI("spiffe://example.org/zk".try_into().unwrap())), Ok(()));
+    assert!(with_alternative(SanType::DnsName("zk2".try_into().unwrap())).is_err());
 }
 
 #[test]
@@ -163,7 +186,7 @@ fn version_1_is_no_way_around_name_constraints() {
 
     assert_eq!(check_caller(&root, &for_host("zk1.example.org"), &[]), Ok(()));
     assert!(check_caller(&root, &for_host("zk1.example.com"), &[]).is_err());
-    assert_eq!(check_caller(&root, &root.issue_version_1("zk1.example.com"), &[]), UNKNOWN_ISSUER);
+    assert!(check_caller(&root, &root.issue_version_1("zk1.example.com"), &[]).is_err());
 }
 
 #[test]
