@@ -1,16 +1,15 @@
 """TLS between servers and for clients."""
 
-import socket
 import ssl
-import struct
 import subprocess
 
 import pytest
 from kazoo.exceptions import NoAuthError
 from kazoo.security import make_acl
 
-from support.servers import pki, raw
+from support.servers import pki
 from support.servers.ensemble import HOST, PORTS, java
+from support.servers.pki import is_answered, observer_info
 from support.waiting import eventually
 
 
@@ -34,27 +33,6 @@ def secured(make, authority, kind="pem", **settings):
 
 def as_client(holder, authority):
     return {"use_ssl": True, "ca": authority.certificate, "certfile": holder.certificate, "keyfile": holder.key}
-
-
-def is_answered(port, holder, message, version=ssl.TLSVersion.TLSv1_3):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = False
-    context.verify_mode = ssl.CERT_NONE
-    context.maximum_version = version
-    with socket.create_connection((HOST, port), 30) as connection:
-        try:
-            if holder != "plain":
-                if holder:
-                    context.load_cert_chain(holder.certificate, holder.key)
-                connection = context.wrap_socket(connection)
-            connection.sendall(message)
-            return connection.recv(1) not in (b"", b"\x15")
-        except (ssl.SSLError, ConnectionError):
-            return False
-
-
-def observer_info(myid):
-    return struct.pack(">iq", 16, 0) + raw.buffer(struct.pack(">qiq", myid, 0x10000, 0)) + struct.pack(">i", -1)
 
 
 def test_only_a_members_certificate_gets_a_copy_of_the_data(make, authority, tmp_path):
@@ -91,6 +69,39 @@ def test_one_member_cannot_pose_as_another(make, authority):
     port = ensemble.leader().quorum_port
     assert not is_answered(port, by_address, observer_info(3))
     assert is_answered(port, by_name, observer_info(3))
+
+
+@pytest.mark.parametrize("client_auth", ["want", "none"])
+def test_servers_may_be_told_to_need_no_certificate_from_callers(make, authority, client_auth):
+    settings = {"ssl.quorum.clientAuth": client_auth, "admin.needClientAuth": "true"}
+    member = pki.issue(authority, "member")
+    leader = make("zabra", "zabra", **peer_tls(member, authority), **settings).start()
+    leader.await_message("can pose as a member")
+    assert is_answered(leader.quorum_port, None, observer_info(50))
+    assert not is_answered(leader.quorum_port, "plain", observer_info(51))
+    # A certificate that is asked for and shown is still checked.
+    elsewhere = pki.issue(authority, "elsewhere", "DNS:elsewhere.example.org")
+    assert is_answered(leader.quorum_port, elsewhere, observer_info(52)) == (client_auth == "none")
+    # The HTTP port has the same stores, and a demand of its own.
+    request = b"GET /status HTTP/1.0\r\n\r\n"
+    assert is_answered(leader.admin_port, member, request) and not is_answered(leader.admin_port, None, request)
+
+
+def test_the_names_of_callers_are_checked_as_zoo_cfg_says(make, authority):
+    member = pki.issue(authority, "member")
+    elsewhere = pki.issue(authority, "elsewhere", "DNS:elsewhere.example.org")
+    lenient = {"ssl.quorum.clientHostnameVerification": "false"}
+    port = make("zabra", "zabra", **peer_tls(member, authority), **lenient).start().quorum_port
+    assert is_answered(port, elsewhere, observer_info(50)) and not is_answered(port, None, observer_info(51))
+
+    port = secured(make, authority, **{"ssl.clientHostnameVerification": "true"})[1].client_port
+    assert is_answered(port, member, b"ruok") and not is_answered(port, elsewhere, b"ruok")
+
+
+def test_a_client_port_can_be_held_to_tls_1_3(make, authority):
+    port = secured(make, authority, **{"ssl.protocol": "TLSv1.3"})[1].client_port
+    client = pki.issue(authority, "client")
+    assert is_answered(port, client, b"ruok") and not is_answered(port, client, b"ruok", ssl.TLSVersion.TLSv1_2)
 
 
 def test_the_authority_is_replaced_without_a_restart(make, authority, tmp_path):

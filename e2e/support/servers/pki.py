@@ -1,14 +1,25 @@
 """Certificates and key stores, made with openssl and keytool as people make them."""
 
 import hashlib
+import socket
 import ssl
+import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from ..commands import run
+from . import raw
+from .ensemble import HOST
 
 PASSWORD = "store-secret"
-NEW_KEY = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+
+
+def new_key(kind: str) -> list[str]:
+    """The options that make openssl generate a key: on a curve such as `P-256`, or of a kind such as `rsa:2048`."""
+    algorithm = ["ec", "-pkeyopt", f"ec_paramgen_curve:{kind}"] if kind.startswith(("P-", "secp")) else [kind]
+    return ["-newkey", *algorithm, "-nodes"]
 
 
 @dataclass
@@ -57,9 +68,9 @@ class Credential:
         return path
 
 
-def self_signed(directory: Path, name: str) -> Credential:
+def self_signed(directory: Path, name: str, key: str = "P-256") -> Credential:
     made = Credential(directory / f"{name}-certificate.pem", directory / f"{name}.key")
-    run("openssl", "req", "-x509", *NEW_KEY, "-subj", f"/CN={name}", "-keyout", made.key, "-out", made.certificate)
+    run("openssl", "req", "-x509", *new_key(key), "-subj", f"/CN={name}", "-keyout", made.key, "-out", made.certificate)
     return made
 
 
@@ -70,8 +81,11 @@ def issue(
     subject: str = "",
     days: int = 2,
     usages: str = "",
+    key: str = "P-256",
+    is_authority: bool = False,
+    signing: Sequence[str] = (),
 ) -> Credential:
-    """Issues a certificate.
+    """Issues a certificate. `signing` has options for the signature, such as `-sha512`.
 
     Without hosts and usages it has no extensions, so OpenSSL before 3.2 makes it X.509 version 1.
     """
@@ -80,8 +94,11 @@ def issue(
     request = directory / f"{name}.csr"
     names = ["-addext", f"subjectAltName={hosts}"] if hosts else []
     names += ["-addext", f"extendedKeyUsage={usages}"] if usages else []
-    run("openssl", "req", *NEW_KEY, "-subj", subject or f"/CN={name}", *names, "-keyout", made.key, "-out", request)
-    signer: list[str | Path] = ["-CA", authority.certificate, "-CAkey", authority.key, "-days", str(days)]
+    names += ["-addext", "basicConstraints=CA:TRUE"] if is_authority else []
+    run(
+        "openssl", "req", *new_key(key), "-subj", subject or f"/CN={name}", *names, "-keyout", made.key, "-out", request
+    )
+    signer: list[str | Path] = ["-CA", authority.certificate, "-CAkey", authority.key, "-days", str(days), *signing]
     run("openssl", "x509", "-req", "-in", request, *signer, "-copy_extensions", "copy", "-out", made.certificate)
     return made
 
@@ -90,3 +107,33 @@ def settings(prefix: str, own: Credential, authority: Credential, kind: str = "p
     stores = {"keyStore": own.store(kind), "trustStore": authority.trust_store(kind)}
     locations = {f"{prefix}.{name}.location": str(path) for name, path in stores.items()}
     return locations | {f"{prefix}.{name}.password": PASSWORD for name in stores if kind != "pem"}
+
+
+def is_answered(
+    port: int,
+    holder: Credential | Literal["plain"] | None,
+    message: bytes,
+    version: ssl.TLSVersion = ssl.TLSVersion.TLSv1_3,
+) -> bool:
+    """Whether the port answers a caller that shows `holder`, or no certificate, or that speaks no TLS."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    context.maximum_version = version
+    # The server is the judge of weak certificates, so openssl must be willing to show them.
+    context.set_ciphers("DEFAULT:@SECLEVEL=0")
+    with socket.create_connection((HOST, port), 30) as connection:
+        try:
+            if holder != "plain":
+                if holder:
+                    context.load_cert_chain(holder.certificate, holder.key)
+                connection = context.wrap_socket(connection)
+            connection.sendall(message)
+            return connection.recv(1) not in (b"", b"\x15")
+        except (ssl.SSLError, ConnectionError):
+            return False
+
+
+def observer_info(myid: int) -> bytes:
+    """The first packet of an observer, which a leader answers only if it lets the caller in."""
+    return struct.pack(">iq", 16, 0) + raw.buffer(struct.pack(">qiq", myid, 0x10000, 0)) + struct.pack(">i", -1)
