@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::debug;
 use zabra_wire::Address;
@@ -44,15 +45,18 @@ impl Dialler {
     /// Each dial is a task of its own, so a host that does not answer holds up no other link.
     pub fn dial(
         self: &Arc<Self>,
-        address: Address,
+        addresses: Vec<Address>,
         runtime: &Handle,
         report: impl FnOnce(Option<Stream>) + Send + 'static,
     ) -> Link {
         let dialler = self.clone();
         let (opening_taker, opening) = oneshot::channel();
         let task = runtime.spawn(async move {
-            let outcome = dialler.connect_and_log_in(&address, opening).await;
-            report(outcome.inspect_err(|error| debug!("cannot reach {address}: {error}")).ok());
+            let stream = match dialler.connect_to_any(addresses).await {
+                Some((socket, address)) => dialler.shake_hands(socket, &address, opening).await,
+                None => None,
+            };
+            report(stream);
         });
         let mut link = Link::dialling(task.abort_handle());
         if self.transport.login().is_some() {
@@ -61,24 +65,28 @@ impl Dialler {
         link
     }
 
-    async fn connect_and_log_in(&self, address: &Address, opening: oneshot::Receiver<Vec<u8>>) -> io::Result<Stream> {
-        let stream = self.connect(address).await?;
-        let Some(login) = self.transport.login() else { return Ok(stream) };
-        // The writer queues a link's first bytes in the step in which it dials.
-        let opening = opening.await.map_err(io::Error::other)?;
-        let outcome = peer_sasl::log_in(stream, &opening, login).await;
-        if let Err(error) = &outcome {
-            self.log.warn(format_args!("cannot log in to {address} by SASL: {error}"));
+    /// Dials all of a server's addresses at once, and keeps the first that accepts.
+    async fn connect_to_any(self: &Arc<Self>, addresses: Vec<Address>) -> Option<(TcpStream, Address)> {
+        let mut attempts = JoinSet::new();
+        for address in addresses {
+            let dialler = self.clone();
+            attempts.spawn(async move { (dialler.connect(&address).await, address) });
         }
-        outcome
+        while let Some(Ok((outcome, address))) = attempts.join_next().await {
+            match outcome {
+                Ok(socket) => return Some((socket, address)),
+                Err(error) => debug!("cannot reach {address}: {error}"),
+            }
+        }
+        None
     }
 
-    /// Tries each of the host's addresses in turn, and runs the handshake with the first that accepts.
-    pub async fn connect(&self, address: &Address) -> io::Result<Stream> {
+    /// Tries each of the host's IP addresses in turn.
+    async fn connect(&self, address: &Address) -> io::Result<TcpStream> {
         let mut last_error = io::Error::from(io::ErrorKind::NotFound);
         for ip in self.resolve(&address.host).await? {
             match timeout(CONNECT_TIMEOUT, TcpStream::connect(SocketAddr::new(ip, address.port))).await {
-                Ok(Ok(socket)) => return self.shake_hands(socket, address).await,
+                Ok(Ok(socket)) => return Ok(socket),
                 Ok(Err(error)) => last_error = error,
                 Err(elapsed) => last_error = elapsed.into(),
             }
@@ -86,12 +94,20 @@ impl Dialler {
         Err(last_error)
     }
 
-    async fn shake_hands(&self, socket: TcpStream, address: &Address) -> io::Result<Stream> {
+    /// Runs the TLS handshake and then the login, as far as zoo.cfg asks for them.
+    async fn shake_hands(
+        &self,
+        socket: TcpStream,
+        address: &Address,
+        opening: oneshot::Receiver<Vec<u8>>,
+    ) -> Option<Stream> {
         let outcome = self.transport.carrier.connect(socket, &address.host).await;
-        if let Err(error) = &outcome {
-            self.log.warn(format_args!("no TLS with {address}: {error}"));
-        }
-        outcome
+        let stream = outcome.inspect_err(|error| self.log.warn(format_args!("no TLS with {address}: {error}"))).ok()?;
+        let Some(login) = self.transport.login() else { return Some(stream) };
+        // The writer queues a link's first bytes in the step in which it dials.
+        let opening = opening.await.ok()?;
+        let outcome = peer_sasl::log_in(stream, &opening, login).await;
+        outcome.inspect_err(|error| self.log.warn(format_args!("cannot log in to {address} by SASL: {error}"))).ok()
     }
 
     /// Always asks DNS, and falls back on the last answer only if DNS is slow or out of order.
