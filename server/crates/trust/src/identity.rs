@@ -22,7 +22,7 @@ pub enum UnusableIdentity {
     Key(#[from] UnusableKey),
     #[error("a certificate is damaged")]
     DamagedCertificate,
-    #[error("the key is not that of any of the certificates")]
+    #[error("the key is not that of the first certificate, nor of any other")]
     WrongKey,
 }
 
