@@ -168,7 +168,7 @@ fn by_session(paths: BTreeMap<SessionId, BTreeSet<&str>>) -> Value {
 fn configuration(stats: &StatsSnapshot) -> Value {
     let ServerHandle { config, volume, .. } = &*stats.server;
     json!({
-        "client_port": port_number(config.client_ports.plain.as_ref()),
+        "client_port": port_number(stats.server.client_address().as_ref()),
         "data_dir": volume.snapshots.to_string_lossy(),
         "data_log_dir": volume.logs.to_string_lossy(),
         "tick_time": millis(config.replica.zab.tick),
@@ -325,13 +325,17 @@ fn buffer_sizes(sizes: Sizes) -> Value {
     json!({ "last_buffer_size": last, "min_buffer_size": min, "max_buffer_size": max })
 }
 
+fn texts(addresses: Vec<Address>) -> Vec<String> {
+    addresses.iter().map(Address::to_string).collect()
+}
+
 fn voting_view(stats: &StatsSnapshot) -> Value {
     let mut voters = Map::new();
     if !stats.is_standalone() {
         for (id, member) in stats.consensus.membership.members.iter().filter(|(_, member)| !member.observer) {
             let description = json!({
-                "server_addresses": [member.quorum.to_string()],
-                "election_addresses": [member.election().to_string()],
+                "server_addresses": texts(member.quorum_addresses()),
+                "election_addresses": texts(member.election_addresses()),
                 "client_address": member.client.as_ref().map(ToString::to_string).unwrap_or_default(),
                 "learner_type": "participant",
             });
@@ -360,17 +364,16 @@ fn zab_state(stats: &StatsSnapshot) -> Value {
     if stats.is_standalone() || stats.read_only {
         return json!({ "voting": false, "zabstate": "" });
     }
-    // Apache lets a server have several addresses, and reports even a single address in that form.
     let address_list =
-        |one: &Address| json!({ "one": one.to_string(), "all_addresses": [one.to_string()], "empty": false });
+        |all: Vec<Address>| json!({ "one": all[0].to_string(), "all_addresses": texts(all), "empty": false });
     let zxid = stats.tree.zxid();
     let own = stats.own_member();
     json!({
         "myid": stats.myid(),
         "is_leader": stats.is_leader(),
-        "quorum_address": own.map(|own| address_list(&own.quorum)),
-        "election_address": own.map(|own| address_list(&own.election())),
-        "client_address": stats.server.config.client_ports.plain.as_ref().map(ToString::to_string),
+        "quorum_address": own.map(|own| address_list(own.quorum_addresses())),
+        "election_address": own.map(|own| address_list(own.election_addresses())),
+        "client_address": stats.server.client_address().as_ref().map(ToString::to_string),
         "voting": own.is_some_and(|own| !own.observer),
         "last_zxid": zxid.to_string(),
         "zab_epoch": zxid.epoch().0,

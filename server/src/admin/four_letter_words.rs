@@ -185,7 +185,7 @@ fn conf(stats: &StatsSnapshot, out: &mut String) -> fmt::Result {
     let ServerHandle { config, volume, .. } = &*stats.server;
     let zab = &config.replica.zab;
     let sizes = stats.directory_sizes();
-    writeln!(out, "clientPort={}", port_number(config.client_ports.plain.as_ref()))?;
+    writeln!(out, "clientPort={}", port_number(stats.server.client_address().as_ref()))?;
     writeln!(out, "secureClientPort={}", port_number(config.client_ports.secure.as_ref()))?;
     writeln!(out, "dataDir={}", volume.snapshots.display())?;
     writeln!(out, "dataDirSize={}", sizes.snapshots)?;

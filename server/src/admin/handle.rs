@@ -1,5 +1,6 @@
 //! A server as seen from outside its threads.
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -12,6 +13,7 @@ use tokio::sync::oneshot;
 use zabra_admin::Role;
 use zabra_config::Config;
 use zabra_replica::{Consensus, SharedState, Writer};
+use zabra_wire::Address;
 use zabra_zab::{Activity, DataState};
 
 use crate::data::Volume;
@@ -40,6 +42,8 @@ pub struct ServerHandle {
     /// The backups that this server has broken off.
     pub(super) failed_backups: Counter,
     is_draining: AtomicBool,
+    /// The plain client port that was opened last. A reconfig can move it away from where zoo.cfg had it.
+    client_address: Mutex<Option<SocketAddr>>,
     /// The generation of the session bounds in force. It is locked while the bounds are read or set, so the two match.
     pub(super) generation: Mutex<u64>,
     /// Lets one report be made at a time, which bounds the memory and the threads that reports can take.
@@ -72,6 +76,7 @@ impl ServerHandle {
             trace_mask: AtomicI64::new(DEFAULT_TRACE_MASK),
             failed_backups: Counter::new(),
             is_draining: AtomicBool::new(false),
+            client_address: Mutex::default(),
             report_lock: Arc::default(),
             new_ensemble_lock: Arc::default(),
         }
@@ -101,6 +106,17 @@ impl ServerHandle {
 
     pub(super) fn set_trace_mask(&self, mask: i64) {
         self.trace_mask.store(mask, Ordering::Relaxed);
+    }
+
+    pub fn set_client_address(&self, address: SocketAddr) {
+        *self.client_address.lock() = Some(address);
+    }
+
+    /// A wildcard is shown as `0.0.0.0`, although it takes IPv6 too.
+    pub(super) fn client_address(&self) -> Option<Address> {
+        let open = (*self.client_address.lock())?;
+        let host = if open.ip().is_unspecified() { "0.0.0.0".into() } else { open.ip().to_string() };
+        Some(Address { host, port: open.port() })
     }
 
     /// From now on the server is not ready, so that Kubernetes sends it no new clients.
@@ -141,9 +157,11 @@ impl ServerHandle {
         [writer_stepped_at, shards_stepped_at].into_iter().flatten().all(|at| clock::uptime() < at + STUCK_AFTER)
     }
 
-    /// The readiness probe: the server takes new clients.
+    /// The readiness probe: the server takes new clients. One that is no member serves those who come to it, but should
+    /// be sent none.
     pub(super) fn is_ready(&self) -> bool {
-        !self.is_draining() && self.consensus().is_some_and(|consensus| consensus.takes_clients)
+        let is_ready = |consensus: Consensus| consensus.takes_clients && consensus.activity != Activity::StandingBy;
+        !self.is_draining() && self.consensus().is_some_and(is_ready)
     }
 
     /// Whether a request carries the admin token as its bearer token.

@@ -46,6 +46,8 @@ fn apache_metrics(stats: &StatsSnapshot) -> Page {
             Reading::Text(_) => {}
             Reading::Gauge(value) => page.gauge(name, value),
             Reading::Counter(count) => page.counter(name, count),
+            Reading::GaugeByNamespace(values) => page.labelled_gauge(name, "key", values),
+            Reading::CounterByNamespace(counts) => page.labelled_counter(name, "key", counts),
             Reading::Amounts(all) => page.summary(name, all.count, all.sum, []),
             Reading::Times { all, recent_median } => {
                 page.times(name, all, recent_median.map(|median| (0.5, median.as_micros() as u64)));
@@ -129,7 +131,7 @@ impl Page {
         self.line(format_args!("# TYPE {name} gauge\n{name} {value}"));
     }
 
-    fn labelled_counter<'a>(&mut self, name: &str, label: &str, samples: impl IntoIterator<Item = (&'a str, u64)>) {
+    fn labelled_counter(&mut self, name: &str, label: &str, samples: impl IntoIterator<Item = (impl Display, u64)>) {
         self.line(format_args!("# TYPE {name} counter"));
         self.labelled_samples(name, label, samples);
     }
@@ -144,7 +146,7 @@ impl Page {
         self.labelled_samples(name, label, samples);
     }
 
-    /// Each sample is the label's value, which needs no escaping, and the series' value.
+    /// Each sample is the label's value, and the series' value.
     fn labelled_samples(
         &mut self,
         name: &str,
@@ -152,6 +154,7 @@ impl Page {
         samples: impl IntoIterator<Item = (impl Display, impl Display)>,
     ) {
         for (label_value, value) in samples {
+            let label_value = label_value.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
             self.line(format_args!("{name}{{{label}=\"{label_value}\"}} {value}"));
         }
     }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 use serde_json::Value;
-use zabra_replica::{Distribution, Refusal, Sizes, Summary};
+use zabra_replica::{Distribution, Refusal, Refusals, Sizes, Summary};
+use zabra_tree::NamespaceQuota;
 
 use super::stats::{Latency, Mode, StatsSnapshot, VERSION, millis, to_four_places};
 use crate::process::clock;
@@ -19,6 +20,9 @@ pub enum Reading {
     Text(&'static str),
     Gauge(Value),
     Counter(u64),
+    /// A gauge for each top-level node that has quotas.
+    GaugeByNamespace(Vec<(String, i64)>),
+    CounterByNamespace(Vec<(String, u64)>),
     /// A summary of plain numbers.
     Amounts(Summary),
     /// A summary of times. Some also know the median of their latest samples.
@@ -43,6 +47,7 @@ impl Series {
         series.add_requests(stats);
         series.add_connections(stats);
         series.add_tree(stats);
+        series.add_quotas(stats);
         series.add_process();
         series.add_disk(stats);
         series.add_elections(stats);
@@ -110,6 +115,20 @@ impl Series {
         self.amounts("node_deleted_watch_count", fired.deleted);
         self.amounts("node_changed_watch_count", fired.data_changed);
         self.amounts("node_children_watch_count", fired.children_changed);
+    }
+
+    fn add_quotas(&mut self, stats: &StatsSnapshot) {
+        let quotas = stats.tree.quotas_by_namespace(Refusals::MAX_NAMESPACES);
+        let mut add = |name, value_of: fn(&NamespaceQuota) -> i64| {
+            let values = quotas.iter().map(|(namespace, quota)| (namespace.clone(), value_of(quota)));
+            self.0.push((name, Reading::GaugeByNamespace(values.collect())));
+        };
+        add("quota_count_limit_per_namespace", |quota| quota.count_limit);
+        add("quota_bytes_limit_per_namespace", |quota| quota.bytes_limit);
+        add("quota_count_usage_per_namespace", |quota| quota.count_usage);
+        add("quota_bytes_usage_per_namespace", |quota| quota.bytes_usage);
+        let refused = stats.shared.refusals.over_quota_by_namespace().into_iter().collect();
+        self.0.push(("quota_exceeded_error_per_namespace", Reading::CounterByNamespace(refused)));
     }
 
     fn add_process(&mut self) {
@@ -225,6 +244,8 @@ impl Series {
                 Reading::Text(text) => fields.push((name.into(), text.into())),
                 Reading::Gauge(value) => fields.push((name.into(), value)),
                 Reading::Counter(count) => fields.push((name.into(), count.into())),
+                Reading::GaugeByNamespace(values) => fields.extend(namespace_fields(name, values)),
+                Reading::CounterByNamespace(counts) => fields.extend(namespace_fields(name, counts)),
                 Reading::Amounts(all) => fields.extend(summary_fields(name, all, 1.0)),
                 Reading::Times { all, .. } => fields.extend(summary_fields(name, all, MICROS_PER_MILLI)),
                 Reading::Latencies(all) => {
@@ -238,6 +259,13 @@ impl Series {
         }
         fields
     }
+}
+
+/// Tools split a line of `mntr` at its first blank, so a blank in a node's name becomes an underscore.
+fn namespace_fields(name: &str, values: Vec<(String, impl Into<Value>)>) -> impl Iterator<Item = (String, Value)> {
+    values.into_iter().map(move |(namespace, value)| {
+        (format!("{}_{name}", namespace.replace(char::is_whitespace, "_")), value.into())
+    })
 }
 
 /// Only the average has a fraction, as in Apache. Telegraf takes a field's type from its text, and InfluxDB refuses a

@@ -207,7 +207,8 @@ pub enum ConnectionDetail {
 
 impl StatsSnapshot {
     fn is_serving(&self) -> bool {
-        self.read_only || role_of(&self.consensus).is_serving()
+        let role = role_of(&self.consensus);
+        self.read_only || role.is_serving() || (role == Role::Standby && self.consensus.leader.is_some())
     }
 
     pub fn mode(&self) -> Mode {

@@ -22,6 +22,7 @@ pub fn status_of(server: &ServerHandle) -> Status {
         zxid: tree.zxid().0,
         last_logged: consensus.last_logged.0,
         voters: membership.voters().map(|id| id.0).collect(),
+        has_groups: !membership.groups.is_empty(),
         members: members.collect(),
         membership_version: membership.version.0,
         reconfiguring: !consensus.membership_is_settled,

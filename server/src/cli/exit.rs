@@ -52,7 +52,10 @@ impl Exit {
 
 /// Gives an error from reading a backup or a data directory the code [`Exit::Damaged`], if the cause is damage.
 pub fn mark_damage(error: anyhow::Error) -> anyhow::Error {
-    let is_damaged_directory = matches!(error.downcast_ref(), Some(zabra_storage::Error::Damaged { .. }));
+    let is_damaged_directory = matches!(
+        error.downcast_ref(),
+        Some(zabra_storage::Error::Damaged { .. } | zabra_storage::Error::Unusable { .. })
+    );
     let is_damaged_backup =
         error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::InvalidData);
     if is_damaged_directory || is_damaged_backup { Exit::Damaged.because(error) } else { error }

@@ -230,8 +230,12 @@ fn force_offline(config: &Config, volume: &Volume, request: NewEnsembleRequest, 
         }
     };
     new_ensemble::install(config, volume, &tree)?;
-    let voters = tree.config().parse::<Membership>().map_or(1, |membership| membership.voters().count());
-    Ok(NewEnsemble { zxid: tree.zxid(), voters })
+    let membership = tree.config().parse::<Membership>().unwrap_or_default();
+    Ok(NewEnsemble {
+        zxid: tree.zxid(),
+        voters: membership.voters().count(),
+        has_groups: !membership.groups.is_empty(),
+    })
 }
 
 /// Waits until the server reports its new history. A server that is the only voter must also serve.
@@ -245,7 +249,11 @@ fn wait_for_restart(port: &AdminPort, before: &Status) -> Result<NewEnsemble> {
         match port.status() {
             Ok(status) if status.role == Role::Loading => deadline = Instant::now() + RESTART_TIMEOUT,
             Ok(status) if is_done(&status) => {
-                return Ok(NewEnsemble { zxid: Zxid(status.last_logged), voters: status.voters.len() });
+                return Ok(NewEnsemble {
+                    zxid: Zxid(status.last_logged),
+                    voters: status.voters.len(),
+                    has_groups: status.has_groups,
+                });
             }
             _ => {}
         }
@@ -258,6 +266,7 @@ fn wait_for_restart(port: &AdminPort, before: &Status) -> Result<NewEnsemble> {
 struct NewEnsemble {
     zxid: Zxid,
     voters: usize,
+    has_groups: bool,
 }
 
 impl NewEnsemble {
@@ -274,6 +283,10 @@ impl NewEnsemble {
         }
         match self.voters / 2 {
             0 => output::note("This server is its only voter."),
+            _ if self.has_groups => output::note(
+                "For a quorum, empty the other voters. Start some with an `initialize` file: enough to make a quorum of the \
+                 groups together with this server, and not without it.",
+            ),
             more => output::note(format_args!(
                 "For a quorum, empty the other voters, and start exactly {more} of them with an `initialize` file."
             )),

@@ -22,7 +22,38 @@ const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Opens a port. A wildcard address takes both IPv4 and IPv6, or only IPv4 on a machine without IPv6.
 pub async fn bind(address: &Address) -> Result<TcpListener> {
-    let resolved = wait_until_resolved(address).await;
+    bind_resolved(address, wait_until_resolved(address).await)
+}
+
+/// Opens those of a server's addresses that this machine has, which must be at least one.
+///
+/// Several addresses are on several networks, so that any one of them may be down. A taken port is another matter: it
+/// shows that a second server runs here.
+pub async fn bind_any(addresses: &[Address]) -> Result<Vec<TcpListener>> {
+    if let [only] = addresses {
+        return Ok(vec![bind(only).await?]);
+    }
+    let mut listeners = Vec::new();
+    let mut last_error = None;
+    for address in addresses {
+        match resolve(address).await.and_then(|resolved| bind_resolved(address, resolved)) {
+            Ok(listener) => listeners.push(listener),
+            Err(error) if is_taken(&error) => return Err(error),
+            Err(error) => last_error = Some(error),
+        }
+    }
+    match last_error {
+        Some(error) if listeners.is_empty() => Err(error),
+        _ => Ok(listeners),
+    }
+}
+
+fn is_taken(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::AddrInUse)
+}
+
+/// `address` only names the port in errors.
+pub fn bind_resolved(address: &Address, resolved: SocketAddr) -> Result<TcpListener> {
     let listen = || {
         let socket = bound_socket(resolved)?;
         socket.listen(BACKLOG)?;
@@ -38,12 +69,18 @@ pub async fn check_port_is_free(address: &Address) -> Result<()> {
     Ok(())
 }
 
-/// A pod's own name may not resolve until a moment after the pod has started. IPv4 is preferred.
+/// The address to listen on. IPv4 is preferred.
+pub async fn resolve(address: &Address) -> Result<SocketAddr> {
+    let candidates = lookup_host((&*address.host, address.port)).await.into_iter().flatten();
+    candidates
+        .min_by_key(SocketAddr::is_ipv6)
+        .with_context(|| format!("cannot listen on {address}: the name does not resolve"))
+}
+
+/// A pod's own name may not resolve until a moment after the pod has started.
 async fn wait_until_resolved(address: &Address) -> SocketAddr {
     loop {
-        if let Ok(candidates) = lookup_host((&*address.host, address.port)).await
-            && let Some(resolved) = candidates.min_by_key(SocketAddr::is_ipv6)
-        {
+        if let Ok(resolved) = resolve(address).await {
             return resolved;
         }
         warn!("waiting for {} to resolve, in order to listen on it", address.host);

@@ -18,7 +18,9 @@ pub use self::connection_counts::{ConnectionCounts, LimitReached, Permit};
 pub use self::dial::Dialler;
 pub use self::http_transport::HttpTransport;
 pub use self::link::Link;
-pub use self::listen::{UnauthenticatedTasks, accept, bind, check_port_is_free, hang_up_on_all_during};
+pub use self::listen::{
+    UnauthenticatedTasks, accept, bind, bind_any, bind_resolved, check_port_is_free, hang_up_on_all_during, resolve,
+};
 pub use self::readiness::Readiness;
 pub use self::stream::Stream;
 pub use self::transport::{PeerTransport, Transport, Transports};

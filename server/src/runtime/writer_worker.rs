@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use mio::{Registry, Token};
 use tokio::runtime::Handle;
-use tokio::task::AbortHandle;
 use tracing::debug;
 use zabra_replica::{Garbage, LinkOp, LogRead, Output, Writer};
 use zabra_wire::Address;
@@ -42,20 +41,12 @@ pub struct OutputHandles {
 }
 
 impl OutputHandles {
-    /// Each dial is a task of its own, so a host that does not answer holds up no other link.
-    fn dial(&self, link: LinkId, address: Address) -> AbortHandle {
-        let dialler = self.dialler.clone();
+    fn dial(&self, link: LinkId, addresses: Vec<Address>) -> Link {
         let writer = self.writer.clone();
-        let task = self.runtime.spawn(async move {
-            match dialler.connect(&address).await {
-                Ok(stream) => writer.send(WriterMessage::Dialled(link, stream)),
-                Err(error) => {
-                    debug!("cannot reach {address}: {error}");
-                    writer.send(WriterMessage::DialFailed(link));
-                }
-            }
-        });
-        task.abort_handle()
+        self.dialler.dial(addresses, &self.runtime, move |outcome| match outcome {
+            Some(stream) => writer.send(WriterMessage::Dialled(link, stream)),
+            None => writer.send(WriterMessage::DialFailed(link)),
+        })
     }
 
     fn close(&self, link: Link) {
@@ -192,8 +183,8 @@ impl WriterWorker {
 
     fn perform_link_op(&mut self, op: LinkOp) {
         match op {
-            LinkOp::Dial(id, address) => {
-                self.links.insert(id, Link::dialling(self.handles.dial(id, address)));
+            LinkOp::Dial(id, addresses) => {
+                self.links.insert(id, self.handles.dial(id, addresses));
             }
             LinkOp::Send(id, bytes) => {
                 if let Some(link) = self.links.get_mut(&id) {

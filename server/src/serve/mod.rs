@@ -1,6 +1,7 @@
 //! `zabra serve`: starting a server, running it until a signal or a failure, and stopping it gracefully.
 
 mod dynamic_file;
+mod listeners;
 mod sasl_users;
 mod shutdown;
 mod startup;

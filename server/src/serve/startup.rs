@@ -18,34 +18,30 @@ use zabra_storage::{OsDirectory, Store};
 use zabra_wire::Address;
 use zabra_zab::Port;
 
+use super::listeners::{Listeners, Purpose};
 use super::threads::Threads;
 use super::{dynamic_file, sasl_users};
 use crate::admin::{self, Running, ServerHandle};
 use crate::data::{new_ensemble, starting};
-use crate::net::{self, Dialler, Transport};
+use crate::net::{self, Dialler};
 use crate::process::clock;
 use crate::runtime::{
     self, ClientAcceptor, EventLoop, LogMessage, LogWriter, Mailbox, OutputHandles, ResourceMonitor, ShardMessage,
     ShardWorker, WriterMessage, WriterWorker,
 };
 
-/// A client port that is open, and on which nothing is accepted yet.
-struct ClientPort {
-    address: Address,
-    listener: TcpListener,
-    transport: Transport,
-}
-
-/// The ports for other servers and for clients, all open.
-struct Ports {
-    peers: Vec<(TcpListener, Port)>,
-    clients: Vec<ClientPort>,
-}
+/// The ports for other servers and for clients. They are open, and nothing is accepted on them yet.
+#[derive(Default)]
+struct Ports(Vec<(TcpListener, Purpose)>);
 
 impl Ports {
+    async fn open(&mut self, addresses: &[Address], purpose: Purpose) -> Result<()> {
+        self.0.extend(net::bind_any(addresses).await?.into_iter().map(|listener| (listener, purpose)));
+        Ok(())
+    }
+
     fn listeners(&self) -> Vec<&TcpListener> {
-        let for_peers = self.peers.iter().map(|(listener, _)| listener);
-        for_peers.chain(self.clients.iter().map(|port| &port.listener)).collect()
+        self.0.iter().map(|(listener, _)| listener).collect()
     }
 }
 
@@ -68,20 +64,17 @@ pub async fn start(
     // An open quorum port shows `zabra restore` on another member that this server runs, and may have data. Other
     // servers call that port only to follow, so hanging up on them costs them no time. The other ports stay closed
     // while the data is read, because their callers take an open port for a server that works.
-    let mut ports = Ports { peers: Vec::new(), clients: Vec::new() };
-    if let Some(addresses) = &config.peer_addresses {
-        ports.peers.push((net::bind(&addresses.quorum).await?, Port::Quorum));
-    }
+    let mut ports = Ports::default();
+    ports.open(&config.peer_addresses.quorum, Purpose::Peers(Port::Quorum)).await?;
     let reading = async {
         check_other_ports_are_free(config).await?;
         read_data(server).await
     };
     let (store, recovery) = net::hang_up_on_all_during(&ports.listeners(), reading).await?;
 
-    if let Some(addresses) = &config.peer_addresses {
-        ports.peers.push((net::bind(&addresses.election).await?, Port::Election));
-    }
-    ports.clients = bind_client_ports(server).await?;
+    ports.open(&config.peer_addresses.election, Purpose::Peers(Port::Election)).await?;
+    ports.open(config.client_ports.plain.as_slice(), Purpose::PlainClients).await?;
+    ports.open(config.client_ports.secure.as_slice(), Purpose::SecureClients).await?;
     let (store, booted) = net::hang_up_on_all_during(&ports.listeners(), mend_data(server, store, recovery)).await?;
 
     let settings = Arc::new(settings_for_volume(server));
@@ -95,18 +88,18 @@ pub async fn start(
         writer.bootstrap();
     }
 
-    for (listener, port) in ports.peers {
-        let transport = server.transports.peer_ports.clone();
-        tokio::spawn(runtime::accept_peers(listener, port, transport, server.writer.clone()));
-    }
     let shards = start_shards(server, &settings, writer.shared(), threads)?;
     let handles = start_output_threads(server, store, monitor, shards.clone(), threads)?;
     let log = handles.log.clone();
     server.set_running(Running { shared: writer.shared().clone(), shards: shards.clone() });
     let worker = WriterWorker::new(writer, handles);
     threads.spawn("writer", || writer_loop.run(worker))?;
-    accept_clients(config, ports.clients, shards, threads)?;
+    let mut listeners = Listeners::new(server.clone(), start_client_acceptor(config, shards, threads)?);
+    for (listener, purpose) in ports.0 {
+        listeners.accept_on(listener, purpose)?;
+    }
 
+    tokio::spawn(listeners.follow_membership());
     tokio::spawn(dynamic_file::keep_up_to_date(server.clone()));
     tokio::spawn(runtime::renew_ledger_periodically(log.clone()));
     Ok(log)
@@ -140,10 +133,9 @@ fn settings_for_volume(server: &ServerHandle) -> Settings {
 
 /// A taken port stops the start at once, and not only after the data has been read from under another server.
 async fn check_other_ports_are_free(config: &Config) -> Result<()> {
-    let election = config.peer_addresses.as_ref().map(|addresses| &addresses.election);
-    for address in
-        [election, config.client_ports.plain.as_ref(), config.client_ports.secure.as_ref()].into_iter().flatten()
-    {
+    // Of several election addresses some may be missing, so those are left for `net::bind_any` to judge.
+    let election = if let [only] = &config.peer_addresses.election[..] { Some(only) } else { None };
+    for address in election.into_iter().chain(&config.client_ports.plain).chain(&config.client_ports.secure) {
         net::check_port_is_free(address).await?;
     }
     Ok(())
@@ -179,21 +171,6 @@ async fn mend_data(
         Ok((store, booted))
     };
     spawn_blocking(mend).await?
-}
-
-async fn bind_client_ports(server: &ServerHandle) -> Result<Vec<ClientPort>> {
-    let addresses = &server.config.client_ports;
-    let mut ports = Vec::new();
-    for (address, transport) in [
-        (&addresses.plain, &server.transports.plain_client_port),
-        (&addresses.secure, &server.transports.secure_client_port),
-    ] {
-        if let Some(address) = address {
-            let listener = net::bind(address).await?;
-            ports.push(ClientPort { address: address.clone(), listener, transport: transport.clone() });
-        }
-    }
-    Ok(ports)
 }
 
 fn start_shards(
@@ -250,18 +227,13 @@ fn start_output_threads(
     })
 }
 
-fn accept_clients(
+fn start_client_acceptor(
     config: &Config,
-    ports: Vec<ClientPort>,
     shards: Vec<Mailbox<ShardMessage>>,
     threads: &Threads,
-) -> Result<()> {
+) -> Result<Arc<ClientAcceptor>> {
     let handshakes = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let acceptor = Arc::new(ClientAcceptor::new(config.connection_limits, shards, handshakes.handle().clone()));
     threads.spawn("handshakes", move || handshakes.block_on(std::future::pending()))?;
-    for ClientPort { address, listener, transport } in ports {
-        info!(tls = transport.tls().is_some(), "listening for clients on {address}");
-        tokio::spawn(acceptor.clone().run(listener, transport));
-    }
-    Ok(())
+    Ok(acceptor)
 }

@@ -25,6 +25,9 @@ pub struct Status {
     pub last_logged: u64,
     /// The myids of the voters in the latest committed membership that this server knows of.
     pub voters: Vec<u64>,
+    /// Whether weighted groups say which voters are a quorum. If not, any majority is.
+    #[serde(default)]
+    pub has_groups: bool,
     /// Every server in that membership, observers included.
     #[serde(default)]
     pub members: Vec<Member>,

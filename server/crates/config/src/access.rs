@@ -113,15 +113,16 @@ impl Providers {
     }
 
     /// Apache starts without a class that it cannot load, and so does Zabra. That lets nobody in: a login with the
-    /// class's scheme fails, and an ACL entry of that scheme covers nobody.
+    /// class's scheme fails, and an ACL entry of that scheme covers nobody. But Apache may have the class, so a
+    /// swap waits until the line has been removed.
     ///
     /// Required authentication is the exception. The class may replace the required scheme by a stricter one, such as a
     /// `digest` that knows its users, and without it every client would pass.
     fn judge_own_classes(&self, properties: &mut Properties, required_schemes: &[String]) {
         for key in &self.of_own_classes {
             if required_schemes.is_empty() {
-                properties
-                    .warn(key, "Zabra runs no Java, so a client that logs in with this class's scheme is refused");
+                let cause = "Zabra runs no Java, so a client that logs in with this class's scheme is refused";
+                properties.refuse_in_advance(key, cause);
             } else {
                 properties.refuse(key, "Zabra runs no Java, and this class may be what decides who is authenticated");
             }

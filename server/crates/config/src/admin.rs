@@ -97,6 +97,9 @@ fn read_allowed_words(properties: &mut Properties, features: &Features) -> Allow
 fn read_metrics_address(properties: &mut Properties) -> Option<Address> {
     let provider = properties.text("metricsProvider.className").unwrap_or_default();
     if !provider.ends_with(".PrometheusMetricsProvider") {
+        if !provider.is_empty() && !provider.starts_with("org.apache.zookeeper.metrics.impl.") {
+            properties.warn("metricsProvider.className", "Zabra runs no Java. Its metrics are in mntr and /metrics");
+        }
         return None;
     }
     let host = properties.host("metricsProvider.httpHost").unwrap_or(ANY_HOST.into());

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use zabra_wire::{Address, Member, Membership};
 
-use crate::properties::{Properties, read_text};
+use crate::properties::Properties;
+use crate::syntax;
 
 /// Writes `membership` to a dynamic file, and points zoo.cfg to that file. The first call keeps the original as
 /// `zoo.cfg.bak`. `own` is this server's line in `membership`, and `listed_client` is the client address in the line
@@ -23,7 +24,7 @@ pub fn record_membership(
     let absolute = std::path::absolute(zoo_cfg)?;
     let dynamic_file = absolute.with_added_extension(format!("dynamic.{:x}", membership.version.0));
     let backup = absolute.with_added_extension("bak");
-    let text = read_text(zoo_cfg)?;
+    let text = syntax::read_file(zoo_cfg)?;
     replace_file(&dynamic_file, &membership.lines(), zoo_cfg)?;
     if !backup.exists() {
         replace_file(&backup, &text, zoo_cfg)?;

@@ -91,8 +91,7 @@ pub struct Config {
     pub restore_after_epoch: Epoch,
     pub client_ports: ClientPorts,
     pub connection_limits: ConnectionLimits,
-    /// Where the server listens for other servers. `None` for a standalone server, and for an unlisted observer.
-    pub peer_addresses: Option<PeerAddresses>,
+    pub peer_addresses: PeerAddresses,
     pub peer_tls: Option<PeerTls>,
     pub peer_sasl: Option<PeerSasl>,
     pub jaas_file: Option<JaasFile>,
@@ -150,6 +149,7 @@ pub fn examine_with(path: Option<&Path>, host: Host, options: Option<&JavaOption
         None => DEFAULT_TEXT.to_owned(),
     };
     let mut properties = Properties::parse(name_of(path), &text)?;
+    properties.is_judged_in_advance = options.is_some();
     let lacking = java_options::compare(&mut properties, options);
     let (config, knows_its_place) = read(&mut properties, path, text, host);
     let ignored = unread_keys::refuse_or_ignore(&mut properties);

@@ -1,5 +1,6 @@
 //! Where a server listens for clients and for other servers.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 
@@ -20,6 +21,8 @@ pub struct ClientPorts {
     pub secure: Option<Address>,
     /// Set if there is a secure port, or if the plain port accepts TLS too.
     pub tls: Option<ClientTls>,
+    /// `zabra.plaintextClients`.
+    allows_plaintext: bool,
 }
 
 /// How many client connections a server takes. `None` means no limit.
@@ -31,11 +34,49 @@ pub struct ConnectionLimits {
     pub total: Option<NonZeroUsize>,
 }
 
-/// The two ports on which a server listens for other servers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Where a server listens for other servers. It has one address of each kind, or with `multiAddress.enabled` several.
+/// A standalone server and an unlisted observer have none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PeerAddresses {
-    pub quorum: Address,
-    pub election: Address,
+    pub quorum: Vec<Address>,
+    pub election: Vec<Address>,
+    /// `quorumListenOnAllIPs`.
+    on_all_interfaces: bool,
+}
+
+impl PeerAddresses {
+    fn of(own: &Member, on_all_interfaces: bool) -> Self {
+        let listening = |mut addresses: Vec<Address>| {
+            if on_all_interfaces {
+                let ports: BTreeSet<u16> = addresses.iter().map(|address| address.port).collect();
+                addresses = ports.into_iter().map(on_any_host).collect();
+            }
+            addresses
+        };
+        Self {
+            quorum: listening(own.quorum_addresses()),
+            election: listening(own.election_addresses()),
+            on_all_interfaces,
+        }
+    }
+
+    /// The addresses once a reconfig has given the server the line `own`.
+    pub fn moved_to(&self, own: &Member) -> Self {
+        Self::of(own, self.on_all_interfaces)
+    }
+}
+
+fn on_any_host(port: u16) -> Address {
+    Address { host: ANY_HOST.into(), port }
+}
+
+impl ClientPorts {
+    /// The plain port once a reconfig has changed the client address in the server's line to `listed`. A reconfig opens
+    /// no port to plaintext that zoo.cfg keeps closed.
+    pub fn plain_moved_to(&self, listed: &Address) -> Option<Address> {
+        self.plain.as_ref()?;
+        Some(if self.allows_plaintext { listed.clone() } else { on_loopback(listed.clone()) })
+    }
 }
 
 /// `own` is the server's own `server.N` line.
@@ -63,7 +104,7 @@ pub fn read_client_ports(properties: &mut Properties, own: Option<&Member>) -> C
     } else {
         None
     };
-    ClientPorts { plain, secure, tls }
+    ClientPorts { plain, secure, tls, allows_plaintext }
 }
 
 /// Apache 3.8 takes port 0 for no port, and 3.9 for any free port. Beside another client port it is meant to switch a
@@ -134,27 +175,32 @@ pub fn read_connection_limits(properties: &mut Properties) -> ConnectionLimits {
     ConnectionLimits { per_address: NonZeroUsize::new(per_address as usize), total: NonZeroUsize::new(total as usize) }
 }
 
-pub fn read_peer_addresses(properties: &mut Properties, zab: &zabra_zab::Settings) -> Option<PeerAddresses> {
+pub fn read_peer_addresses(properties: &mut Properties, zab: &zabra_zab::Settings) -> PeerAddresses {
     let on_all_interfaces = properties.is_on("quorumListenOnAllIPs");
-    if zab.standalone {
-        return None;
-    }
-    let wildcard = |quorum, election| PeerAddresses {
-        quorum: Address { host: ANY_HOST.into(), port: quorum },
-        election: Address { host: ANY_HOST.into(), port: election },
-    };
+    let none = PeerAddresses { on_all_interfaces, ..PeerAddresses::default() };
     match zab.seed.members.get(&zab.id) {
-        Some(own) if on_all_interfaces => Some(wildcard(own.quorum.port, own.election_port)),
-        Some(own) => Some(PeerAddresses { quorum: own.quorum.clone(), election: own.election() }),
-        None if zab.observer => None,
+        _ if zab.standalone => none,
+        Some(own) => PeerAddresses::of(own, on_all_interfaces),
+        None if zab.observer => none,
         // A server that waits to be added, and has no line yet, takes the customary ports.
-        None => Some(wildcard(2888, 3888)),
+        None => PeerAddresses { quorum: vec![on_any_host(2888)], election: vec![on_any_host(3888)], ..none },
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_reconfig_opens_no_plaintext_port_that_zoo_cfg_keeps_closed() {
+        let moved = |plain: Option<u16>, allows_plaintext| {
+            let ports = ClientPorts { plain: plain.map(on_any_host), secure: None, tls: None, allows_plaintext };
+            ports.plain_moved_to(&on_any_host(2182)).map(|address| address.to_string())
+        };
+        assert_eq!(moved(Some(2181), true).unwrap(), "0.0.0.0:2182");
+        assert_eq!(moved(Some(2181), false).unwrap(), "127.0.0.1:2182");
+        assert_eq!(moved(None, true), None);
+    }
 
     #[test]
     fn a_port_that_is_closed_to_clients_keeps_only_a_loopback_address() {

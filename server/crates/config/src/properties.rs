@@ -33,6 +33,8 @@ pub struct Properties {
     refused_keys: BTreeSet<String>,
     /// Whether to refuse a bad value even where Apache would go on without it.
     pub refuses_every_bad_value: bool,
+    /// Whether the file is being judged before any server runs on it.
+    pub is_judged_in_advance: bool,
     pub findings: Findings,
 }
 
@@ -77,6 +79,7 @@ impl Properties {
             foreign_names: BTreeMap::new(),
             refused_keys: BTreeSet::new(),
             refuses_every_bad_value: false,
+            is_judged_in_advance: false,
             findings: Findings::default(),
         };
         let mut values = BTreeMap::new();
@@ -137,6 +140,11 @@ impl Properties {
     /// Records something that needs no action.
     pub fn note(&mut self, key: &str, cause: impl Display) {
         self.findings.note(format!("{}: {cause:#}", self.name_of(key)));
+    }
+
+    /// Records a fault with which a server starts, as Apache does, but which must stop a swap or a change.
+    pub fn refuse_in_advance(&mut self, key: &str, cause: impl Display) {
+        if self.is_judged_in_advance { self.refuse(key, cause) } else { self.warn(key, cause) }
     }
 
     /// Whether a key has been refused. What follows from the lack of its value is then no fault of its own.
@@ -259,10 +267,17 @@ impl Properties {
     pub fn flag(&mut self, key: &str) -> Option<bool> {
         let Entry { value: text, in_apache } = self.take(key)?;
         let flag = text.to_lowercase().parse().ok();
-        // This is the one switch that Apache compares with `false`, and it does so exactly.
+        // This is the one switch that Apache compares with `false`, and it does so exactly. Any form of `false` closes
+        // the port here, because a port that its owner believes to be closed is the greater harm.
         if key == "admin.enableServer" && text != "false" && flag != Some(true) {
-            self.tolerate(key, format!("{text:?} is not true or false"), "it counts as true, as in Apache");
-            return Some(true);
+            let is_off = !text.is_empty() && apache_keys::is_off(&text);
+            let outcome = if is_off {
+                "it counts as false, although Apache opens the port"
+            } else {
+                "it counts as true, as in Apache"
+            };
+            self.tolerate(key, format!("{text:?} is not exactly true or false"), outcome);
+            return Some(!is_off);
         }
         if flag.is_some() {
             return flag;

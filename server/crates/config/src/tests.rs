@@ -54,7 +54,7 @@ fn without_a_file_one_server_listens_on_loopback() {
     let config = load(None, host(None)).unwrap();
     assert_eq!(config.client_ports.plain.unwrap().to_string(), "127.0.0.1:2181");
     assert_eq!(config.admin.address.unwrap().to_string(), "127.0.0.1:8080");
-    assert!(config.replica.zab.standalone && config.peer_addresses.is_none());
+    assert!(config.replica.zab.standalone && config.peer_addresses.quorum.is_empty());
     assert_eq!(config.replica.session_bounds, SessionBounds { min_ms: 6000, max_ms: 60000 });
 }
 
@@ -87,7 +87,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 fn myid_can_come_from_an_ordinal() {
     let text = |dir: &str| format!("dataDir={dir}\n{ENSEMBLE}peerType=observer\nzabra.firstId=101").into();
     let config = load_bytes(text, b"", Some(4)).unwrap();
-    assert_eq!((config.replica.zab.id, config.peer_addresses), (ServerId(105), None));
+    assert_eq!((config.replica.zab.id, config.peer_addresses.quorum), (ServerId(105), Vec::new()));
     assert!(load_bytes(text, b"", None).is_err());
 }
 

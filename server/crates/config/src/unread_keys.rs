@@ -7,18 +7,11 @@
 use crate::apache_keys;
 use crate::properties::Properties;
 
-const OFF: &[&str] = &["false", "no", "off", "0"];
-
 /// Each row has the start of a key, the values that ask for nothing, and the feature that any other value asks for.
 const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("oraclePath", &[], "an oracle for quorums"),
     ("electionAlg", &["3", "03", "+3"], "another election algorithm"),
-    ("quorum.auth.enableSasl", OFF, "SASL between servers"),
-    ("quorum.auth.learnerRequireSasl", OFF, "SASL between servers"),
-    ("quorum.auth.serverRequireSasl", OFF, "SASL between servers"),
     ("ssl.authProvider", &["x509"], "another scheme for certificates"),
-    ("emulate353TTLNodes", OFF, "the TTL nodes of Apache 3.5.3"),
-    ("audit.enable", OFF, "an audit log"),
 ];
 
 /// Each row has a key, the values that ask for what Zabra does anyway, and what Zabra does with any other value.
@@ -26,6 +19,11 @@ const NOTICEABLE: &[(&str, &[&str], &str)] = &[
     ("leaderServes", &["yes", "true"], "the leader serves clients too"),
     ("forceSync", &["yes", "true"], "every write is synced to disk, which is safer and can be slower"),
     ("observerMasterPort", &["0"], "only the leader feeds observers, so remove this key from Apache's observers"),
+    (
+        "emulate353TTLNodes",
+        &["false"],
+        "only later forms of TTL nodes expire. `zabra check` finds those of Apache 3.5.3",
+    ),
     ("admin.commandURL", &["/commands"], "the commands are below /commands"),
     ("admin.snapshot.enabled", &["true"], "whoever has the admin token can take a backup"),
     ("admin.restore.enabled", &["true"], "whoever has the admin token can restore a backup to an empty server"),

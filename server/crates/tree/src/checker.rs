@@ -12,7 +12,7 @@ use zabra_wire::{AclList, ErrorCode, OpCode, Perms, Reader};
 use crate::auth::Caller;
 use crate::node::{ContentHash, Meta, Owner};
 use crate::overlay::{ChangeRecord, Overlay};
-use crate::quota::{Limit, Usage};
+use crate::quota::{Limit, Usage, namespace_of};
 use crate::{Acl, RefusedWrites, Rules, Tree, WriteRequest, acl, path};
 
 /// Checks one write against the overlay, and records the write's effects there.
@@ -270,8 +270,8 @@ impl<'w> Checker<'_, 'w> {
             return Ok(());
         }
         match self.tree.exceeded_limit(path, growth) {
-            Some((Limit::Hard, _)) => {
-                self.refused.by_hard_quota += 1;
+            Some((Limit::Hard, limited)) => {
+                self.refused.by_hard_quota.push(namespace_of(limited).into());
                 return Err(ErrorCode::QUOTA_EXCEEDED);
             }
             Some((Limit::Soft, limited)) => *self.over_soft_quota = Some(limited.into()),

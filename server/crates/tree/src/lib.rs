@@ -36,6 +36,7 @@ pub use apply::Change;
 pub use compaction::Compaction;
 pub use footprint::Footprint;
 pub use prepare::{Preparer, RefusedWrites, Rules, WriteLimit, WriteRequest};
+pub use quota::NamespaceQuota;
 pub use read::{LongBody, ReadOutcome};
 pub use reply::{put_error_reply, put_reply, put_write_reply};
 pub use restore_watches::RestoredWatch;

@@ -68,10 +68,11 @@ impl WriteLimit {
 }
 
 /// How many writes have been refused, by cause. A multi counts once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RefusedWrites {
     pub by_acl: u64,
-    pub by_hard_quota: u64,
+    /// For each such write, the name of the top-level node that it was for.
+    pub by_hard_quota: Vec<SmolStr>,
     pub by_write_limit: u64,
     /// The transaction would have been longer than followers take.
     pub by_length: u64,

@@ -4,6 +4,7 @@
 //! `zookeeper_stats` next to that node. Here `/a/b` is called the quota root. A change counts towards the nearest quota
 //! root above it, and towards no other.
 
+use std::collections::BTreeMap;
 use std::ops::{Add, Sub};
 
 use crate::node::Node;
@@ -45,6 +46,21 @@ impl Sub for Usage {
     fn sub(self, other: Self) -> Self {
         self + Self { count: -other.count, bytes: -other.bytes }
     }
+}
+
+/// The sums of the quotas below one top-level node, which Apache's metrics call a namespace. A limit that is not set
+/// counts as -1, as it does there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NamespaceQuota {
+    pub count_limit: i64,
+    pub bytes_limit: i64,
+    pub count_usage: i64,
+    pub bytes_usage: i64,
+}
+
+/// The name of the top-level node that `path` lies in.
+pub(crate) fn namespace_of(path: &str) -> &str {
+    path.split('/').nth(1).unwrap_or_default()
 }
 
 /// What a node counted for before a change, and the quota root that it counts towards.
@@ -132,6 +148,29 @@ impl Tree {
         if let Some(quota_root) = quota_root_of(path, STATS) {
             self.recount(quota_root);
         }
+    }
+
+    /// The quotas of the first `limit` namespaces that have any.
+    pub fn quotas_by_namespace(&self, limit: usize) -> BTreeMap<String, NamespaceQuota> {
+        let mut sums = BTreeMap::<String, NamespaceQuota>::new();
+        let Some(top) = self.node(path::QUOTA) else { return sums };
+        let mut records = Descendants::of(path::QUOTA, top);
+        while let Some(limits) = records.next() {
+            let Some(quota_root) = quota_root_of_limits_node(records.path()) else { continue };
+            let namespace = namespace_of(quota_root);
+            if sums.len() == limit && !sums.contains_key(namespace) {
+                break;
+            }
+            let limit_of =
+                |hard, soft| field(&limits, hard).filter(|hard| *hard >= 0).or(field(&limits, soft)).unwrap_or(-1);
+            let usage = self.node(&quota_nodes::path_of(quota_root, STATS)).map(Usage::recorded_in).unwrap_or_default();
+            let sum = sums.entry(namespace.into()).or_default();
+            sum.count_limit = sum.count_limit.saturating_add(limit_of(HARD_COUNT, COUNT));
+            sum.bytes_limit = sum.bytes_limit.saturating_add(limit_of(HARD_BYTES, BYTES));
+            sum.count_usage = sum.count_usage.saturating_add(usage.count);
+            sum.bytes_usage = sum.bytes_usage.saturating_add(usage.bytes);
+        }
+        sums
     }
 
     /// Counts every usage afresh, because a fuzzy snapshot may hold a usage and its nodes from different moments.

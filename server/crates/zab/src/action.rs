@@ -24,7 +24,8 @@ pub enum Port {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
     Opening(Opening),
-    Notification(Notification),
+    /// Boxed, because it is large and rare, and every action would otherwise be as large.
+    Notification(Box<Notification>),
     Packet(Packet),
 }
 

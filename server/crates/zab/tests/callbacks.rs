@@ -26,7 +26,7 @@ fn a_vote_counts_once_its_sender_has_answered_unless_its_link_has_closed() {
         if hangs_up {
             ensemble.hang_up(3, 1);
         }
-        ensemble.inject(3, 1, Message::Notification(vote));
+        ensemble.inject(3, 1, Message::Notification(Box::new(vote)));
         ensemble.settle();
         assert_eq!(ensemble.saw("1 -> 2 LOOKING, for 3"), !hangs_up);
     }

@@ -57,7 +57,8 @@ pub fn examine(config: &Config, findings: &mut Findings) {
         let host = &*member.quorum.host;
         if !resolved.contains_key(host) && faulty_hosts.insert(host) {
             // While this server is being swapped, the ensemble may need every other voter.
-            let severity = if member.observer { Severity::Warning } else { Severity::Refusal };
+            let is_needed = !member.observer && member.more_addresses.is_empty();
+            let severity = if is_needed { Severity::Refusal } else { Severity::Warning };
             report(severity, &format!("server.{id}"), format!("{host} does not resolve"));
         }
     }
@@ -66,19 +67,21 @@ pub fn examine(config: &Config, findings: &mut Findings) {
 /// The ports that the server needs come first.
 fn listeners(config: &Config) -> Vec<Listener> {
     let own_line = format!("server.{}", config.replica.zab.id);
-    let peers = config.peer_addresses.as_ref();
+    let peers = &config.peer_addresses;
+    // The server starts without some of several addresses, and opens them when it can.
+    let for_peers = if peers.quorum.len() > 1 { Severity::Warning } else { Severity::Refusal };
     let for_admin = if config.admin.is_required { Severity::Refusal } else { Severity::Warning };
     let candidates = [
-        (&*own_line, peers.map(|own| &own.quorum), Severity::Refusal),
-        (&*own_line, peers.map(|own| &own.election), Severity::Refusal),
-        ("clientPort", config.client_ports.plain.as_ref(), Severity::Refusal),
-        ("secureClientPort", config.client_ports.secure.as_ref(), Severity::Refusal),
-        ("metricsProvider.httpPort", config.admin.metrics_address.as_ref(), Severity::Refusal),
-        ("admin.serverPort", config.admin.address.as_ref(), for_admin),
+        (&*own_line, &peers.quorum[..], for_peers),
+        (&*own_line, &peers.election[..], for_peers),
+        ("clientPort", config.client_ports.plain.as_slice(), Severity::Refusal),
+        ("secureClientPort", config.client_ports.secure.as_slice(), Severity::Refusal),
+        ("metricsProvider.httpPort", config.admin.metrics_address.as_slice(), Severity::Refusal),
+        ("admin.serverPort", config.admin.address.as_slice(), for_admin),
     ];
     let mut listeners = Vec::new();
-    for (key, address, severity) in candidates {
-        if let Some(address) = address {
+    for (key, addresses, severity) in candidates {
+        for address in addresses {
             listeners.push(Listener { key: key.into(), address: address.clone(), severity });
         }
     }

@@ -28,8 +28,8 @@ pub fn in_force(config: &Config) -> Fields {
         ("members", json!(members.lines().collect::<Vec<_>>())),
         ("version", json!(format!("{:x}", zab.seed.version.0))),
         ("reconfigEnabled", json!(zab.reconfig)),
-        ("quorumAddress", json!(config.peer_addresses.as_ref().map(|own| own.quorum.to_string()))),
-        ("electionAddress", json!(config.peer_addresses.as_ref().map(|own| own.election.to_string()))),
+        ("quorumAddress", json!(joined(&config.peer_addresses.quorum))),
+        ("electionAddress", json!(joined(&config.peer_addresses.election))),
         ("sslQuorum", json!(matches!(peer_tls, Some(PeerTlsMode::Preferred | PeerTlsMode::Required)))),
         ("portUnification", json!(matches!(peer_tls, Some(PeerTlsMode::Accepted | PeerTlsMode::Preferred)))),
         ("clientPortAddress", host(&config.client_ports.plain)),
@@ -61,4 +61,9 @@ pub fn in_force(config: &Config) -> Fields {
         ("allowSaslFailedClients", json!(access.keeps_sasl_failures)),
         ("enforce.auth.schemes", json!(access.required_schemes)),
     ]
+}
+
+/// As in a `server.N` line. `None` if there is no address.
+fn joined(addresses: &[Address]) -> Option<String> {
+    addresses.iter().map(Address::to_string).reduce(|all, next| format!("{all}|{next}"))
 }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector};
 use hyper_util::client::legacy::connect::HttpConnector;
 use rustls::ClientConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use zabra_trust::{ClientAuth, Policy, client_config};
+use rustls::pki_types::ServerName;
+use zabra_trust::{ClientAuth, Policy, client_config, pem};
 
 /// The authorities that a [`Client`](super::Client) trusts, and the name that the server's certificate must have.
 #[derive(Clone, Debug)]
@@ -49,7 +48,7 @@ impl Tls {
 }
 
 fn trusting(authorities_pem: &[u8]) -> Result<ClientConfig, Box<dyn std::error::Error>> {
-    let trusted = CertificateDer::pem_slice_iter(authorities_pem).collect::<Result<Vec<_>, _>>()?;
+    let trusted = pem::certificates(&String::from_utf8_lossy(authorities_pem))?;
     if trusted.is_empty() {
         return Err("there is no certificate in PEM".into());
     }

@@ -81,10 +81,11 @@ fn a_switch_in_a_system_property_is_off_unless_it_is_true() {
 }
 
 #[test]
-fn only_an_exact_false_turns_the_http_port_off() {
-    for value in ["False", "no", ""] {
-        assert!(accepted(&format!("admin.enableServer={value}"), &["counts as true"]).admin.address.is_some());
+fn any_form_of_false_turns_the_http_port_off() {
+    for value in ["False", "no"] {
+        assert!(accepted(&format!("admin.enableServer={value}"), &["counts as false"]).admin.address.is_none());
     }
+    assert!(accepted("admin.enableServer=", &["counts as true"]).admin.address.is_some());
     assert!(accepted("admin.enableServer=false", &[]).admin.address.is_none());
 }
 

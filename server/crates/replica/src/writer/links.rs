@@ -122,7 +122,7 @@ impl Links {
         if let Some(Link { output, .. }) = self.links.get_mut(&link) {
             match message {
                 Message::Opening(opening) => output.put(opening),
-                Message::Notification(notification) => output.put(notification),
+                Message::Notification(notification) => output.put(&**notification),
                 Message::Packet(packet) => output.put(packet),
             };
         }
@@ -181,7 +181,7 @@ impl Link {
                     return Ok(Arrival::Message(Message::Opening(opening)));
                 }
                 Expect::Notification => {
-                    return Ok(Arrival::Message(Message::Notification(take(input, MAX_NOTIFICATION)?)));
+                    return Ok(Arrival::Message(Message::Notification(Box::new(take(input, MAX_NOTIFICATION)?))));
                 }
                 Expect::Introduction => {
                     let packet = take(input, PACKET_OVERHEAD)?;

@@ -75,7 +75,7 @@ impl ElectionLinks {
         if let Some(entry) = self.links.get(&to)
             && entry.purpose == Purpose::Votes
         {
-            context.outbox.push(Action::Send(entry.link, Message::Notification(notification)));
+            context.outbox.push(Action::Send(entry.link, Message::Notification(Box::new(notification))));
         }
     }
 

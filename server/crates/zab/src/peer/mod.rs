@@ -84,7 +84,7 @@ impl Peer {
                 self.receive_opening(link, &opening);
                 Ok(())
             }
-            Message::Notification(notification) => self.receive_notification(link, notification),
+            Message::Notification(notification) => self.receive_notification(link, *notification),
             Message::Packet(packet) => self.receive_packet(link, packet),
         };
         self.leave_role_on(outcome);

@@ -15,7 +15,7 @@ impl Peer {
         if opening.caller == Opening::CALLBACK {
             // The caller wants only our incarnation, which any notification carries.
             let answer = own_notification(&self.context, PeerState::Looking, own_vote(&self.context), 0);
-            self.context.outbox.push(Action::Send(link, Message::Notification(answer)));
+            self.context.outbox.push(Action::Send(link, Message::Notification(Box::new(answer))));
         } else if !self.callbacks.is_duplicate() && self.incoming.remove(link) {
             self.election_links.opened(&mut self.context, link, opening);
             self.answer(opening.caller);

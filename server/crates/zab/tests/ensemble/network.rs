@@ -116,7 +116,7 @@ pub fn as_received(message: &Message) -> Message {
     let mut bytes = Vec::new();
     match message {
         Message::Opening(opening) => Message::Opening(Reader::new(bytes.put(opening)).get().unwrap()),
-        Message::Notification(vote) => Message::Notification(Reader::new(bytes.put(vote)).get().unwrap()),
+        Message::Notification(vote) => Message::Notification(Box::new(Reader::new(bytes.put(&**vote)).get().unwrap())),
         Message::Packet(packet) => Message::Packet(Reader::new(bytes.put(packet)).get().unwrap()),
     }
 }

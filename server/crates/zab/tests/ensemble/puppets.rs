@@ -129,7 +129,7 @@ impl Ensemble {
             self.settle();
         }
         let link = self.puppet(from).vote_links[&to];
-        self.send(from, link, &Message::Notification(notification));
+        self.send(from, link, &Message::Notification(Box::new(notification)));
         self.settle();
     }
 
@@ -194,7 +194,7 @@ impl Ensemble {
         match sent.item {
             Item::Message(Message::Opening(opening)) if opening.caller == Opening::CALLBACK => {
                 if let Some(answer) = self.puppet(puppet).answer.clone() {
-                    self.send(puppet, link, &Message::Notification(answer));
+                    self.send(puppet, link, &Message::Notification(Box::new(answer)));
                 }
             }
             Item::Message(Message::Opening(_)) if caller > puppet => {

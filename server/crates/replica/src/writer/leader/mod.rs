@@ -130,7 +130,9 @@ impl LeaderState {
     pub fn report_refusals(&mut self, refusals: &Refusals) {
         let refused = self.preparer.take_refused();
         refusals.add(Refusal::Acl, refused.by_acl);
-        refusals.add(Refusal::Quota, refused.by_hard_quota);
+        for namespace in &refused.by_hard_quota {
+            refusals.note_over_quota(namespace);
+        }
         refusals.add(Refusal::Full, refused.by_write_limit);
         refusals.add(Refusal::TooLarge, refused.by_length);
     }
