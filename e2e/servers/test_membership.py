@@ -177,7 +177,9 @@ def test_a_reconfig_that_apache_left_unfinished_is_carried_out_once(make):
     ensemble.stop()
 
     for myid in (1, 2):
-        (ensemble[myid].home / "zoo.cfg.dynamic.next").write_text(f"{lines_of(ensemble[1], ensemble[3])}\nversion=100000009")
+        (ensemble[myid].home / "zoo.cfg.dynamic.next").write_text(
+            f"{lines_of(ensemble[1], ensemble[3])}\nversion=100000009"
+        )
         ensemble[myid].start()
     # Servers 1 and 2 are a majority of the old voters, and not of the new.
     ensemble[1].await_message("does not hear from server 3")

@@ -7,8 +7,10 @@ import ssl
 import struct
 
 import pytest
+from kazoo.exceptions import QuotaExceededError
 
 from support.servers import pki, raw
+from support.servers.cli import zabra
 from support.servers.ensemble import HOST, PORTS
 from support.servers.raw import RawClient
 from support.waiting import eventually
@@ -42,7 +44,7 @@ LEFT_OUT = {
     "They count one of Apache's own reasons to give up leading": "quit_leading_due_to_disloyal_voter",
     "A restore and an unrecoverable error both end the process, and its counts with it": """
         restore_time restore_error_count unrecoverable_error_count""",
-    "They name paths, which no open page shows": "read_per_namespace write_per_namespace",
+    "They name every busy path, on pages that are open": "read_per_namespace write_per_namespace",
     "Only the whole load is timed, as dbinittime": "startup_snap_load_time startup_txns_load_time",
     "Plain connections to an HTTP port that also has TLS are not counted": "insecure_admin_count",
 }
@@ -187,6 +189,25 @@ def test_clients_that_name_an_ensemble_are_counted(make):
     reaches(server, ensemble_auth_success=1, ensemble_auth_fail=2, ensemble_auth_skip=3)
 
 
+@pytest.mark.parametrize("kind", ["zabra", pytest.param("apache", marks=[pytest.mark.apache, pytest.mark.slow])])
+def test_quotas_are_summed_for_each_top_level_node(make, kind):
+    ensemble = make(kind, enforceQuota="true")
+    server = ensemble.start()
+    client = ensemble.client()
+    for path, limit in [("/app/a", "--hard-nodes"), ("/app/b", "--soft-nodes"), ('/a "b\\', "--soft-nodes")]:
+        client.create(path, b"four", makepath=True)
+        zabra(server, "quota", "set", path, limit, 1, "--server", server.address)
+    with pytest.raises(QuotaExceededError):
+        client.create("/app/a/more")
+    expected = {"count_limit": "2", "bytes_limit": "-2", "count_usage": "2", "bytes_usage": "8", "exceeded_error": "1"}
+    assert {name: server.metrics()[f"zk_app_quota_{name}_per_namespace"] for name in expected} == expected
+    if kind == "zabra":
+        assert server.metrics()["zk_a__b__quota_count_limit_per_namespace"] == "1"
+        page = server.http("/metrics")[1]
+        assert 'quota_exceeded_error_per_namespace{key="app"} 1\n' in page
+        assert r'quota_count_limit_per_namespace{key="a \"b\\"} 1' in page
+
+
 def test_mntr_and_monitor_and_metrics_have_the_same_series(one):
     server = one[1]
     fields = mntr(server)
@@ -194,7 +215,7 @@ def test_mntr_and_monitor_and_metrics_have_the_same_series(one):
     types = dict(re.findall(r"^# TYPE (?!zabra_|process_)(\w+) (\w+)", server.http("/metrics")[1], re.MULTILINE))
     summaries = {name for name, kind in types.items() if kind == "summary"}
     series = {stem if (stem := SUMMARY_FIELD.sub("", name)) in summaries else name for name in fields}
-    assert series - {"version", "server_state"} == types.keys()
+    assert series - {"version", "server_state"} == {name for name in types if not name.endswith("_per_namespace")}
     # This is how Telegraf and OpenTelemetry's collector read a line. One that does not match fails the whole scrape.
     assert all(re.match(r"zk_\w+\s+[\w.\-]+", line) for line in server.word("mntr").splitlines())
 

@@ -261,11 +261,12 @@ impl Series {
     }
 }
 
-/// Tools split a line of `mntr` at its first blank, so a blank in a node's name becomes an underscore.
+/// Telegraf fails a whole scrape over one name with other characters than these, so each of those becomes an underscore.
 fn namespace_fields(name: &str, values: Vec<(String, impl Into<Value>)>) -> impl Iterator<Item = (String, Value)> {
-    values.into_iter().map(move |(namespace, value)| {
-        (format!("{}_{name}", namespace.replace(char::is_whitespace, "_")), value.into())
-    })
+    let is_unsafe = |character: char| !character.is_ascii_alphanumeric() && !"_.-".contains(character);
+    values
+        .into_iter()
+        .map(move |(namespace, value)| (format!("{}_{name}", namespace.replace(is_unsafe, "_")), value.into()))
 }
 
 /// Only the average has a fraction, as in Apache. Telegraf takes a field's type from its text, and InfluxDB refuses a
