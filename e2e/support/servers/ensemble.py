@@ -166,7 +166,9 @@ class Server:
 
     def java_properties(self) -> list[str]:
         """The settings that Apache takes only from its command line."""
-        return [f"-D{line}" for line in self.config.read_text().splitlines() if line.startswith("znode.")]
+        lines = self.config.read_text().splitlines()
+        unprefixed = [f"-D{line}" for line in lines if line.startswith("znode.")]
+        return unprefixed + [f"-Dzookeeper.{line}" for line in lines if line.startswith("multiAddress.")]
 
     def send(self, number: int) -> None:
         assert self.process
