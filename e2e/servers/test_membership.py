@@ -3,7 +3,7 @@
 import socket
 
 import pytest
-from kazoo.exceptions import BadArgumentsError
+from kazoo.exceptions import BadArgumentsError, UnimplementedError
 
 from support.servers.ensemble import PORTS, SUPER_USER
 from support.servers.raw import RawClient
@@ -126,6 +126,13 @@ def test_a_reconfig_moves_every_port_of_every_member(make, kinds):
     leader.start()
     ensemble.leader()
     ensemble.client(leader).create("/after")
+
+
+def test_a_standalone_server_says_that_it_cannot_be_reconfigured(make):
+    ensemble = make("zabra", reconfigEnabled="true")
+    ensemble.start()
+    with pytest.raises(UnimplementedError):
+        admin_of(ensemble).reconfig(None, "1", None)
 
 
 def test_a_port_that_is_taken_is_opened_once_it_is_free(make):

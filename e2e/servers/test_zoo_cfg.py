@@ -51,10 +51,10 @@ def deliberate_difference(key, apache, zabra, warnings):
         "port 0 beside another port is closed, as in 3.8": ours is None and is_warned(f"{port}: 0 leaves the port"),
         # In zoo.cfg Apache ignores the line, so the default is what it runs with there.
         "an option that cannot work gives the default": key.startswith(("jute.maxbuffer", "znode."))
-        and theirs < (1024 if key == "jute.maxbuffer" else 1)
+        and theirs < (45 if key == "jute.maxbuffer" else 1)
         and is_warned(key),
         "the extra size follows such a default": key == "jute.maxbuffer.extrasize"
-        and apache["jute.maxbuffer"] < 1024
+        and apache["jute.maxbuffer"] < 45
         and ours == zabra["jute.maxbuffer"],
         "a transaction ends a mebibyte short of Java's longest array": key.startswith("jute.")
         and apache["jute.maxbuffer"] + apache["jute.maxbuffer.extrasize"] > LONGEST_TXN

@@ -58,6 +58,7 @@ pub async fn change_members(State(server): State<Arc<ServerHandle>>, Json(call):
 
 fn explain_reconfig_error(code: ErrorCode) -> &'static str {
     match code {
+        ErrorCode::UNIMPLEMENTED => "a standalone server has no members: set standaloneEnabled=false",
         ErrorCode::RECONFIG_DISABLED => "reconfigEnabled is not set",
         ErrorCode::RECONFIG_IN_PROGRESS => "another change has not yet committed",
         ErrorCode::BAD_VERSION => "the membership has another version",

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use zabra_replica::Features;
+use zabra_replica::{Features, Settings};
 use zabra_wire::Address;
 
 use crate::ports::ANY_HOST;
@@ -14,8 +14,7 @@ use crate::tls::{self, AdminTls, PeerTls};
 pub struct AdminSettings {
     /// The HTTP port, unless `admin.enableServer` is false.
     pub address: Option<Address>,
-    /// Whether zoo.cfg names the HTTP port. A server whose default port is taken runs without HTTP, but a server that
-    /// cannot have the port that it was given refuses to start.
+    /// Whether the start fails if the HTTP port is taken. Otherwise the server runs without HTTP.
     pub is_required: bool,
     /// `None` if the HTTP port speaks only plain HTTP, or is off.
     pub tls: Option<AdminTls>,
@@ -49,7 +48,7 @@ impl AdminSettings {
     }
 }
 
-pub fn read(properties: &mut Properties, features: &Features, peer_tls: Option<&PeerTls>) -> AdminSettings {
+pub fn read(properties: &mut Properties, replica: &Settings, peer_tls: Option<&PeerTls>) -> AdminSettings {
     let host = properties.host("admin.serverAddress").unwrap_or(ANY_HOST.into());
     let port = properties.number("admin.serverPort", 0, u16::MAX);
     let token_file = properties.text("zabra.adminTokenFile").map(PathBuf::from);
@@ -59,12 +58,13 @@ pub fn read(properties: &mut Properties, features: &Features, peer_tls: Option<&
     let is_enabled = properties.flag("admin.enableServer").unwrap_or(true);
     AdminSettings {
         address: is_enabled.then_some(Address { host, port: port.unwrap_or(8080) }),
-        is_required: port.is_some(),
+        // A member's vote is worth more than its HTTP port, as in Apache, unless an operator manages it through that port.
+        is_required: port.is_some() && (replica.zab.standalone || replica.zab.is_managed),
         tls: if is_enabled { tls::read_for_admin(properties, peer_tls) } else { None },
         metrics_address: read_metrics_address(properties),
         token_file,
         keeps_audit_log: read_audit(properties),
-        allowed_words: read_allowed_words(properties, features),
+        allowed_words: read_allowed_words(properties, &replica.features),
     }
 }
 

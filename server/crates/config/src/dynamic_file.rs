@@ -25,7 +25,8 @@ pub fn record_membership(
     let dynamic_file = absolute.with_added_extension(format!("dynamic.{:x}", membership.version.0));
     let backup = absolute.with_added_extension("bak");
     let text = syntax::read_file(zoo_cfg)?;
-    replace_file(&dynamic_file, &membership.lines(), zoo_cfg)?;
+    // Apache's file has no line end behind its last line.
+    replace_file(&dynamic_file, membership.lines().trim_end(), zoo_cfg)?;
     if !backup.exists() {
         replace_file(&backup, &text, zoo_cfg)?;
     }

@@ -209,7 +209,7 @@ fn read(properties: &mut Properties, path: Option<&Path>, text: String, host: Ho
         client_ports,
         connection_limits: ports::read_connection_limits(properties),
         peer_addresses: ports::read_peer_addresses(properties, &replica.zab),
-        admin: admin::read(properties, &replica.features, peer_tls.as_ref()),
+        admin: admin::read(properties, &replica, peer_tls.as_ref()),
         peer_tls,
         peer_sasl: peer_sasl::read(properties, jaas_file.as_ref(), replica.zab.standalone),
         jaas_file,

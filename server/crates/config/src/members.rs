@@ -22,6 +22,8 @@ pub struct Members {
     pub seed: Membership,
     /// The membership of a reconfig that Apache has left unfinished.
     pub proposed: Option<Membership>,
+    /// `reconfigEnabled`.
+    pub reconfig_is_enabled: bool,
     /// `multiAddress.enabled`.
     pub allows_several_addresses: bool,
     /// The server runs alone, and has no ports for other servers.
@@ -34,8 +36,8 @@ impl Members {
         self.seed.members.get(&self.id)
     }
 
-    /// A standalone server is the one voter of an ensemble, with myid 1, whatever its line says and if it has none.
-    fn standalone(line: Option<Member>) -> Self {
+    /// A standalone server is the one voter of an ensemble, with myid 1, whatever id its line has and if it has none.
+    fn standalone(line: Option<Member>, reconfig_is_enabled: bool) -> Self {
         let id = ServerId(1);
         let member = line.unwrap_or_else(|| Member {
             quorum: Address { host: "localhost".into(), port: 0 },
@@ -45,7 +47,15 @@ impl Members {
             client: None,
         });
         let seed = Membership { members: [(id, member)].into(), ..Membership::default() };
-        Self { id, id_from_ordinal: false, seed, proposed: None, allows_several_addresses: false, standalone: true }
+        Self {
+            id,
+            id_from_ordinal: false,
+            seed,
+            proposed: None,
+            reconfig_is_enabled,
+            allows_several_addresses: false,
+            standalone: true,
+        }
     }
 }
 
@@ -67,8 +77,14 @@ pub fn read(properties: &mut Properties, zoo_cfg: Option<&Path>, data_dir: &Path
         1 => standalone_is_enabled && first_id.is_none(),
         _ => false,
     };
+    let reconfig_is_enabled = properties.is_on("reconfigEnabled");
     if is_standalone {
-        return Members::standalone(seed.members.into_values().next());
+        let line = seed.members.into_values().next();
+        // An observer that ran alone would take writes that its ensemble never sees.
+        if line.as_ref().is_some_and(|line| line.observer) {
+            properties.refuse("server.N", "lists an observer, and no voter for it to follow");
+        }
+        return Members::standalone(line, reconfig_is_enabled);
     }
     properties.value_or_refuse("server.N", seed.validate());
     if first_id.is_some() && !seed.groups.is_empty() {
@@ -87,7 +103,15 @@ pub fn read(properties: &mut Properties, zoo_cfg: Option<&Path>, data_dir: &Path
     };
     // A listed id stands in for one that was refused, so that the other keys are not blamed for it.
     let id = id.or(seed.voters().next()).unwrap_or(ServerId(1));
-    Members { id, id_from_ordinal: first_id.is_some(), seed, proposed, allows_several_addresses, standalone: false }
+    Members {
+        id,
+        id_from_ordinal: first_id.is_some(),
+        seed,
+        proposed,
+        reconfig_is_enabled,
+        allows_several_addresses,
+        standalone: false,
+    }
 }
 
 /// A session's id has one byte for its server, and otherwise comes from the time at which that server started.

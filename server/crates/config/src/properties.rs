@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
+use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -237,7 +238,13 @@ impl Properties {
             self.warn(key, "is empty, which means loopback, as in Apache. All addresses are 0.0.0.0");
             return Some("127.0.0.1".into());
         }
-        Some(host.trim_matches(['[', ']']).to_owned())
+        let host = host.trim_matches(['[', ']']);
+        // Java takes a zone behind any IPv6 address. The C library takes one only where it has a meaning.
+        let has_idle_zone = |address: &str| address.parse::<Ipv6Addr>().is_ok_and(|ip| !ip.is_unicast_link_local());
+        match host.split_once('%') {
+            Some((address, _zone)) if has_idle_zone(address) => Some(address.to_owned()),
+            _ => Some(host.to_owned()),
+        }
     }
 
     /// A whole number from `min` to `max`, both included.

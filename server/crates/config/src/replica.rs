@@ -14,6 +14,8 @@ use crate::{Host, access};
 
 /// More shards than this would mostly pass the tree's lock around.
 const MAX_SHARDS: usize = 16;
+/// A client's handshake is this long, so Apache admits nobody with a lower `jute.maxbuffer`.
+const MIN_MAX_REQUEST: usize = 45;
 /// Apache's default for `jute.maxbuffer`.
 const DEFAULT_MAX_REQUEST: usize = 0xf_ffff;
 /// The log and the links between servers give a length 31 bits. A mebibyte of that is left for headers.
@@ -53,7 +55,10 @@ pub fn read(
 
 fn read_max_request(properties: &mut Properties, memory: u64) -> usize {
     const KEY: &str = "jute.maxbuffer";
-    let max_request = properties.size(KEY, 1024, i32::MAX as usize).unwrap_or(DEFAULT_MAX_REQUEST);
+    let max_request = properties.size(KEY, MIN_MAX_REQUEST, i32::MAX as usize).unwrap_or(DEFAULT_MAX_REQUEST);
+    if max_request < 1024 {
+        properties.warn(KEY, format!("is in bytes, and few requests are as short as {max_request}"));
+    }
     if max_request as u64 * COPIES_OF_A_WRITE > memory {
         let cause = format!("is unsafe with {} MiB of memory: one write of that length can use it up", memory >> 20);
         properties.warn(KEY, cause);
@@ -82,7 +87,7 @@ fn read_consensus(
             false
         }
     };
-    let reconfig = properties.is_on("reconfigEnabled") && !members.standalone;
+    let reconfig = members.reconfig_is_enabled && !members.standalone;
     // With `db.autocreate=false`, Apache lets an empty server vote only if it finds a file named `initialize`.
     let needs_initialize_file = properties.flag("db.autocreate") == Some(false) && !members.standalone;
     // Only the operator can tell a new ensemble from one that has lost its volumes, so its empty voters wait for it.
@@ -139,10 +144,13 @@ fn read_features(properties: &mut Properties, members: &Members) -> Features {
         properties.refuse("extendedTypesEnabled", "needs a myid other than 255, or 255 plus a multiple of 256");
     }
     let reap_interval_ms = properties.number("znode.container.checkIntervalMs", 1, i32::MAX as u64);
+    let greeting_ms = properties.number("nio.sessionlessCnxnTimeout", 1, i32::MAX as u64);
     Features {
         rules: Rules { ttl, enforce_quota, unused_container_ms: unused_container_ms.filter(|ms| *ms > 0) },
         reap_interval: reap_interval_ms.map_or(Features::default().reap_interval, Duration::from_millis),
         read_only: properties.is_on("readonlymode.enabled"),
+        reconfig_is_enabled: members.reconfig_is_enabled,
+        greeting_time: greeting_ms.map_or(Features::default().greeting_time, Duration::from_millis),
         several_addresses: members.allows_several_addresses,
         local_sessions: properties.is_on("localSessionsEnabled"),
     }

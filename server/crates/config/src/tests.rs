@@ -113,6 +113,34 @@ fn a_bad_value_gives_one_line_with_file_key_and_cause() {
 }
 
 #[test]
+fn a_version_of_tls_that_is_too_old_is_refused_unless_others_are_enabled() {
+    let tls = "sslQuorum=true\nssl.quorum.keyStore.location=a.pem\nssl.quorum.trustStore.location=b.pem";
+    let load = |lines| load_text(&format!("{ENSEMBLE}{tls}\nssl.quorum.protocol=TLSv1.1\n{lines}"));
+    assert!(load("").err().unwrap().to_string().contains("ssl.quorum.protocol: TLSv1.1 is unsafe"));
+    assert!(load("ssl.quorum.enabledProtocols=TLSv1.2").is_ok());
+}
+
+#[test]
+fn an_observer_does_not_run_alone() {
+    let message = load_text("server.1=a:1:2:observer;2181").err().unwrap().to_string();
+    assert!(message.contains("no voter for it to follow"), "{message}");
+}
+
+#[test]
+fn only_a_link_local_address_keeps_its_zone() {
+    let host =
+        |text| load_text(&format!("clientPort=1\nclientPortAddress={text}")).unwrap().client_ports.plain.unwrap().host;
+    assert_eq!(["::1%lo", "[fe80::1%eth0]"].map(host), ["::1", "fe80::1%eth0"]);
+}
+
+#[test]
+fn a_member_outside_the_operator_can_do_without_its_http_port() {
+    let is_required = |lines: &str| load_text(&format!("admin.serverPort=8080\n{lines}")).unwrap().admin.is_required;
+    assert!(!is_required(ENSEMBLE));
+    assert!(is_required("clientPort=1") && is_required(&format!("{ENSEMBLE}zabra.ensembleId=x")));
+}
+
+#[test]
 fn a_required_key_in_the_wrong_case_is_pointed_out() {
     let message = load_text("clientport=2181").err().unwrap().to_string();
     assert!(message.contains("clientPort: is not set, and clientport is another key"), "{message}");

@@ -204,13 +204,7 @@ fn read_switch(properties: &mut Properties, key: &str) -> Option<bool> {
 pub fn read_for_clients(properties: &mut Properties) -> Option<TlsSettings> {
     let client_auth = read_client_auth(properties, Group::Clients);
     let trust_store = if client_auth == ClientAuth::None { TrustStore::Optional } else { TrustStore::Required };
-    let mut settings = read(properties, Group::Clients, client_auth, trust_store)?;
-    // `protocol` is the newest that Apache offers, and towards clients also the oldest. Only the second is a safeguard.
-    if properties.text("ssl.protocol").is_some_and(|protocol| protocol == "TLSv1.3")
-        && settings.protocols.names.is_none()
-    {
-        settings.protocols = AllowList { key: "ssl.protocol".into(), names: Some(vec!["TLSv1.3".into()]) };
-    }
+    let settings = read(properties, Group::Clients, client_auth, trust_store)?;
     if settings.verifies_callers && properties.is_on("ssl.allowReverseDnsLookup") {
         let cause = "Zabra never uses reverse DNS, so a client's certificate must name that client's IP address";
         properties.warn("ssl.allowReverseDnsLookup", cause);
@@ -245,7 +239,7 @@ fn read(
         client_auth,
         verifies_hostnames,
         verifies_callers: verifies_hostnames && verifies_callers,
-        protocols: AllowList::read(properties, group.key("enabledProtocols")),
+        protocols: read_protocols(properties, group),
         cipher_suites: AllowList::read(properties, group.key("ciphersuites")),
     })
 }
@@ -260,6 +254,20 @@ fn refuse_unsupported_keys(properties: &mut Properties, group: Group) {
     if properties.text(&key).is_some() {
         properties.refuse(&key, "Zabra runs no Java");
     }
+}
+
+/// Without `enabledProtocols`, `protocol` is the newest version that Apache offers, and towards clients also the oldest.
+fn read_protocols(properties: &mut Properties, group: Group) -> AllowList {
+    let enabled = AllowList::read(properties, group.key("enabledProtocols"));
+    let key = group.key("protocol");
+    match properties.text(&key).filter(|_| enabled.names.is_none()).as_deref() {
+        Some("TLSv1.3") if group == Group::Clients => return AllowList { key, names: Some(vec!["TLSv1.3".into()]) },
+        Some(old @ ("SSLv3" | "TLSv1" | "TLSv1.1")) => {
+            properties.refuse(&key, format!("{old} is unsafe, and Zabra speaks only TLSv1.2 and TLSv1.3"));
+        }
+        _ => {}
+    }
+    enabled
 }
 
 fn read_client_auth(properties: &mut Properties, group: Group) -> ClientAuth {

@@ -40,6 +40,10 @@ pub struct Features {
     pub read_only: bool,
     /// Whether Apache servers may write for sessions that the leader has never heard of.
     pub local_sessions: bool,
+    /// `reconfigEnabled`. A standalone server takes no reconfig either way, and this only decides on the error.
+    pub reconfig_is_enabled: bool,
+    /// How long a new connection may take to send its first request.
+    pub greeting_time: Duration,
     /// Whether a reconfig may give a member several addresses.
     pub several_addresses: bool,
 }
@@ -51,6 +55,8 @@ impl Default for Features {
             reap_interval: Duration::from_secs(60),
             read_only: false,
             local_sessions: false,
+            reconfig_is_enabled: false,
+            greeting_time: Duration::from_secs(10),
             several_addresses: false,
         }
     }

@@ -108,7 +108,7 @@ impl Shard {
     pub fn accept(&mut self, address: IpAddr, now: Duration) -> ConnectionId {
         self.accepted += 1;
         let id = ConnectionId::new(self.index, self.accepted);
-        self.connections.insert(id, Box::new(Connection::new(id, address, &self.state.settings.access, now)));
+        self.connections.insert(id, Box::new(Connection::new(id, address, &self.state.settings, now)));
         id
     }
 

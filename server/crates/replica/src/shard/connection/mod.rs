@@ -35,9 +35,9 @@ use super::survey::BusySession;
 use crate::auth::Credentials;
 use crate::messages::{CommitBatch, Delivery, Submission};
 use crate::shared_state::{Service, View};
-use crate::{Access, ClientTotals, ConnectionId, Refusal, Traffic};
+use crate::{Access, ClientTotals, ConnectionId, Refusal, Settings, Traffic};
 
-/// How long each stage before [`State::Open`] may take.
+/// How long each stage between [`State::Greeting`] and [`State::Open`] may take.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// How long the client of a closing connection has to read its last replies.
 const LINGER_TIME: Duration = Duration::from_secs(2);
@@ -86,6 +86,8 @@ pub(super) struct Connection {
     port: u16,
     has_tls: bool,
     accepted_at: Duration,
+    /// When the connection is closed, if it is still in [`State::Greeting`].
+    greeting_ends_at: Duration,
     state: State,
     drain: Drain,
     credentials: Credentials,
@@ -99,15 +101,16 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(id: ConnectionId, address: IpAddr, access: &Access, now: Duration) -> Self {
+    pub fn new(id: ConnectionId, address: IpAddr, settings: &Settings, now: Duration) -> Self {
         Self {
             id,
             port: 0,
             has_tls: false,
             accepted_at: now,
+            greeting_ends_at: now + settings.features.greeting_time,
             state: State::Greeting { freshness: Freshness::Unknown },
             drain: Drain::NotScheduled,
-            credentials: Credentials::new(address, access),
+            credentials: Credentials::new(address, &settings.access),
             input: Input::new(now),
             output: Output::default(),
             last_slice: SliceEnd::Idle,
@@ -260,7 +263,7 @@ impl Connection {
     /// When the connection is aborted, unless its state changes first.
     fn deadline(&self) -> Duration {
         match &self.state {
-            State::Greeting { .. } => self.accepted_at + HANDSHAKE_TIME,
+            State::Greeting { .. } => self.greeting_ends_at,
             State::Command { since } | State::Argument { since } | State::Admitting { since, .. } => {
                 *since + HANDSHAKE_TIME
             }

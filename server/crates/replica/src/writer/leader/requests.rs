@@ -259,7 +259,8 @@ impl Requests {
     /// The text of the membership that `change` results in, if it is proposed at `zxid`.
     pub fn next_membership(&self, zab: &Peer, change: &Reconfig<'_>, zxid: Zxid) -> Result<String, ErrorCode> {
         if !self.settings.zab.reconfig {
-            return Err(ErrorCode::RECONFIG_DISABLED);
+            let is_enabled_in_vain = self.settings.features.reconfig_is_enabled;
+            return Err(if is_enabled_in_vain { ErrorCode::UNIMPLEMENTED } else { ErrorCode::RECONFIG_DISABLED });
         }
         reconfig::decide(zab, &self.settings, change, zxid).map(|next| next.to_string())
     }
