@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from support.servers import cli
-from support.servers.ensemble import zabra_binary
+from support.servers.ensemble import PORTS, zabra_binary
 from support.waiting import eventually
 
 MAIN = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
@@ -110,6 +110,40 @@ def test_a_foreign_address_and_a_name_that_does_not_resolve_are_findings(make):
     without_a_network = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     errors = check(server.config, "--json", code=6, launcher=without_a_network)["errors"]
     assert_each_once(errors, "server.1: this machine cannot listen on 192.0.2.1", "server.2: zk2.invalid does not")
+
+
+def test_what_a_start_only_warns_of_can_stop_a_swap(make, tmp_path):
+    server = make("zabra", "zabra", "zabra")[1]
+    make_key = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=elsewhere -keyout -"
+    (store := tmp_path / "own.pem").write_bytes(
+        subprocess.run(make_key.split(), capture_output=True, check=True).stdout
+    )
+    lines = server.config.read_text().splitlines(keepends=True)
+    members = [line for line in lines if line.startswith("server.")]
+    (dynamic := server.home / "zoo.cfg.dynamic.100000000").write_text("".join(members))
+    (server.home / "zoo.cfg.dynamic.next").write_text("".join(members[:2]) + "version=100000009")
+    server.config.write_text("".join(line for line in lines if line not in members))
+    append(server, f"dynamicConfigFile={dynamic}", "authProvider.1=org.example.Ldap", "zookeeper.superUser=admin")
+    append(server, "sslQuorum=true", f"ssl.quorum.keyStore.location={store}", f"ssl.quorum.trustStore.location={store}")
+    faults = ("not this server's host", "unfinished reconfig", "authProvider.1", "superUser: would let more through")
+    assert_each_once(check(server.config, "--json", code=6)["errors"], *faults)
+    server.start()
+    for fault in (*faults, "listening for clients"):
+        server.await_message(fault)
+
+
+@pytest.mark.slow
+@pytest.mark.apache
+def test_the_log_that_apache_is_writing_shows_a_wrong_directory_and_stops_a_second_server(make):
+    ensemble = make("apache")
+    server = ensemble.start()
+    ensemble.client().create("/a")
+    (copy := server.home / "copy.cfg").write_text(f"{server.config.read_text()}clientPort={next(PORTS)}\n")
+    assert any("was not started on this file" in warning for warning in check(copy, "--json", code=0)["warnings"])
+    assert b"is writing" in cli.zabra(server, "serve", copy, code=1).stderr
+    assert not list(server.data.glob("version-2/zabra.*"))
+    append(server, f"dataDir={server.home}/mistyped")
+    assert any("is writing" in error for error in check(server.config, "--json", code=6)["errors"])
 
 
 def test_only_the_server_prints_its_warnings(make):

@@ -5,6 +5,7 @@ import socket
 import pytest
 from kazoo.exceptions import BadArgumentsError, UnimplementedError
 
+from support.servers.cli import zabra
 from support.servers.ensemble import PORTS, SUPER_USER
 from support.servers.raw import RawClient
 from support.waiting import eventually
@@ -126,6 +127,18 @@ def test_a_reconfig_moves_every_port_of_every_member(make, kinds):
     leader.start()
     ensemble.leader()
     ensemble.client(leader).create("/after")
+
+
+def test_a_server_whose_weight_decides_nothing_is_not_rebuilt(make):
+    ensemble = make("zabra", "zabra", "zabra", **{"group.1": "1:2:3", "weight.1": "3", "weight.3": "0"})
+    ensemble.start()
+    ensemble.client().create("/a")
+    ensemble.assert_identical()
+    ensemble.stop()
+    rebuild = ("rebuild", "--offline", "--accept-data-loss")
+    for myid in (2, 3):
+        assert b"too little weight" in zabra(ensemble[myid], *rebuild, code=1).stderr
+    assert b"quorum of the groups" in zabra(ensemble[1], *rebuild).stderr
 
 
 def test_a_standalone_server_says_that_it_cannot_be_reconfigured(make):

@@ -19,6 +19,7 @@ use self::apache_process::ApacheProcess;
 use super::exit::Exit;
 use super::output::{self, FormatArgs};
 use crate::net::Transports;
+use crate::process::apache_logs;
 use crate::{data, zoo_cfg};
 
 /// The severities in the order in which they are printed, with their names.
@@ -65,10 +66,12 @@ impl Check {
         }
         if knows_its_place {
             addresses::examine(&config, &mut findings);
+            compare_logs(apache.as_ref(), &config, &mut findings);
             data::examine(&config, &mut findings);
             warn_of_outage(&config, &mut findings);
         }
 
+        findings.refuse_blockers();
         let errors = findings.count(Severity::Refusal);
         // With an error, some of the settings are stand-ins.
         let settings = (errors == 0).then(|| settings::in_force(&config));
@@ -111,6 +114,25 @@ fn compare_users(apache: &ApacheProcess, findings: &mut Findings) {
     if own != apaches && own != 0 {
         let name = apache.name();
         findings.warn(format!("{name} runs as user {apaches}, and this check as {own}. Check and serve as {apaches}"));
+    }
+}
+
+/// Apache read its zoo.cfg when it started. The file may have been edited or copied since.
+fn compare_logs(apache: Option<&ApacheProcess>, config: &Config, findings: &mut Findings) {
+    let directory = config.log_dir.join("version-2");
+    for log in apache_logs::all() {
+        let (pid, path) = (log.pid, log.path.display());
+        match apache {
+            Some(apache) if apache.pid == pid && !log.is_in(&directory) => findings.refuse(format!(
+                "Apache's process {pid} is writing {path}, and this file would have the log in {}",
+                directory.display()
+            )),
+            None if log.is_in(&directory) => findings.warn(format!(
+                "Apache's process {pid} is writing {path}, but was not started on this file, so its -D options have not \
+                 been compared. Check the zoo.cfg that it runs on"
+            )),
+            _ => {}
+        }
     }
 }
 

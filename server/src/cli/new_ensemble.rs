@@ -284,7 +284,7 @@ impl NewEnsemble {
         match self.voters / 2 {
             0 => output::note("This server is its only voter."),
             _ if self.has_groups => output::note(
-                "For a quorum, empty the other voters. Start some with an `initialize` file: enough to make a quorum of the \
+                "For a quorum, empty the other voters. Once this server runs, start some with an `initialize` file: enough to make a quorum of the \
                  groups together with this server, and not without it.",
             ),
             more => output::note(format_args!(

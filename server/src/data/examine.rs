@@ -212,6 +212,11 @@ fn check_vote(config: &Config, volume: &Volume, contents: &DirectoryContents, fi
         ));
     }
     if !has_peers {
+        if contents.snapshot.is_none() {
+            findings.warn(format!(
+                "{directory} is empty, so this server would serve an empty tree: see that dataDir is right"
+            ));
+        }
         return;
     }
     if let Some(owner) = contents.owner.filter(|owner| *owner != zab.id) {

@@ -182,6 +182,16 @@ pub fn own_voter_line(config: &Config, stored: Option<&Membership>) -> Result<Me
         Some(stored) if zab.reconfig => stored.members.get(&zab.id),
         _ => None,
     };
+    // With reconfig, this server starts as the only voter. Without it, the groups stay in force, and a quorum that needs
+    // none of this server's weight could form without its data.
+    if !zab.reconfig && !zab.seed.groups.is_empty() {
+        let voters = zab.seed.voter_set();
+        let is_outweighed = voters.ids().any(|other| other != zab.id && voters.agree(|id| id == other));
+        ensure!(
+            voters.contains(zab.id) && !is_outweighed,
+            "this server has too little weight to decide a quorum: restore `zabra backup --offline` of it on the heaviest voter"
+        );
+    }
     let voter = stored_line.or(zab.seed.members.get(&zab.id)).filter(|own| !own.observer);
     voter
         .cloned()

@@ -23,6 +23,7 @@ use zabra_storage::{Assumptions, OsDirectory, Store};
 use super::directories::{Directories, nearest_existing, store_on, write_file, write_log_id};
 use super::label::Label;
 use super::{durable, permissions};
+use crate::process::apache_logs;
 
 /// A data directory that has been found to be this server's own.
 #[derive(Debug)]
@@ -72,6 +73,9 @@ impl Volume {
 
         // The locks come first, so that no other server changes what is being inspected.
         let directories = Directories::of(config)?;
+        if let Some(log) = apache_logs::all().iter().find(|log| log.is_in(&directories.logs)) {
+            bail!("Apache's process {} is writing {}: stop it first", log.pid, log.path.display());
+        }
         let snapshots_lock = OnceLock::new();
         let logs_lock = OnceLock::new();
         lock_if_present(&directories.snapshots, &snapshots_lock)?;

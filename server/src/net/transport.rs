@@ -58,7 +58,7 @@ impl Transports {
     pub fn load(config: &Config, findings: &mut Findings) -> Self {
         let mut of_stores = Findings::default();
         let transports = Self::open(config, &mut of_stores);
-        for severity in [Severity::Refusal, Severity::Warning, Severity::Note] {
+        for severity in [Severity::Refusal, Severity::Blocker, Severity::Warning, Severity::Note] {
             for message in of_stores.messages(severity) {
                 findings.add(Finding { severity, message: config.error_in_file(anyhow!("{message}")).to_string() });
             }
@@ -86,6 +86,8 @@ impl Transports {
             transports.secure_client_port = Transport::Tls(tls);
         }
         let own_host = zab.seed.members.get(&zab.id).map(|own| own.quorum.host.clone());
+        // A server that lists itself by a wildcard is known to the others by a name that only their files have.
+        let own_host = own_host.filter(|host| !host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_unspecified()));
         let audience = if zab.standalone { Audience::Clients } else { Audience::Peers { own_host } };
         if let Some(for_peers) = &config.peer_tls
             && let Some(tls) = Tls::load(&for_peers.settings, audience, findings)

@@ -1,6 +1,7 @@
 //! What belongs to the whole process: its clock, its logs, its memory, reloading files, and starting it again.
 
 mod account;
+pub mod apache_logs;
 pub mod audit_log;
 pub mod clock;
 mod counter;

@@ -1,7 +1,7 @@
 //! Naming a certificate that cannot work, before any handshake has failed over it.
 //!
-//! All that is found here is a warning. Each fault can be mended while the server runs, by replacing a file, and the
-//! server's other ports may work meanwhile.
+//! Nothing that is found here stops a start. Each fault can be mended while the server runs, by replacing a file, and the
+//! server's other ports may work meanwhile. A fault that is sure to keep the server out of its ensemble blocks a swap.
 
 use rustls::SupportedCipherSuite;
 use rustls::pki_types::UnixTime;
@@ -43,7 +43,7 @@ impl Review<'_> {
         };
         if !self.identities.0.iter().any(suits) {
             let keys = format!("{} and {}", self.settings.protocols.key, self.settings.cipher_suites.key);
-            self.warn(shown, &format!("cannot work: {keys} allow no suite for its kind of key"));
+            self.block_swap(shown, &format!("cannot work: {keys} allow no suite for its kind of key"));
         }
     }
 
@@ -78,7 +78,13 @@ impl Review<'_> {
             }
             (Err(cause), _) => {
                 let store = trust_store.path.display();
-                self.warn(identity, &format!("cannot work with servers that trust {store}: {}", describe(cause, own)));
+                let verdict = format!("cannot work with servers that trust {store}: {}", describe(cause, own));
+                // Where each server's trust store holds only the other servers' certificates, an unknown issuer is no fault.
+                if cause == Distrust::UnknownIssuer {
+                    self.warn(identity, &verdict)
+                } else {
+                    self.block_swap(identity, &verdict)
+                }
             }
         }
     }
@@ -90,14 +96,22 @@ impl Review<'_> {
                 "cannot work: it names {names:?}, and not this server's host {host}. \
                  ssl.quorum.hostnameVerification=false, on every server, turns that check off"
             );
-            self.warn(shown, &verdict);
+            self.block_swap(shown, &verdict);
         }
     }
 
     fn warn(&mut self, identity: &Identity, verdict: &str) {
+        self.findings.warn(self.message(identity, verdict));
+    }
+
+    fn block_swap(&mut self, identity: &Identity, verdict: &str) {
+        self.findings.block_swap(self.message(identity, verdict));
+    }
+
+    fn message(&self, identity: &Identity, verdict: &str) -> String {
         let store = &self.settings.key_store;
         let subject = &identity.certificate.subject;
-        self.findings.warn(format!("{}: {}: the certificate {subject:?} {verdict}", store.key, store.path.display()));
+        format!("{}: {}: the certificate {subject:?} {verdict}", store.key, store.path.display())
     }
 }
 

@@ -112,17 +112,17 @@ impl Providers {
         providers
     }
 
-    /// Apache starts without a class that it cannot load, and so does Zabra. That lets nobody in: a login with the
-    /// class's scheme fails, and an ACL entry of that scheme covers nobody. But Apache may have the class, so a
-    /// swap waits until the line has been removed.
+    /// Apache starts without a class that it cannot load, and so does Zabra. A login with a scheme of the class's own then
+    /// fails, and an ACL entry of that scheme covers nobody. But Apache may have the class, which may also stand in for a
+    /// built-in scheme, so a swap waits until the line has been removed.
     ///
     /// Required authentication is the exception. The class may replace the required scheme by a stricter one, such as a
     /// `digest` that knows its users, and without it every client would pass.
     fn judge_own_classes(&self, properties: &mut Properties, required_schemes: &[String]) {
         for key in &self.of_own_classes {
             if required_schemes.is_empty() {
-                let cause = "Zabra runs no Java, so a client that logs in with this class's scheme is refused";
-                properties.refuse_in_advance(key, cause);
+                let cause = "Zabra runs no Java, so it has only the built-in schemes, and not this class's";
+                properties.block_swap(key, cause);
             } else {
                 properties.refuse(key, "Zabra runs no Java, and this class may be what decides who is authenticated");
             }
@@ -242,7 +242,9 @@ mod tests {
 
     #[test]
     fn a_java_class_is_left_out_unless_it_may_decide_who_gets_in() {
-        assert_eq!(read_lines("authProvider.1=org.example.Ldap").1, 1);
+        let mut properties = Properties::parse(Path::new("zoo.cfg"), "authProvider.1=org.example.Ldap").unwrap();
+        read(&mut properties, None);
+        assert_eq!([Severity::Blocker, Severity::Refusal].map(|of| properties.findings.count(of)), [1, 0]);
         let lines = "authProvider.1=org.example.Ldap\nenforce.auth.enabled=true\nenforce.auth.schemes=digest,";
         let mut properties = Properties::parse(Path::new("zoo.cfg"), lines).unwrap();
         read(&mut properties, None);

@@ -71,6 +71,12 @@ const RISKY: &str = "
     DigestAuthenticationProvider.digestAlg DigestAuthenticationProvider.enabled group.* letAnySaslUserDoX quorum.auth.*
     skipACL snapshot.trust.empty ssl.quorum.clientAuth weight.*";
 
+/// Further keys that let more through. Zabra obeys a line for them that Apache overlooks, but not without a person's look.
+const LOOSENING: &str = "
+    DigestAuthenticationProvider.superDigest SASLAuthenticationProvider.superPassword
+    X509AuthenticationProvider.superUser allowSaslFailedClients ssl.clientAuth ssl.quorum.clientHostnameVerification
+    ssl.quorum.hostnameVerification superUser superUser.*";
+
 /// The defaults of the system properties that matter to Zabra, and that are not simply off or unset.
 const DEFAULTS: &[(&str, &str)] = &[
     ("DigestAuthenticationProvider.digestAlg", "SHA1"),
@@ -125,6 +131,10 @@ pub fn is_protection(key: &str) -> bool {
 
 pub fn is_risky(key: &str) -> bool {
     lists(RISKY, key)
+}
+
+pub fn is_loosening(key: &str) -> bool {
+    lists(LOOSENING, key)
 }
 
 pub fn is_secret(key: &str) -> bool {

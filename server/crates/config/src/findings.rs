@@ -12,6 +12,9 @@ pub enum Severity {
     Note,
     /// The server starts, but its owner should know, as for a setting that is unsafe.
     Warning,
+    /// The server starts, since it may be needed and the fault can be mended while it runs. But a swap or a change that
+    /// is still to be made must wait: see [`Findings::refuse_blockers`].
+    Blocker,
     /// The server does not start, or must not take the place of an Apache server as things are.
     Refusal,
 }
@@ -34,6 +37,17 @@ impl Findings {
 
     pub fn warn(&mut self, message: impl Display) {
         self.add(Finding { severity: Severity::Warning, message: format!("{message:#}") });
+    }
+
+    pub fn block_swap(&mut self, message: impl Display) {
+        self.add(Finding { severity: Severity::Blocker, message: format!("{message:#}") });
+    }
+
+    /// For files on which no server runs yet: turns every blocker into a refusal.
+    pub fn refuse_blockers(&mut self) {
+        for finding in self.0.iter_mut().filter(|finding| finding.severity == Severity::Blocker) {
+            finding.severity = Severity::Refusal;
+        }
     }
 
     pub fn refuse(&mut self, message: impl Display) {
@@ -85,7 +99,7 @@ impl Findings {
         for note in self.messages(Severity::Note) {
             info!("{note}");
         }
-        for warning in self.messages(Severity::Warning) {
+        for warning in self.messages(Severity::Warning).chain(self.messages(Severity::Blocker)) {
             warn!("{warning}");
         }
         Ok(())

@@ -149,7 +149,6 @@ pub fn examine_with(path: Option<&Path>, host: Host, options: Option<&JavaOption
         None => DEFAULT_TEXT.to_owned(),
     };
     let mut properties = Properties::parse(name_of(path), &text)?;
-    properties.is_judged_in_advance = options.is_some();
     let lacking = java_options::compare(&mut properties, options);
     let (config, knows_its_place) = read(&mut properties, path, text, host);
     let ignored = unread_keys::refuse_or_ignore(&mut properties);

@@ -96,7 +96,8 @@ pub fn read(properties: &mut Properties, zoo_cfg: Option<&Path>, data_dir: &Path
     }
     warn_of_shared_session_prefix(properties, &seed);
     // Apache looks for an unfinished reconfig only beside a zoo.cfg that names a dynamic file.
-    let proposed = zoo_cfg.filter(|_| dynamic_file.is_some()).and_then(|zoo_cfg| read_proposal(properties, zoo_cfg));
+    let proposed =
+        zoo_cfg.filter(|_| dynamic_file.is_some()).and_then(|zoo_cfg| read_proposal(properties, zoo_cfg, &seed));
     let id = match first_id {
         Some(first_id) => id_from_ordinal(properties, first_id, ordinal),
         None => properties.findings.value_or_refuse(read_myid(&data_dir.join("myid"))),
@@ -127,7 +128,7 @@ fn warn_of_shared_session_prefix(properties: &mut Properties, seed: &Membership)
     }
 }
 
-fn read_proposal(properties: &mut Properties, zoo_cfg: &Path) -> Option<Membership> {
+fn read_proposal(properties: &mut Properties, zoo_cfg: &Path, seed: &Membership) -> Option<Membership> {
     let path = proposal_file(zoo_cfg);
     if !path.exists() {
         return None;
@@ -135,6 +136,14 @@ fn read_proposal(properties: &mut Properties, zoo_cfg: &Path) -> Option<Membersh
     let mut file = properties.findings.value_or_refuse(Properties::read(&path))?;
     let proposed = read_server_lines(&mut file);
     file.value_or_refuse("server.N", proposed.validate());
+    if proposed.version > seed.version && !proposed.has_same_lines(seed) {
+        let voters: Vec<u64> = proposed.voters().map(|id| id.0).collect();
+        file.findings.block_swap(format!(
+            "{} holds an unfinished reconfig, so a leader also needs a majority of the voters {voters:?}. Let Apache finish \
+             it. If those servers are gone for good, and never served without the others, remove the file everywhere",
+            path.display()
+        ));
+    }
     properties.findings.append(file.findings);
     Some(proposed)
 }

@@ -57,6 +57,10 @@ pub fn read(properties: &mut Properties, jaas_file: Option<&JaasFile>, is_standa
     }
     let login = if logs_in { properties.value_or_refuse(LOGS_IN, read_login(file, &learner_section)) } else { None };
     let users = properties.value_or_refuse(ENABLED, read_users(file, &server_section))?;
+    if login.as_ref().is_some_and(|login| users.0.get(&login.user).is_some_and(|known| *known != login.password)) {
+        let cause = format!("{learner_section} gives its user another password than {server_section} does");
+        properties.warn(LOGS_IN, format!("{cause}, so servers that share this file cannot log in to each other"));
+    }
     Some(PeerSasl { users, is_required, login })
 }
 

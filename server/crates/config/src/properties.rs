@@ -34,8 +34,6 @@ pub struct Properties {
     refused_keys: BTreeSet<String>,
     /// Whether to refuse a bad value even where Apache would go on without it.
     pub refuses_every_bad_value: bool,
-    /// Whether the file is being judged before any server runs on it.
-    pub is_judged_in_advance: bool,
     pub findings: Findings,
 }
 
@@ -80,7 +78,6 @@ impl Properties {
             foreign_names: BTreeMap::new(),
             refused_keys: BTreeSet::new(),
             refuses_every_bad_value: false,
-            is_judged_in_advance: false,
             findings: Findings::default(),
         };
         let mut values = BTreeMap::new();
@@ -112,6 +109,12 @@ impl Properties {
     }
 
     fn insert(&mut self, key: &str, value: &str, in_apache: InApache) {
+        if in_apache.is_ignored() && apache_keys::is_loosening(key) && !apache_keys::is_default(key, value) {
+            self.block_swap(
+                key,
+                "would let more through than Apache, which overlooks this line. Mend the key, or remove it",
+            );
+        }
         self.entries.insert(key.into(), Entry { value: value.into(), in_apache });
     }
 
@@ -144,8 +147,8 @@ impl Properties {
     }
 
     /// Records a fault with which a server starts, as Apache does, but which must stop a swap or a change.
-    pub fn refuse_in_advance(&mut self, key: &str, cause: impl Display) {
-        if self.is_judged_in_advance { self.refuse(key, cause) } else { self.warn(key, cause) }
+    pub fn block_swap(&mut self, key: &str, cause: impl Display) {
+        self.findings.block_swap(format!("{}: {cause:#}", self.name_of(key)));
     }
 
     /// Whether a key has been refused. What follows from the lack of its value is then no fault of its own.
@@ -294,6 +297,9 @@ impl Properties {
             return None;
         }
         let fault = format!("{text:?} is not true or false");
+        if apache_keys::is_off(&text) && key.starts_with("quorum.auth.") {
+            return Some(false);
+        }
         if !is_system_property(key) || in_apache.is_ignored() {
             self.reject(key, &in_apache, fault);
             return None;

@@ -19,12 +19,12 @@ pub fn rehearse(name: &str, lines: &str) -> Result<Vec<String>> {
     let mut properties = Properties::parse(Path::new(name), &text)?;
     // Nothing depends yet on lines that are still to be applied, so a mistake in them is best mended now.
     properties.refuses_every_bad_value = true;
-    properties.is_judged_in_advance = true;
     // Only the server's own machine can tell whether its directories exist.
     properties.flag("datadir.autocreate");
     let host = Host { ordinal: Some(0), memory: 1 << 30, cores: 1, entropy: Entropy([0; 32]) };
     crate::read(&mut properties, None, text, host);
     let ignored = unread_keys::refuse_or_ignore(&mut properties);
+    properties.findings.refuse_blockers();
     properties.findings.first_refusal()?;
     Ok(ignored)
 }

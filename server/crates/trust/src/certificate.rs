@@ -56,12 +56,8 @@ pub fn decode<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Di
 impl Certificate {
     pub fn parse(der: &CertificateDer<'_>) -> Result<Self, rustls::Error> {
         let parsed = decode(der)?;
-        let names = parsed.subject_alternative_name().map_err(|_| CertificateError::BadEncoding)?;
-        let mut hosts: Vec<_> = names.iter().flat_map(|names| &names.value.general_names).filter_map(host_of).collect();
-        if hosts.is_empty() {
-            // The commands in Apache's guide make certificates that have only a common name.
-            hosts = parsed.subject().iter_common_name().filter_map(|name| name.as_str().ok()).map(Into::into).collect();
-        }
+        let mut hosts = hosts_from_alternative_names(&parsed).ok_or(CertificateError::BadEncoding)?;
+        hosts.extend(hosts_from_common_names(&parsed));
         let usages = [Usage::Server, Usage::Client].into_iter().filter(|usage| allows(&parsed, *usage)).collect();
         Ok(Self { subject: format_name(parsed.subject()), hosts, validity: parsed.validity().clone(), usages })
     }
@@ -112,6 +108,20 @@ pub fn check_key_length(certificate: &X509Certificate<'_>) -> Result<(), Distrus
         Ok(PublicKey::RSA(key)) if key.modulus.len() < MIN_RSA_BYTES => Err(Distrust::ShortRsaKey),
         _ => Ok(()),
     }
+}
+
+/// `None` if the extension is damaged.
+fn hosts_from_alternative_names(certificate: &X509Certificate<'_>) -> Option<Vec<String>> {
+    let names = certificate.subject_alternative_name().ok()?;
+    Some(names.iter().flat_map(|names| &names.value.general_names).filter_map(host_of).collect())
+}
+
+/// The common names count only if no alternative name is a host. The commands in Apache's guide make such certificates.
+pub(crate) fn hosts_from_common_names(certificate: &X509Certificate<'_>) -> Vec<String> {
+    if hosts_from_alternative_names(certificate).is_some_and(|hosts| !hosts.is_empty()) {
+        return Vec::new();
+    }
+    certificate.subject().iter_common_name().filter_map(|name| name.as_str().ok()).map(Into::into).collect()
 }
 
 fn host_of(name: &GeneralName<'_>) -> Option<String> {

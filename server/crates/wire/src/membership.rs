@@ -213,7 +213,7 @@ impl Membership {
     }
 
     /// The members that are not observers.
-    fn participants(&self) -> impl Iterator<Item = ServerId> {
+    pub fn participants(&self) -> impl Iterator<Item = ServerId> {
         self.members.iter().filter(|(_, member)| !member.observer).map(|(id, _)| *id)
     }
 

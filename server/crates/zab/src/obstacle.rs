@@ -74,7 +74,8 @@ impl Obstacle {
                  nothing blocks the election port in either direction"
             }
             Self::Recovering | Self::UnconfirmedEpoch(_) | Self::Incomparable(_) | Self::TreeDiffers(_) => {
-                "Start the other voters: it heals as soon as they have a leader. If they cannot have one, run `zabra \
+                "Start the other voters: it heals as soon as they have a leader. If they run, see in the logs whether \
+                 TLS, SASL or the network keeps this server from them. Only if they cannot have a leader, run `zabra \
                  rebuild` on the server with the most data"
             }
             Self::Copied => {

@@ -45,7 +45,8 @@ pub fn examine(config: &Config, findings: &mut Findings) {
         match usable {
             Ok(socket) => {
                 if let Some((_, other)) = taken.iter().find(|(other, _)| collide(socket, *other)) {
-                    report(*severity, key, format!("port {} is also that of {other}", address.port));
+                    // Even a port that the server could do without is opened, and then takes the other's place.
+                    report(Severity::Refusal, key, format!("port {} is also that of {other}", address.port));
                 }
                 taken.push((socket, key));
             }

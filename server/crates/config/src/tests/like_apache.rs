@@ -71,7 +71,7 @@ fn a_switch_in_a_system_property_is_off_unless_it_is_true() {
     let rules = accepted("extendedTypesEnabled=yes\nenforceQuota=TRUE", &["counts as false"]).replica.features.rules;
     assert_eq!((rules.ttl, rules.enforce_quota), (false, true));
     assert!(
-        accepted("sessionRequireClientSASLAuth=no\nemulate353TTLNodes=0", &[])
+        accepted("sessionRequireClientSASLAuth=no\nquorum.auth.enableSasl=no", &[])
             .replica
             .access
             .required_schemes

@@ -76,7 +76,7 @@ fn a_contradiction_stops_the_swap_if_apache_obeys_the_option() {
 
 #[test]
 fn an_option_is_judged_as_its_line_would_be() {
-    assert_compared("", "zookeeper.emulate353TTLNodes=true", &["-Dzookeeper.emulate353TTLNodes: Zabra does not"], &[]);
+    assert_compared("", "zookeeper.ssl.authProvider=own", &["-Dzookeeper.ssl.authProvider: Zabra does not"], &[]);
     assert_compared("", "zookeeper.leaderServes=no", &[], &["-Dzookeeper.leaderServes: is ignored"]);
     let stores = "zookeeper.ssl.keyStore.location=a.pem zookeeper.ssl.keyStore.password=hunter2";
     let expected =

@@ -74,6 +74,10 @@ impl Mechanism for DigestMd5 {
         if token.is_empty() {
             return SaslStep::Challenge(self.challenge(&CLIENTS).into());
         }
+        // Whoever answers a server's dial could otherwise pass its response on, and log in as a client.
+        if is_for_peers(token) {
+            return SaslStep::Failed;
+        }
         access.sasl_users.current().and_then(|users| self.verify(token, &users)).unwrap_or(SaslStep::Failed)
     }
 }
@@ -93,7 +97,7 @@ impl SaslUsers {
     pub fn verify_peer(&self, nonce: &str, response: &[u8]) -> Option<Vec<u8>> {
         // Without this check, whoever poses as a client port could pass on a client's response, and be let in as a
         // server if that client shares a user with the servers.
-        if !parse(str::from_utf8(response).ok()?)?.get("digest-uri")?.eq_ignore_ascii_case(PEERS.uri) {
+        if !is_for_peers(response) {
             return None;
         }
         match DigestMd5::new(nonce.into()).verify(response, self)? {
@@ -101,6 +105,12 @@ impl SaslUsers {
             _ => None,
         }
     }
+}
+
+fn is_for_peers(response: &[u8]) -> bool {
+    let text = str::from_utf8(response).ok().filter(|text| text.len() <= MAX_RESPONSE);
+    text.and_then(parse)
+        .is_some_and(|fields| fields.get("digest-uri").is_some_and(|uri| uri.eq_ignore_ascii_case(PEERS.uri)))
 }
 
 /// The client's side of DIGEST-MD5. Returns the response to `challenge`, and the token that the server must answer

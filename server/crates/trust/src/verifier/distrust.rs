@@ -20,6 +20,8 @@ pub enum Distrust {
     UnknownIssuer,
     #[error("it does not allow this use: its extended key usage, or an issuer's, lacks {0}")]
     WrongUsage(&'static str),
+    #[error("it is an authority's, and its key usage lacks digitalSignature")]
+    OnlyForIssuing,
     #[error("it has a signature with SHA-1 or MD5 in its chain, which is unsafe")]
     WeakHash,
     #[error("it has an RSA key of fewer than 2048 bits in its chain, which is unsafe")]

@@ -11,6 +11,7 @@
 //! module supplies a verifier of its own. For the same reason the handshake's signature is checked against the bare
 //! public key: webpki cannot parse a certificate of version 1.
 
+mod common_name;
 mod distrust;
 mod plain_chain;
 #[cfg(test)]
@@ -112,7 +113,7 @@ impl Verifier {
             return Ok(());
         }
         check_dates(parsed.validity(), now)?;
-        match self.verify_by_webpki(leaf, intermediates, now, usage) {
+        match self.verify_by_webpki(leaf, &parsed, intermediates, now, usage) {
             Ok(()) => Ok(()),
             Err(
                 UnsupportedCertVersion
@@ -134,6 +135,7 @@ impl Verifier {
     fn verify_by_webpki(
         &self,
         leaf: &CertificateDer<'_>,
+        parsed: &X509Certificate<'_>,
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
         usage: Usage,
@@ -143,8 +145,12 @@ impl Verifier {
             Usage::Client => KeyUsage::client_auth(),
         };
         let leaf = EndEntityCert::try_from(leaf)?;
-        leaf.verify_for_usage(ALGORITHMS.all, &self.anchors, intermediates, now, usage, None, None)?;
-        Ok(())
+        let path = leaf.verify_for_usage(ALGORITHMS.all, &self.anchors, intermediates, now, usage, None, None)?;
+        let mut issuers: Vec<_> = path.intermediate_certificates().map(|issuer| issuer.der()).collect();
+        let authorities = self.anchors.iter().zip(&self.authorities);
+        issuers.extend(authorities.filter(|(anchor, _)| *anchor == path.anchor()).map(|(_, der)| der.clone()));
+        let allows_common_name = |der| decode(der).is_ok_and(|issuer| common_name::is_allowed_by(&issuer, parsed));
+        if issuers.iter().all(allows_common_name) { Ok(()) } else { Err(webpki::Error::NameConstraintViolation) }
     }
 
     /// Checks that the other side of a TLS 1.2 handshake holds the private key of `leaf`.

@@ -35,6 +35,10 @@ pub(super) fn verify(
     let mut unused: Vec<_> = intermediates.filter(|certificate| certificate.is_ca()).collect();
     let mut current = leaf.clone();
     check_dates(current.validity(), now)?;
+    // As in Java, an authority's certificate that is only for signing other certificates identifies nobody.
+    if leaf.is_ca() && leaf.key_usage().is_ok_and(|usage| usage.is_some_and(|usage| !usage.value.digital_signature())) {
+        return Err(Distrust::OnlyForIssuing);
+    }
     let mut intermediates_passed = 0;
     loop {
         check_extensions(&current, usage)?;

@@ -190,6 +190,30 @@ fn version_1_is_no_way_around_name_constraints() {
 }
 
 #[test]
+fn a_common_name_is_no_way_around_name_constraints() {
+    let mut params = authority_named("constrained");
+    let permitted_subtrees = vec![GeneralSubtree::DnsName("example.org".into())];
+    params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
+    let root = Holder::self_signed(authority_named("root"));
+    let issuer = root.issue(params);
+    for (name, is_allowed) in
+        [("zk1.example.org", true), ("Billing App", true), ("zk1", false), ("badexample.org", false)]
+    {
+        let leaf = issuer.issue(named(name));
+        assert_eq!(check_caller(&root, &leaf, &[&issuer]).is_ok(), is_allowed, "{name}");
+        assert_eq!(check_caller(&issuer, &leaf, &[]).is_ok(), is_allowed, "{name}");
+    }
+}
+
+#[test]
+fn a_certificate_that_only_signs_others_identifies_nobody() {
+    let root = Holder::self_signed(authority_named("root"));
+    let mut params = authority_named("intermediate");
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    assert_eq!(check_caller(&root, &root.issue(params), &[]), Err(Distrust::OnlyForIssuing.into()));
+}
+
+#[test]
 fn a_certificate_for_servers_only_does_not_identify_a_caller() {
     let root = Holder::self_signed(authority_named("root"));
     let mut params = named("zk1");

@@ -96,7 +96,7 @@ impl LearnerBroadcast {
         if leader.is_observer() != context.members.is_own_role_observer() {
             return Err(Exit::ToLeader { leader: leader.id(), dialect: leader.dialect() });
         }
-        if !leader.dialect().has_handover() && !context.members.committed().is_voter(leader.id()) {
+        if !leader.dialect().has_handover() && !context.members.committed().is_participant(leader.id()) {
             return Err(Exit::because(format!("leader {} is no longer a voter", leader.id())));
         }
         // A follower that is not a member stands by, to be added or because it has been removed. It has every commit,

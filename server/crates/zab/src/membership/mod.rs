@@ -82,9 +82,11 @@ impl Members {
     }
 
     /// The servers with which this one exchanges votes: the electorate, and the voters before an edit, who may have a
-    /// leader that knows nothing of the edit.
+    /// leader that knows nothing of the edit. Apache: a leader stays in office when a reconfig takes its weight away, so
+    /// participants without weight are among them too.
     pub fn election_peers(&self) -> BTreeSet<ServerId> {
         let mut servers = self.electorate();
+        servers.extend(self.committed().participants());
         servers.extend(self.quorums.previous.iter().flat_map(Voters::ids));
         servers
     }

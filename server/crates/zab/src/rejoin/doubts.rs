@@ -71,5 +71,10 @@ pub(super) fn copy_may_vote(context: &Context, heard: &Notifications, waited: Du
         let provenance = heard.get(id).and_then(|theirs| theirs.provenance.as_ref());
         id == context.id() || provenance.is_some_and(|theirs| theirs.is_from_a_copy)
     };
-    !context.settings.is_managed && waited > context.settings.init_limit && possible.every_majority(is_copy)
+    // With weights, this server may be a majority by itself, and its copy is then the accident of one member.
+    let has_witness = heard.iter().any(|(id, _)| is_copy(id));
+    !context.settings.is_managed
+        && waited > context.settings.init_limit
+        && has_witness
+        && possible.every_majority(is_copy)
 }

@@ -36,7 +36,13 @@ fn edit(current: &Membership, change: &Reconfig<'_>, is_managed: bool) -> Option
         next.members.remove(&ServerId(id.parse().ok()?));
     }
     for line in items(if is_incremental { change.joining } else { change.members }) {
-        next.read_line(line).ok()?;
+        if is_incremental {
+            // Apache takes what follows the last dot of a joiner's key for its id, so `4=...` is `server.4=...`.
+            let (key, member) = line.split_once('=')?;
+            next.read_line(&format!("server.{}={member}", key.rsplit('.').next()?)).ok()?;
+        } else {
+            next.read_line(line).ok()?;
+        }
     }
     // As in Apache, groups are given only together with the whole list.
     if is_incremental && !next.groups.is_empty() {
@@ -79,6 +85,7 @@ mod tests {
     #[test]
     fn members_join_leave_and_are_replaced() {
         assert_eq!(edited("server.3=c:1:2;2181, server.4=d:1:2:observer", "1", ""), Some(vec![2, 3]));
+        assert_eq!(edited("3=c:1:2;2181", "", ""), Some(vec![1, 2, 3]));
         assert_eq!(edited("", "", "server.2=b:1:2,server.5=e:1:2"), Some(vec![2, 5]));
     }
 
