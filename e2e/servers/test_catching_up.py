@@ -112,7 +112,7 @@ def test_installing_a_snapshot_does_not_double_a_server(far_behind):
     assert away.status()["digest"] == leader.status()["digest"]
 
 
-@pytest.mark.parametrize("far_behind", ["snapshot", "log"], indirect=True)
+@pytest.mark.parametrize("far_behind", ["snapshot", pytest.param("log", marks=pytest.mark.slow)], indirect=True)
 def test_a_server_whose_snapshot_is_cut_short_comes_back_by_what_the_next_leader_has(far_behind, request):
     ensemble, leader, away = far_behind
     other = next(server for server in ensemble.running() if server is not leader)

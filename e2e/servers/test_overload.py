@@ -101,6 +101,7 @@ def test_one_address_gets_only_its_share_of_connections(make):
     eventually(lambda: RawClient(server).timeout)
 
 
+@pytest.mark.slow
 def test_a_stalled_follower_costs_the_leader_bounded_memory(capped):
     ensemble = capped(3, 800)
     leader = ensemble.leader()

@@ -71,7 +71,9 @@ def test_the_smallest_voter_stops_the_tree_and_a_user_can_dig_out(make_fast):
     ensemble.assert_identical()
 
 
-@pytest.mark.parametrize("nodes", ["--size 10 --nodes 5000000", "--size 3000 --nodes 200000"])
+@pytest.mark.parametrize(
+    "nodes", [pytest.param("--size 10 --nodes 5000000", marks=pytest.mark.slow), "--size 3000 --nodes 200000"]
+)
 def test_a_flood_of_creates_stays_below_the_memory_limit(make_fast, nodes):
     ensemble = make_fast(**{"zabra.memoryLimit": "256Mi"})
     ensemble.start()

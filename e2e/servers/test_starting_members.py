@@ -129,6 +129,7 @@ def test_a_restore_says_so_if_there_is_nobody_to_ask(make, one):
     assert b"No other member is listed" in notes
 
 
+@pytest.mark.slow
 def test_a_member_whose_client_port_is_open_and_gives_no_answer_stops_a_restore(make, one):
     """An open, silent client port is all that shows of an Apache server while it loads."""
     backup = zabra(one[1], "backup").stdout

@@ -50,7 +50,7 @@ def executable_built_by(cargo: list[str], *rustc_arguments: str) -> str:
 
 @functools.cache
 def zabra_binary() -> str:
-    if given := os.environ.get("ZABRA_BINARY"):
+    if given := os.environ.get("ZABRA_BINARY") or os.environ.get("ZABRA_DEBUG_BINARY"):
         return given
     return executable_built_by(["cargo", "build", "--quiet", "--package", "zabra"])
 
