@@ -94,7 +94,7 @@ fn a_sound_directory_gets_one_note_and_is_not_touched() {
 fn a_missing_directory_is_not_created_and_would_not_vote() {
     let scene = Scene::empty();
     scene.expect("", Severity::Note, &["holds no data"]);
-    scene.expect("", Severity::Warning, &[]);
+    scene.expect("", Severity::Warning, &["would serve an empty tree"]);
     scene.expect(THREE, Severity::Warning, &["is empty, so this server would not vote"]);
     scene.expect(THREE, Severity::Refusal, &[]);
     assert!(!scene.path("").exists());

@@ -210,7 +210,8 @@ fn a_certificate_that_only_signs_others_identifies_nobody() {
     let root = Holder::self_signed(authority_named("root"));
     let mut params = authority_named("intermediate");
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    assert_eq!(check_caller(&root, &root.issue(params), &[]), Err(Distrust::OnlyForIssuing.into()));
+    let verdict = trusting(&root, STRICT).verify(&root.issue(params).der, &[], UnixTime::now(), Usage::Client);
+    assert_eq!(verdict, Err(Distrust::OnlyForIssuing));
 }
 
 #[test]
