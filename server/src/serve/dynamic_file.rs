@@ -1,20 +1,19 @@
 //! Keeping Apache's dynamic configuration file in step with the membership, so that Apache can take over again.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
+use tokio::sync::watch;
 use tracing::{info, warn};
 use zabra_config::{record_membership, remove_proposal};
+use zabra_replica::Consensus;
 use zabra_wire::{Membership, Zxid};
 
 use crate::admin::ServerHandle;
 
-const CHECK_INTERVAL: Duration = Duration::from_millis(200);
-
 /// Rewrites the files after each change of membership. Zabra's own record is in the data directory, so a
 /// failure is only logged.
-pub async fn keep_up_to_date(server: Arc<ServerHandle>) {
+pub async fn keep_up_to_date(server: Arc<ServerHandle>, mut reports: watch::Receiver<Option<Consensus>>) {
     let zab = &server.config.replica.zab;
     let Some(zoo_cfg) = &server.config.path else { return };
     // An operator writes zoo.cfg itself.
@@ -23,8 +22,7 @@ pub async fn keep_up_to_date(server: Arc<ServerHandle>) {
     }
     let mut recorded = zab.seed.clone();
     let mut has_proposal = zab.proposed.is_some();
-    loop {
-        tokio::time::sleep(CHECK_INTERVAL).await;
+    while reports.changed().await.is_ok() {
         let Some(consensus) = server.consensus() else { continue };
         let current = consensus.membership;
         // A server that has been removed keeps its old files. It needs its own line to start, and to be added again.

@@ -9,10 +9,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tracing::info;
 use zabra_config::{Config, PeerAddresses};
+use zabra_replica::Consensus;
 use zabra_wire::{Address, Member};
 use zabra_zab::Port;
 
@@ -21,8 +23,6 @@ use crate::net;
 use crate::process::RateLimitedLog;
 use crate::runtime::{self, ClientAcceptor};
 
-/// Short, because Apache's followers dial a leader's new port as soon as the reconfig has committed.
-const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Who calls a port.
@@ -126,11 +126,12 @@ impl Listeners {
         Ok(address)
     }
 
-    /// Follows the membership for as long as the server runs.
+    /// Follows the membership for as long as the server runs. It acts on the writer's report of a reconfig at once,
+    /// because Apache's followers dial a leader's new port as soon as the reconfig has committed.
     ///
     /// A port that cannot be opened is logged and tried again. The server must not stop over it, because the reconfig
     /// is committed, and the same mistake in every member's line would stop them all.
-    pub async fn follow_membership(mut self) {
+    pub async fn follow_membership(mut self, mut reports: watch::Receiver<Option<Consensus>>) {
         let server = self.server.clone();
         let config = &server.config;
         let zab = &config.replica.zab;
@@ -139,8 +140,7 @@ impl Listeners {
         let mut wanted = Wanted::at_start(config);
         // A server with several addresses may have started without some of them.
         let mut next_try = (self.open.len() < wanted.addresses(config).len()).then(Instant::now);
-        while may_move || next_try.is_some() {
-            sleep(CHECK_INTERVAL).await;
+        while (may_move || next_try.is_some()) && reports.changed().await.is_ok() {
             // A server that has been removed has no line. It stays where it is, so that it can be added again.
             if may_move
                 && let Some(line) = server.consensus().and_then(|mut now| now.membership.members.remove(&zab.id))

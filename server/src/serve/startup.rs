@@ -92,6 +92,7 @@ pub async fn start(
     let handles = start_output_threads(server, store, monitor, shards.clone(), threads)?;
     let log = handles.log.clone();
     server.set_running(Running { shared: writer.shared().clone(), shards: shards.clone() });
+    let reports = writer.shared().consensus_reports();
     let worker = WriterWorker::new(writer, handles);
     threads.spawn("writer", || writer_loop.run(worker))?;
     let mut listeners = Listeners::new(server.clone(), start_client_acceptor(config, shards, threads)?);
@@ -99,8 +100,8 @@ pub async fn start(
         listeners.accept_on(listener, purpose)?;
     }
 
-    tokio::spawn(listeners.follow_membership());
-    tokio::spawn(dynamic_file::keep_up_to_date(server.clone()));
+    tokio::spawn(listeners.follow_membership(reports.clone()));
+    tokio::spawn(dynamic_file::keep_up_to_date(server.clone(), reports));
     tokio::spawn(runtime::renew_ledger_periodically(log.clone()));
     Ok(log)
 }

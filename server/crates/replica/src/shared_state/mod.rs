@@ -31,6 +31,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use tokio::sync::watch;
 use zabra_tree::Tree;
 use zabra_wire::Epoch;
 
@@ -111,7 +112,7 @@ pub struct SharedState {
     resources: Mutex<Resources>,
     spare_memory: AtomicU64,
     session_bounds: Mutex<SessionBounds>,
-    consensus: Mutex<Option<Consensus>>,
+    consensus: watch::Sender<Option<Consensus>>,
     consensus_totals: Mutex<ConsensusTotals>,
 }
 
@@ -128,7 +129,7 @@ impl SharedState {
             resources: Mutex::new(Resources::ENDLESS),
             spare_memory: AtomicU64::new(u64::MAX),
             session_bounds: Mutex::new(settings.session_bounds),
-            consensus: Mutex::default(),
+            consensus: watch::Sender::default(),
             consensus_totals: Mutex::default(),
         }
     }
@@ -257,7 +258,7 @@ impl SharedState {
 
     pub(crate) fn report_consensus(&self, consensus: Consensus, totals: &ConsensusTotals) {
         *self.consensus_totals.lock() = *totals;
-        *self.consensus.lock() = Some(consensus);
+        self.consensus.send_replace(Some(consensus));
     }
 
     /// The most that each kind of [`Unthrottled`] memory may take beside the tree at its present size.
@@ -301,7 +302,12 @@ impl SharedState {
 
     /// `None` before the writer's first step.
     pub fn consensus(&self) -> Option<Consensus> {
-        self.consensus.lock().clone()
+        self.consensus.borrow().clone()
+    }
+
+    /// Changes with each of the writer's reports, which come several times a second, and at once after a reconfig.
+    pub fn consensus_reports(&self) -> watch::Receiver<Option<Consensus>> {
+        self.consensus.subscribe()
     }
 
     /// An exact copy of the tree, which shares all its nodes and so costs next to nothing.

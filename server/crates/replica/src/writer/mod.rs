@@ -134,6 +134,7 @@ pub struct Writer {
     leadership_changed_at: Duration,
     report_due: Duration,
     reported_activity: Activity,
+    reported_membership_version: Zxid,
 
     // Scratch space, which is kept for its capacity.
     actions: Vec<Action>,
@@ -184,6 +185,7 @@ impl Writer {
             leadership_changed_at: now.monotonic,
             report_due: Duration::ZERO,
             reported_activity: Activity::Electing,
+            reported_membership_version: Zxid::ZERO,
             actions: Vec::new(),
             submissions: Vec::new(),
             stats: Vec::new(),

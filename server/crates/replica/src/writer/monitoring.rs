@@ -41,15 +41,18 @@ impl Writer {
         }
     }
 
-    /// Brings the disk's notes and the shared report up to date, at intervals and whenever the server's activity
-    /// changes.
+    /// Brings the disk's notes and the shared report up to date, at intervals and whenever the server's activity or
+    /// the membership changes.
     pub(super) fn report_if_due(&mut self) {
         let activity = self.zab.activity();
-        if self.now.monotonic < self.report_due && activity == self.reported_activity {
+        let membership_version = self.zab.quorums().committed.version;
+        let has_news = activity != self.reported_activity || membership_version != self.reported_membership_version;
+        if self.now.monotonic < self.report_due && !has_news {
             return;
         }
         self.report_due = self.now.monotonic + REPORT_INTERVAL;
         self.reported_activity = activity;
+        self.reported_membership_version = membership_version;
         self.update_disk_notes();
         self.report();
     }

@@ -17,6 +17,18 @@ fn membership(world: &World, id: u64) -> Membership {
     world.consensus(id).expect("the server runs").membership
 }
 
+/// A server moves its ports and rewrites its files when it sees the report, and scripts look at both at once.
+#[test]
+fn a_server_reports_a_new_membership_as_soon_as_its_clients_can_read_it() {
+    sweep(three_with_spares, |world, Roles { a, .. }, _| {
+        world.reconfigure(&[4], &[]);
+        world.run_exactly_until("the reconfig is applied", |world| {
+            world.tree(a).unwrap().config().contains("server.4=")
+        });
+        assert!(membership(world, a).members.contains_key(&ServerId(4)));
+    });
+}
+
 /// ZOOKEEPER-1699 and 2172.
 #[test]
 fn a_reconfig_is_whole_or_undone_wherever_the_leader_fails() {
