@@ -171,6 +171,14 @@ def test_root_on_debian_gets_every_test_or_an_error(installed):
 
 
 @pytest.mark.root
+def test_a_failure_of_the_simulator_beside_the_scenarios_fails_the_run(installed):
+    installed.add("cargo", 'case $* in --version) echo "cargo 1.999.0";; *--seeds*) exit 1;; esac')
+    outcome = installed.run_as_root("debian", "e2e/test")
+    assert outcome.called("pytest e2e/kubernetes")
+    assert outcome.status == 1
+
+
+@pytest.mark.root
 def test_root_on_ubuntu_gets_the_scenarios_if_kind_works_and_never_apache(installed):
     outcome = installed.run_as_root("ubuntu", "e2e/test")
     assert outcome.status == 0 and not outcome.called("apache-zookeeper")
