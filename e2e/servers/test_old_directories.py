@@ -228,7 +228,7 @@ def test_a_start_beside_a_running_apache_leaves_its_directory_untouched(make, vo
     ensemble = make(*["apache"] * voters)
     acknowledged = write(ensemble.start(), "acknowledged", 10)
     with ensemble[1].paused():
-        assert "cannot listen" in refusal(ensemble[1])
+        assert "stop it first" in refusal(ensemble[1])
     assert_kept(ensemble.servers, acknowledged)
 
 

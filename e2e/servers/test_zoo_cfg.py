@@ -49,6 +49,9 @@ def deliberate_difference(key, apache, zabra, warnings):
         "both grant every timeout": key == "minSessionTimeout" and theirs <= 0 and ours == 1,
         "a prefixed key is obeyed, with a warning": is_warned(f"zookeeper.{key}: Zabra obeys it"),
         "port 0 beside another port is closed, as in 3.8": ours is None and is_warned(f"{port}: 0 leaves the port"),
+        "an HTTP port that its owner believes to be closed is closed, with a warning": key == "admin.serverPort"
+        and ours is None
+        and is_warned("admin.enableServer"),
         # In zoo.cfg Apache ignores the line, so the default is what it runs with there.
         "an option that cannot work gives the default": key.startswith(("jute.maxbuffer", "znode."))
         and theirs < (45 if key == "jute.maxbuffer" else 1)
