@@ -109,7 +109,7 @@ def test_a_voter_that_is_added_without_a_client_address_keeps_its_client_port(ma
     joiner.start()
     eventually(lambda: joiner.role() == "standby")
     change_members(ensemble, {"add": {"id": 2, "address": joiner.member.partition(";")[0]}}, [1, 2])
-    eventually(lambda: "dynamicConfigFile=" in joiner.config.read_text())
+    eventually(joiner.dynamic_file)
     joiner.stop()
     joiner.start()
     eventually(joiner.role)

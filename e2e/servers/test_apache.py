@@ -179,7 +179,7 @@ def test_apache_takes_over_a_membership_that_changed_under_zabra(make, apache):
     ensemble.leader()
     members, _ = ensemble.client(auth_data=[("digest", SUPER_USER)]).reconfig(None, "4", None)
     for server in ensemble.running():
-        eventually(lambda server=server: "dynamicConfigFile=" in server.config.read_text())
+        eventually(lambda server=server: server.ids_in_dynamic_file() == [1, 2, 3])
     for server in ensemble.running():
         server.stop()
 

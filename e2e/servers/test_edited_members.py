@@ -1,8 +1,6 @@
 """Changing the members on purpose, by editing files."""
 
-import re
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -103,18 +101,13 @@ def members_in(servers):
     return "".join(f"server.{server.myid}={server.member}\n" for server in servers)
 
 
-def dynamic_file(server):
-    """The dynamic file that the server's zoo.cfg names at present."""
-    return Path(re.findall(r"^dynamicConfigFile=(.*)$", server.config.read_text(), re.MULTILINE)[-1])
-
-
 @pytest.fixture
 def stopped(make):
     """Three voters that have run on a dynamic file, and the writes that they acknowledged."""
     ensemble = make("zabra", "zabra", "zabra")
     for server in ensemble.servers:
         server.configure([], DYNAMIC | {"dynamicConfigFile": server.home / "zoo.cfg.dynamic"})
-        dynamic_file(server).write_text(members_in(ensemble.servers))
+        server.dynamic_file().write_text(members_in(ensemble.servers))
     ensemble.start()
     acknowledged = write_everywhere(ensemble.servers, "acknowledged", 1000)
     ensemble.stop()
@@ -128,12 +121,12 @@ def test_all_move_to_the_ports_in_an_edited_dynamic_file(stopped):
         server.election_port = next(PORTS)
     moved = members_in(ensemble.servers)
     for server in ensemble.servers:
-        dynamic_file(server).write_text(moved)
+        server.dynamic_file().write_text(moved)
     ensemble.start()
     assert_serve_as_the_voters(ensemble, [1, 2, 3], acknowledged)
 
     ensemble.stop()
-    assert [dynamic_file(server).read_text() for server in ensemble.servers] == [moved] * 3
+    assert [server.dynamic_file().read_text() for server in ensemble.servers] == [moved] * 3
     leader = ensemble.start()
     assert [member["address"] for member in leader.status()["members"]] == [s.member for s in ensemble.servers]
 
@@ -142,10 +135,10 @@ def test_a_dynamic_file_cut_down_to_one_survivor_is_obeyed(stopped):
     ensemble, acknowledged = stopped
     survivor = ensemble[1]
     alone = members_in([ensemble[1]])
-    dynamic_file(survivor).write_text(alone)
+    survivor.dynamic_file().write_text(alone)
     survivor.start()
     assert_serve_as_the_voters(ensemble, [1], acknowledged)
-    assert dynamic_file(survivor).read_text() == alone
+    assert survivor.dynamic_file().read_text() == alone
     survivor.await_message("without a majority of its previous voters")
 
 
@@ -154,7 +147,7 @@ def test_a_line_that_is_dropped_counts_only_if_a_majority_has_dropped_it(stopped
     ensemble, acknowledged = stopped
     kept = [2, 3] if edited == [3] else [1, 2]
     for myid in edited:
-        dynamic_file(ensemble[myid]).write_text(members_in(ensemble[myid] for myid in kept))
+        ensemble[myid].dynamic_file().write_text(members_in(ensemble[myid] for myid in kept))
     for myid in kept:
         ensemble[myid].start()
     leader = ensemble.leader()

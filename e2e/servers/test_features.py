@@ -118,8 +118,8 @@ def test_a_zoo_cfg_that_cannot_be_rewritten_only_earns_a_warning(make):
     ensemble.leader()
     client = ensemble.client(auth_data=[("digest", SUPER_USER)])
     client.reconfig(None, "3", None)
-    eventually(lambda: "zoo.cfg lists an old membership" in ensemble[1].log.read_text())
-    eventually(lambda: "dynamicConfigFile=" in ensemble[2].config.read_text())
+    eventually(lambda: "zoo.cfg could not be rewritten" in ensemble[1].log.read_text())
+    eventually(lambda: ensemble[2].ids_in_dynamic_file() == [1, 2])
     assert ensemble[1].config.read_text() == before
 
     for myid in (1, 2):

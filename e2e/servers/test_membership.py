@@ -1,5 +1,6 @@
 """Member lists as Apache takes them: large ids, groups, several addresses, and reconfigs that move a running member."""
 
+import re
 import socket
 
 import pytest
@@ -141,11 +142,35 @@ def test_a_server_whose_weight_decides_nothing_is_not_rebuilt(make):
     assert b"quorum of the groups" in zabra(ensemble[1], *rebuild).stderr
 
 
+@pytest.mark.parametrize("kinds", MIXES)
+def test_with_reconfig_on_the_members_move_to_a_dynamic_file_at_the_first_quorum(make, kinds):
+    ensemble = make(*kinds)
+    for server in ensemble.servers:
+        repeated = {"clientPort": server.client_port, "clientPortAddress": server.host, "peerType": "participant"}
+        server.configure(ensemble.servers, DYNAMIC | repeated)
+    typed = [server.config.read_text() for server in ensemble.servers]
+    ensemble.start()
+    *lines, version = ensemble.client().get("/zookeeper/config")[0].decode().split()
+    for server, text in zip(ensemble.servers, typed, strict=True):
+        dynamic_file = eventually(server.dynamic_file)
+        assert dynamic_file.name == f"zoo.cfg.dynamic.{version.removeprefix('version=')}"
+        assert dynamic_file.read_text().split() == lines
+        assert (server.home / "zoo.cfg.bak").read_text() == text
+        assert not re.search(r"^(server\.|clientPort|peerType)", server.config.read_text(), re.MULTILINE)
+
+    ensemble.client().create("/before")
+    ensemble.stop()
+    ensemble.start()
+    assert "/before" in ensemble.assert_identical()
+
+
 def test_a_standalone_server_says_that_it_cannot_be_reconfigured(make):
     ensemble = make("zabra", reconfigEnabled="true")
-    ensemble.start()
+    server = ensemble.start()
     with pytest.raises(UnimplementedError):
         admin_of(ensemble).reconfig(None, "1", None)
+    server.stop()
+    assert server.dynamic_file() is None
 
 
 def test_a_port_that_is_taken_is_opened_once_it_is_free(make):

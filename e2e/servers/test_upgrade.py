@@ -80,7 +80,7 @@ def reconfigured(make, released):
     ensemble[4].stop()
     ensemble.leader()
     change_members(ensemble, {"remove": {"id": 4}}, [1, 2, 3])
-    eventually(lambda: all("dynamicConfigFile=" in server.config.read_text() for server in ensemble.running()))
+    eventually(lambda: all(server.dynamic_file() for server in ensemble.running()))
     return ensemble
 
 

@@ -148,6 +148,15 @@ class Server:
         self.data_log = Path(settings.get("dataLogDir", self.data))
         self.config.write_text("".join(f"{key}={value}\n" for key, value in lines.items()))
 
+    def dynamic_file(self) -> Path | None:
+        """The dynamic file that zoo.cfg names at present."""
+        named = re.findall(r"^dynamicConfigFile=(.*)$", self.config.read_text(), re.MULTILINE)
+        return Path(named[-1]) if named else None
+
+    def ids_in_dynamic_file(self) -> list[int]:
+        file = self.dynamic_file()
+        return [int(myid) for myid in re.findall(r"^server\.(\d+)=", file.read_text(), re.MULTILINE)] if file else []
+
     def start(self, kind: Kind | None = None) -> None:
         self.kind = kind or self.kind
         if self.kind == "zabra":

@@ -63,18 +63,16 @@ fn pointing_to(
     let has_one_voter = membership.members.keys().filter(|id| membership.is_participant(**id)).count() == 1;
     // A new line without a client address must not leave the server without a client port at its next start.
     let client_to_keep = if own.client.is_none() { listed_client } else { None };
-    let is_superseded = |key: &str, value: &str| match key {
-        "dynamicConfigFile" => true,
+    let is_superseded = |key: &str| match key {
+        "dynamicConfigFile" | "peerType" => true,
         "standaloneEnabled" => has_one_voter,
-        "clientPort" | "clientPortAddress" if client_to_keep.is_some() => true,
-        "clientPort" => own.client.as_ref().is_some_and(|client| client.port.to_string() != value),
-        "clientPortAddress" => own.client.as_ref().is_some_and(|client| client.host != value.trim_matches(['[', ']'])),
+        "clientPort" | "clientPortAddress" => own.client.is_some() || client_to_keep.is_some(),
         _ => Membership::has_key(key),
     };
     let mut edited = String::new();
     for line in logical_lines(text) {
         let settings = Properties::parse(dynamic_file, &line)?.take_rest();
-        if !settings.iter().any(|(key, value)| is_superseded(key, value)) {
+        if !settings.iter().any(|(key, _)| is_superseded(key)) {
             edited += &line;
         }
     }

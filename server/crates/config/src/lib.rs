@@ -75,6 +75,8 @@ pub struct Config {
     pub path: Option<PathBuf>,
     /// The text of zoo.cfg, as it was when it was loaded.
     pub text: String,
+    /// The members were read from `dynamicConfigFile`, and not from zoo.cfg itself.
+    pub has_dynamic_file: bool,
     /// Everything that consensus, sessions and the tree depend on.
     pub replica: zabra_replica::Settings,
     /// `dataDir`.
@@ -198,6 +200,7 @@ fn read(properties: &mut Properties, path: Option<&Path>, text: String, host: Ho
     let config = Config {
         path: path.map(Path::to_path_buf),
         text,
+        has_dynamic_file: members.has_dynamic_file,
         data_dir,
         log_dir,
         id_from_ordinal: members.id_from_ordinal,

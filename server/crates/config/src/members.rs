@@ -20,6 +20,8 @@ pub struct Members {
     pub id_from_ordinal: bool,
     /// The membership to start from. With reconfig, a later membership in the data directory takes its place.
     pub seed: Membership,
+    /// The seed comes from `dynamicConfigFile`, and not from zoo.cfg itself.
+    pub has_dynamic_file: bool,
     /// The membership of a reconfig that Apache has left unfinished.
     pub proposed: Option<Membership>,
     /// `reconfigEnabled`.
@@ -51,6 +53,7 @@ impl Members {
             id,
             id_from_ordinal: false,
             seed,
+            has_dynamic_file: false,
             proposed: None,
             reconfig_is_enabled,
             allows_several_addresses: false,
@@ -95,9 +98,12 @@ pub fn read(properties: &mut Properties, zoo_cfg: Option<&Path>, data_dir: &Path
         properties.refuse("multiAddress.enabled", "must be true for a server.N line with several addresses");
     }
     warn_of_shared_session_prefix(properties, &seed);
+    let has_dynamic_file = dynamic_file.is_some();
     // Apache looks for an unfinished reconfig only beside a zoo.cfg that names a dynamic file.
-    let proposed =
-        zoo_cfg.filter(|_| dynamic_file.is_some()).and_then(|zoo_cfg| read_proposal(properties, zoo_cfg, &seed));
+    let proposed = match zoo_cfg {
+        Some(zoo_cfg) if has_dynamic_file => read_proposal(properties, zoo_cfg, &seed),
+        _ => None,
+    };
     let id = match first_id {
         Some(first_id) => id_from_ordinal(properties, first_id, ordinal),
         None => properties.findings.value_or_refuse(read_myid(&data_dir.join("myid"))),
@@ -108,6 +114,7 @@ pub fn read(properties: &mut Properties, zoo_cfg: Option<&Path>, data_dir: &Path
         id,
         id_from_ordinal: first_id.is_some(),
         seed,
+        has_dynamic_file,
         proposed,
         reconfig_is_enabled,
         allows_several_addresses,
